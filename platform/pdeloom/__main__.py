@@ -1,0 +1,3 @@
+from pdeloom.cli.app import main
+
+main()

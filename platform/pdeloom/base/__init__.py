@@ -1,0 +1,1 @@
+"""Errors, settings, storage and progress: what every other layer stands on."""

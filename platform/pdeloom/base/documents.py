@@ -1,0 +1,133 @@
+"""Reading configs and recipes: a YAML 1.2 file or a preset's name, with KEY=VALUE overrides."""
+
+from collections.abc import Iterable
+from io import StringIO
+from pathlib import Path
+from typing import Any, Literal
+
+from ruamel.yaml import YAML, YAMLError
+
+from pdeloom.base.errors import UsageError, suggest
+
+Kind = Literal["config", "recipe"]
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+
+_FOLDERS = {"config": "jobs/configs", "recipe": "datasets"}
+
+
+def presets(kind: Kind) -> dict[str, Path]:
+    """The presets by name: from the wheel, or from the checkout that this package sits in."""
+    package = Path(__file__).resolve().parents[1]
+    root = package / "presets" if (package / "presets").is_dir() else package.parents[1]
+    return {path.stem: path for path in sorted((root / _FOLDERS[kind]).rglob("*.yaml"))}
+
+
+def read_document(reference: str, kind: Kind, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    """The settings in a file or preset, on top of those it `extends`, with overrides applied."""
+    document = _read(_find(reference, kind, Path()), kind, ())
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals or not key.strip():
+            raise UsageError(f"'{override}' is not a setting. Write KEY=VALUE, as in steps=100.")
+        set_key(document, key.strip(), _parse(text, override))
+    return document
+
+
+def set_key(document: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key such as `model.width` or `stages.0.rollout`."""
+    *parents, last = key.split(".")
+    node: Any = document
+    for part in parents:
+        slot = _slot(node, part, key)
+        if isinstance(node, dict) and node.get(slot) is None:
+            node[slot] = {}
+        node = node[slot]
+    node[_slot(node, last, key)] = value
+
+
+def to_yaml(document: dict[str, Any]) -> str:
+    yaml, text = YAML(typ="safe", pure=True), StringIO()
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(document, text)
+    return text.getvalue()
+
+
+def _slot(node: Any, part: str, key: str) -> Any:
+    if isinstance(node, dict):
+        return part
+    if not isinstance(node, list):
+        raise UsageError(f"{key}: there is no '{part}' inside the plain value {node!r}.")
+    if not part.isdecimal() or int(part) >= len(node):
+        raise UsageError(f"{key}: '{part}' must be a list position from 0 to {len(node) - 1}.")
+    return int(part)
+
+
+def _find(reference: str, kind: Kind, folder: Path) -> Path:
+    path = folder / Path(reference).expanduser()
+    if path.is_file():
+        return path.resolve()
+    known = presets(kind)
+    if reference not in known:
+        raise UsageError(
+            f"'{reference}' is neither a {kind} file nor a preset. {suggest(reference, known)}"
+        )
+    return known[reference]
+
+
+def _read(path: Path, kind: Kind, chain: tuple[Path, ...]) -> dict[str, Any]:
+    if path in chain:
+        raise UsageError(f"{path}: `extends` leads back to this file. Break the circle.")
+    if path.stat().st_size > MAX_BYTES:
+        raise UsageError(f"{path}: a {kind} may be at most 1 MiB. Is this the right file?")
+    document = _parse(path.read_bytes(), str(path))
+    if not isinstance(document, dict):
+        raise UsageError(f"{path}: a {kind} is a YAML file of `key: value` lines.")
+    if (parent := document.pop("extends", None)) is None:
+        return document
+    return _merge(_read(_find(str(parent), kind, path.parent), kind, (*chain, path)), document)
+
+
+def _parse(text: str | bytes, origin: str) -> Any:
+    too_large = UsageError(
+        f"{origin}: more than {MAX_DEPTH} levels of nesting or {MAX_VALUES:,} values. Flatten it."
+    )
+    budget = MAX_VALUES
+
+    # Copying expands aliases, so that an override changes one place only.
+    def copy(node: Any, depth: int) -> Any:
+        nonlocal budget
+        budget -= 1
+        if depth > MAX_DEPTH or budget < 0:
+            raise too_large
+        if isinstance(node, dict):
+            return {key: copy(value, depth + 1) for key, value in node.items()}
+        return [copy(value, depth + 1) for value in node] if isinstance(node, list) else node
+
+    try:
+        return copy(YAML(typ="safe", pure=True).load(text), 0)
+    except RecursionError:
+        raise too_large from None
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{origin}, line {mark.line + 1}" if mark else origin
+        problem = getattr(error, "problem", None) or f"not UTF-8 text ({error})"
+        raise UsageError(f"{where}: {problem}. Mend the YAML there.") from None
+
+
+def _merge(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in top.items():
+        below = base.get(key)
+        # Another `type` has other settings, so it replaces the mapping whole.
+        if (
+            isinstance(value, dict)
+            and isinstance(below, dict)
+            and value.get("type", below.get("type")) == below.get("type")
+        ):
+            value = _merge(below, value)
+        merged[key] = value
+    return merged

@@ -1,0 +1,20 @@
+"""The failures that are reported as a message, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(ValueError):
+    """A mistake that the user can mend. The message names the thing, the cause and the way out."""
+
+
+class RunError(RuntimeError):
+    """Work that started and could not finish. The message says what was kept."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or all of them when none is near."""
+    known = sorted(choices)
+    if close := get_close_matches(word, known, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(known)}."

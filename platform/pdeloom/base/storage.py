@@ -1,0 +1,154 @@
+"""Files and folders on a local disk or in an object store, behind one small class."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import urlsplit
+
+from fsspec import AbstractFileSystem
+from fsspec.core import url_to_fs
+
+from pdeloom.base.errors import UsageError
+
+_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
+
+# Fifteen attempts with botocore's back-off outlast an outage of about two minutes.
+_PATIENT = {"retries": {"max_attempts": 15, "mode": "standard"}, "max_pool_connections": 32}
+_HASTY = {"retries": {"max_attempts": 1}, "connect_timeout": 3, "read_timeout": 5}
+
+
+def redact(text: str) -> str:
+    """The text without the passwords and query strings of any URIs in it."""
+    return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path or a URI. It prints without credentials and can be sent to a worker."""
+
+    uri: str
+
+    @classmethod
+    def of(cls, reference: "str | os.PathLike[str] | Location") -> "Location":
+        if isinstance(reference, Location):
+            return reference
+        text = os.fspath(reference).removeprefix("file://")
+        if not text:
+            raise UsageError("An empty string is not a path. Give a folder, a file or a URI.")
+        if "://" not in text:
+            return cls(str(Path(text).expanduser().resolve()))
+        if text.startswith("s3://") and _USER_INFO.search(text):
+            raise UsageError(
+                f"{redact(text)}: an S3 address takes no credentials. "
+                "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+        return cls(text.rstrip("/"))
+
+    def __str__(self) -> str:
+        return redact(self.uri)
+
+    __repr__ = __str__
+
+    def __truediv__(self, part: str) -> "Location":
+        return Location(f"{self.uri}/{part}")
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.uri
+
+    @property
+    def name(self) -> str:
+        return str(self).rpartition("/")[2]
+
+    @property
+    def fs(self) -> AbstractFileSystem:
+        return self._resolve(_PATIENT)[0]
+
+    @property
+    def path(self) -> str:
+        """The path as `fs` knows it."""
+        return self.uri if self.is_local else self._resolve(_PATIENT)[1]
+
+    def check_reachable(self) -> None:
+        """Refuse at once a store that is down or closed to us; later calls wait out an outage."""
+        if self.is_local:
+            return
+        try:
+            fs, path = self._resolve(_HASTY)
+            if self.uri.startswith("s3://"):
+                bucket, _, prefix = path.partition("/")
+                fs.retries = 1
+                fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
+        except Exception as error:  # each fsspec back end has its own exception types
+            raise UsageError(
+                f"{self}: cannot reach this store ({redact(str(error))}). Check the address; "
+                "for S3, the bucket's name, AWS_ENDPOINT_URL and the AWS credentials."
+            ) from None
+
+    def exists(self) -> bool:
+        return bool(self.fs.exists(self.path))
+
+    def children(self) -> list[str]:
+        """The names in this folder, sorted; none if it is missing."""
+        try:
+            entries = self.fs.ls(self.path, detail=False)
+        except FileNotFoundError:
+            return []
+        return sorted(entry.rstrip("/").rpartition("/")[2] for entry in entries)
+
+    def read(self) -> bytes:
+        return bytes(self.fs.cat_file(self.path))
+
+    def write(self, content: bytes) -> None:
+        with self.create() as file:
+            file.write(content)
+
+    @contextmanager
+    def create(self) -> Iterator[IO[bytes]]:
+        """A file that appears whole when the block ends, and not at all if it fails."""
+        if not self.is_local:
+            remote = self.fs.open(self.path, "wb", autocommit=False)
+            try:
+                with remote:
+                    yield remote
+            except BaseException:
+                with suppress(Exception):  # the first failure is the one to report
+                    remote.discard()
+                raise
+            remote.commit()
+            return
+        target = Path(self.uri)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+        try:
+            with partial.open("wb") as file:
+                yield file
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        """Delete this file, or this folder and all in it."""
+        # `fs.rm` would expand any [brackets] in the name as a pattern.
+        fs = self.fs
+        for path in fs.find(self.path):
+            fs.rm_file(path)
+        if self.is_local:
+            for folder, _, _ in os.walk(self.uri, topdown=False):
+                Path(folder).rmdir()
+
+    def _resolve(self, s3_config: dict[str, Any]) -> tuple[AbstractFileSystem, str]:
+        if self.is_local:
+            return url_to_fs("/")[0], self.uri
+        if not self.uri.startswith("s3://"):
+            return url_to_fs(self.uri)
+        if urlsplit(os.environ.get("AWS_ENDPOINT_URL", "")).hostname in ("127.0.0.1", "localhost"):
+            # A store on this machine never takes credentials from a cloud's metadata service.
+            os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        return url_to_fs(self.uri, config_kwargs=s3_config, use_listings_cache=False)

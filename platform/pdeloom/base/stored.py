@@ -1,0 +1,25 @@
+"""Reading the JSON that heads each stored thing: a dataset, a model or a checkpoint."""
+
+import json
+from typing import Any
+
+from pdeloom.base.errors import UsageError
+from pdeloom.base.storage import Location
+
+
+def read_header(file: Location, format_name: str, version: int, if_missing: str) -> dict[str, Any]:
+    """The file's content, if it is of this format and not from a later release."""
+    try:
+        content = json.loads(file.read())
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        raise UsageError(if_missing) from None
+    except ValueError as error:
+        raise UsageError(f"{file} is damaged ({error}). Restore it from a copy.") from None
+    if not isinstance(content, dict) or content.get("format") != format_name:
+        raise UsageError(f"{file} is not a {format_name} file. Check the path.")
+    if content.get("version") != version:
+        raise UsageError(
+            f"{file} has format version {content.get('version')}, and this pdeloom reads "
+            f"version {version}. Upgrade pdeloom."
+        )
+    return content

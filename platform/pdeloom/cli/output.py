@@ -1,0 +1,76 @@
+"""What every command shares: `--json`, and errors without tracebacks."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from pdeloom.base.errors import RunError, UsageError
+from pdeloom.base.progress import console
+from pdeloom.base.storage import redact
+
+JsonFlag = Annotated[
+    bool, typer.Option("--json", help="Print one JSON object on stdout, and the rest on stderr.")
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.", show_default=False),
+]
+
+
+class Output:
+    """`show` what a person should read; put in `result` what `--json` should print."""
+
+    def __init__(self) -> None:
+        self.result: dict[str, Any] = {}
+        self._console = Console(markup=False, highlight=False, emoji=False)
+        if not self._console.is_terminal:
+            self._console.width = 160
+
+    def show(self, content: Any = "") -> None:
+        self._console.print(content, soft_wrap=isinstance(content, str))
+
+
+@contextmanager
+def command(as_json: bool) -> Iterator[Output]:
+    """The frame around a command's body. A user's mistake exits 2, a failed run 1."""
+    try:
+        if as_json:
+            with _stdout_to_stderr():
+                yield (output := Output())
+            print(json.dumps(_finite(output.result), allow_nan=False))
+        else:
+            yield Output()
+    except (UsageError, RunError, OSError) as error:
+        console.print(f"Error: {redact(str(error))}")
+        raise typer.Exit(1 if isinstance(error, RunError) else 2) from None
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    # Ray and DeepSpeed write to the descriptor itself, from C and from child processes.
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity: they become null."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,1 @@
+"""The Arrow store: its manifest, writer, reader, sample stream and audit."""

@@ -1,0 +1,36 @@
+"""A least-recently-used cache of arrays, bounded in bytes."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from threading import Lock
+
+import numpy as np
+
+DEFAULT_MEGABYTES = 1024
+
+
+class Cache:
+    def __init__(self, megabytes: float = DEFAULT_MEGABYTES) -> None:
+        self.capacity = int(megabytes * 2**20)
+        self.size = 0
+        self._arrays: OrderedDict[Hashable, np.ndarray] = OrderedDict()
+        self._lock = Lock()
+
+    def get(self, key: Hashable) -> np.ndarray | None:
+        with self._lock:
+            if key in self._arrays:
+                self._arrays.move_to_end(key)
+            return self._arrays.get(key)
+
+    def put(self, key: Hashable, array: np.ndarray) -> None:
+        if array.nbytes > self.capacity:
+            return
+        # The copy lets go of the larger buffer that the array is a view of.
+        array = array.copy()
+        with self._lock:
+            if key in self._arrays:
+                return
+            self._arrays[key] = array
+            self.size += array.nbytes
+            while self.size > self.capacity:
+                self.size -= self._arrays.popitem(last=False)[1].nbytes

@@ -1,0 +1,122 @@
+"""Reading clips of one source: exact byte ranges, checked and cached."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_hexdigest
+
+from pdeloom.base.errors import UsageError
+from pdeloom.base.storage import Location
+from pdeloom.data.cache import Cache
+from pdeloom.data.manifest import Clip, Source
+from pdeloom.data.shards import decode, frame_schema
+
+
+class _Batch(NamedTuple):
+    trajectory: int
+    number: int
+
+
+class SourceReader:
+    def __init__(self, root: Location, source: Source, cache: Cache) -> None:
+        self.root, self.source = root, source
+        self.description = source.description
+        self.bytes_fetched = 0
+        self._cache = cache
+        self._fs, self._folder = root.fs, root.path
+        self._schema = frame_schema(self.description.frame_shape)
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    def read(self, clips: Sequence[Clip]) -> np.ndarray:
+        """Equally long clips as float32 [clip, time, field, x(, y)]."""
+        wanted = {batch for clip in clips for batch in self._batches(clip)}
+        found = {batch: self._cache.get(self._key(batch)) for batch in wanted}
+        found |= self._fetch(sorted(batch for batch, frames in found.items() if frames is None))
+        length = clips[0].stop - clips[0].start
+        result = np.empty((len(clips), length, *self.description.frame_shape), np.float32)
+        for target, clip in zip(result, clips, strict=True):
+            per_batch = self.source.locate(clip.trajectory)[0].frames_per_batch
+            for batch in self._batches(clip):
+                frames, first = found[batch], batch.number * per_batch
+                assert frames is not None
+                low, high = max(clip.start, first), min(clip.stop, first + per_batch)
+                target[low - clip.start : high - clip.start] = frames[low - first : high - first]
+        return result
+
+    def pieces(self, clip: Clip, max_bytes: int = 64 << 20) -> Iterator[np.ndarray]:
+        """One clip as consecutive [time, field, x(, y)] pieces of bounded size."""
+        step = max(
+            1, max_bytes // (4 * len(self.description.fields) * self.description.grid.points)
+        )
+        for start in range(clip.start, clip.stop, step):
+            yield self.read([Clip(clip.trajectory, start, min(start + step, clip.stop))])[0]
+
+    def _key(self, batch: _Batch) -> tuple[str, str, _Batch]:
+        return self.root.uri, self.source.locate(batch.trajectory)[0].path, batch
+
+    def _batches(self, clip: Clip) -> list[_Batch]:
+        shard, _ = self.source.locate(clip.trajectory)
+        if not 0 <= clip.start < clip.stop <= shard.frames:
+            raise IndexError(f"{clip} lies outside a trajectory of {shard.frames} frames")
+        first, last = (frame // shard.frames_per_batch for frame in (clip.start, clip.stop - 1))
+        return [_Batch(clip.trajectory, number) for number in range(first, last + 1)]
+
+    def _fetch(self, batches: list[_Batch], retry: bool = True) -> dict[_Batch, np.ndarray]:
+        fetched: dict[_Batch, np.ndarray] = {}
+        for batch, message in self._messages(batches):
+            if (frames := self._checked(batch, message)) is not None:
+                fetched[batch] = frames
+                self._cache.put(self._key(batch), frames)
+        damaged = [batch for batch in batches if batch not in fetched]
+        if damaged and retry:
+            return fetched | self._fetch(damaged, retry=False)
+        if damaged:
+            shard, _ = self.source.locate(damaged[0].trajectory)
+            raise UsageError(
+                f"{self.root / shard.path} is damaged: trajectory {damaged[0].trajectory} of "
+                f"'{self.name}' failed its checksum twice. Restore the file, or make the "
+                "dataset again."
+            )
+        return fetched
+
+    def _messages(self, batches: list[_Batch]) -> Iterator[tuple[_Batch, memoryview]]:
+        """Each batch's bytes. Neighbours in a file share a request."""
+        paths: list[str] = []
+        starts: list[int] = []
+        ends: list[int] = []
+        places = []
+        for batch in batches:
+            shard, position = self.source.locate(batch.trajectory)
+            path = f"{self._folder}/{shard.path}"
+            start, end = shard.byte_range(position, batch.number)
+            if paths and (paths[-1], ends[-1]) == (path, start):
+                ends[-1] = end
+            else:
+                paths.append(path)
+                starts.append(start)
+                ends.append(end)
+            places.append((len(paths) - 1, start - starts[-1], end - starts[-1]))
+        replies = self._fs.cat_ranges(paths, starts, ends) if paths else []
+        for path, reply in zip(paths, replies, strict=True):
+            if isinstance(reply, FileNotFoundError):
+                raise UsageError(f"{path} is missing. Restore it, or make the dataset again.")
+            if isinstance(reply, BaseException):
+                raise reply
+            self.bytes_fetched += len(reply)
+        for batch, (request, start, end) in zip(batches, places, strict=True):
+            yield batch, memoryview(replies[request])[start:end]
+
+    def _checked(self, batch: _Batch, message: memoryview) -> np.ndarray | None:
+        shard, position = self.source.locate(batch.trajectory)
+        try:
+            values = decode(message, self._schema)
+        except (pa.ArrowException, OSError, EOFError):
+            return None
+        if xxh3_64_hexdigest(values.data) != shard.checksum(position, batch.number):
+            return None
+        return values.reshape(-1, *self.description.frame_shape)

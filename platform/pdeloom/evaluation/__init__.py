@@ -1,0 +1,1 @@
+"""Errors of a rollout, and pictures of it."""

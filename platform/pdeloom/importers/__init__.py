@@ -1,0 +1,1 @@
+"""Readers that turn users' simulation files into datasets."""

@@ -1,0 +1,1 @@
+"""Ray: connecting or starting it, and fanning work out over it."""

@@ -1,0 +1,93 @@
+"""Connecting to a Ray cluster, or starting a private one that stays on this machine."""
+
+import logging
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import pdeloom
+from pdeloom.base.errors import UsageError
+from pdeloom.base.storage import redact
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    # Despite its name, on any system this makes Ray listen on 127.0.0.1 alone.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": "lo" if Path("/sys/class/net/lo").exists() else "lo0",
+}
+
+
+def is_embedded() -> bool:
+    return os.environ.get("RAY_ADDRESS", "") in ("", "local")
+
+
+def quiet_home(folder: Path) -> str:
+    """A home folder for Ray's head, which probes cloud metadata services unless it finds this."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
+    return str(folder)
+
+
+@contextmanager
+def ray_session(dashboard: bool = False) -> Iterator[None]:
+    """Ray for the length of the block: the cluster at `RAY_ADDRESS`, or else an embedded one.
+
+    Import Ray inside the block, not before: it reads its network settings on import.
+    """
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
+    os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
+    if is_embedded():
+        os.environ.update(QUIET)
+        os.environ.setdefault("RAY_AUTH_MODE", "token")
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    with TemporaryDirectory(prefix="pdeloom-ray-") as folder:
+        try:
+            if is_embedded():
+                _start(Path(folder), dashboard)
+            else:
+                _connect(os.environ["RAY_ADDRESS"])
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _start(folder: Path, dashboard: bool) -> None:
+    import ray
+
+    # Workers get the real home back, for the user's AWS files.
+    worker_env = {"HOME": str(Path.home())}
+    package_folder = str(Path(pdeloom.__file__).parents[1])
+    python_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_folder]))
+    with patch.dict(os.environ, HOME=quiet_home(folder), PYTHONPATH=python_path):
+        ray.init(
+            address="local",
+            include_dashboard=dashboard,
+            dashboard_host="127.0.0.1",
+            object_store_memory=256 << 20,
+            logging_level=logging.ERROR,
+            runtime_env={"env_vars": worker_env},
+        )
+
+
+def _connect(address: str) -> None:
+    import ray
+
+    # Shipping the package makes every node run the code that the driver runs.
+    package = str(Path(pdeloom.__file__).parent)
+    try:
+        ray.init(logging_level=logging.ERROR, runtime_env={"py_modules": [package]})
+    except ConnectionError as error:
+        raise UsageError(
+            f"Cannot reach the Ray cluster at {redact(address)} ({redact(str(error))}). "
+            "Start it, or unset RAY_ADDRESS to run on this machine."
+        ) from None

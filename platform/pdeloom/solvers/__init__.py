@@ -1,0 +1,1 @@
+"""Numerical solvers: one file per equation, on shared integrators."""

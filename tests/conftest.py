@@ -1,0 +1,68 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+# Tests never reach the developer's cluster, tracking server or cloud.
+for name in list(os.environ):
+    if name.startswith(("AWS_", "RAY_", "MLFLOW_")) or name == "PDELOOM_STORAGE":
+        del os.environ[name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("PDELOOM_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of published simulation files."""
+    folder = os.environ.get("PDELOOM_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("PDELOOM_TEST_DATA does not name a folder of published simulation files")
+    return Path(folder)
+
+
+class Cli:
+    """Runs `pdeloom`: in this process, or with `fresh=True` in a new one, as Ray needs."""
+
+    def __init__(self, capfd):
+        self._capfd = capfd
+
+    def run(self, *arguments, fresh=False):
+        words = [str(word) for word in arguments]
+        if fresh:
+            command = [sys.executable, "-m", "pdeloom", *words]
+            return subprocess.run(command, capture_output=True, text=True, timeout=900)
+        from pdeloom.cli.app import app
+
+        self._capfd.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            app(words, prog_name="pdeloom")
+        return subprocess.CompletedProcess(words, stopped.value.code, *self._capfd.readouterr())
+
+    def json(self, *arguments, fresh=False):
+        done = self.run(*arguments, "--json", fresh=fresh)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def refusal(self, *arguments, fresh=False):
+        done = self.run(*arguments, fresh=fresh)
+        assert done.returncode == 2, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stderr
+
+
+@pytest.fixture
+def cli(capfd):
+    return Cli(capfd)
