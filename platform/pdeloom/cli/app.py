@@ -2,6 +2,8 @@
 
 import typer
 
+from pdeloom.cli.generate import generate
+
 app = typer.Typer(
     help="Train neural emulators of time-dependent PDEs.",
     no_args_is_help=True,
@@ -10,6 +12,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(generate)
 
 
 @app.callback()

@@ -1,0 +1,31 @@
+# LNOP's four systems at the paper's 64², with fewer trajectories and coarser solves.
+extends: lnop-mix-paper
+sources:
+  ns_vorticity:
+    grid: [64, 64]
+    refine: 2
+    train: 768
+    validation: 32
+    test: 64
+    per_shard: 32
+  shallow_water:
+    grid: [64, 64]
+    refine: 2
+    train: 768
+    validation: 32
+    test: 64
+    per_shard: 32
+  burgers:
+    grid: [64, 64]
+    refine: 4
+    train: 768
+    validation: 32
+    test: 64
+    per_shard: 32
+  reaction_diffusion:
+    grid: [64, 64]
+    refine: 2
+    train: 768
+    validation: 32
+    test: 64
+    per_shard: 32

@@ -1,0 +1,137 @@
+"""From a recipe to a dataset, shard by shard, continuing wherever an earlier run stopped."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from pdeloom.base.errors import RunError, UsageError
+from pdeloom.base.progress import Progress
+from pdeloom.base.storage import Location
+from pdeloom.data.dataset import Dataset, open_dataset
+from pdeloom.data.manifest import FILE_NAME, Source, Span, Split, clips_of
+from pdeloom.data.recipe import Recipe, SourceRecipe
+from pdeloom.data.shard_task import Receipt, ShardTask
+from pdeloom.data.shards import SHARD_BYTES
+from pdeloom.data.statistics import combine
+from pdeloom.data.writer import Draft
+
+# Solves the tasks somewhere, and gives their receipts in any order.
+Runner = Callable[[Sequence[ShardTask]], Iterable[Receipt]]
+
+
+def run_here(tasks: Sequence[ShardTask]) -> Iterator[Receipt]:
+    return (task.solve() for task in tasks)
+
+
+def generate(
+    recipe: Recipe,
+    uri: str | os.PathLike[str] | Location,
+    overwrite: bool = False,
+    run: Runner = run_here,
+) -> Dataset:
+    """The recipe's dataset at `uri`. One that is already there is returned, unless `overwrite`."""
+    root = Location.of(uri)
+    root.check_reachable()
+    try:
+        draft = Draft(root, overwrite, token=recipe.digest)
+    except UsageError:
+        if dataset := finished(recipe, root):
+            return dataset
+        raise
+    tasks = list(plan(recipe, draft))
+    receipts = _collect(recipe.name, tasks, run)
+    _check_visible(draft, tasks)
+    sources = [
+        _source(recipe, source, [receipts[task.path] for task in tasks if task.source is source])
+        for source in recipe.sources.values()
+    ]
+    try:
+        dataset = draft.commit(sources)
+    except (UsageError, FileNotFoundError):
+        # Another process may have finished the same recipe first, with the same bytes.
+        if not (dataset := finished(recipe, root)):
+            raise
+    for task in tasks:
+        with suppress(FileNotFoundError):
+            root.fs.rm_file(task.receipt_file.path)
+    return dataset
+
+
+def finished(recipe: Recipe, root: Location) -> Dataset | None:
+    """The dataset at `root`, if there is one and this recipe made it."""
+    if not (root / FILE_NAME).exists():
+        return None
+    dataset = open_dataset(root)
+    digests = {source.origin.get("recipe_digest") for source in dataset.manifest.sources}
+    return dataset if digests == {recipe.digest} else None
+
+
+def plan(recipe: Recipe, draft: Draft) -> Iterator[ShardTask]:
+    """The shards in the manifest's order. They follow from the recipe, never from the workers."""
+    for number, source in enumerate(recipe.sources.values()):
+        trajectory_bytes = 4 * source.frames * math.prod(source.description().frame_shape)
+        size = max(1, min(source.per_shard, SHARD_BYTES // trajectory_bytes))
+        parts = [
+            (split, range(first, min(first + size, count)))
+            for split, count in source.sizes.items()
+            for first in range(0, count, size)
+        ]
+        for shard, (split, indices) in enumerate(parts):
+            path = draft.shard_path(number, shard)
+            yield ShardTask(draft.root, path, source, recipe.seed, split, indices)
+
+
+def _collect(name: str, tasks: Sequence[ShardTask], run: Runner) -> dict[str, Receipt]:
+    present = _paths_beside(tasks[0])
+    earlier = (task.earlier_receipt() for task in tasks if task.path in present)
+    receipts = {receipt.shard.path: receipt for receipt in earlier if receipt}
+    missing = [task for task in tasks if task.path not in receipts]
+    done = sum(receipt.shard.trajectories for receipt in receipts.values())
+    with Progress(f"generating {name}", sum(len(task.indices) for task in tasks), done) as bar:
+        bar.update(done, "trajectories, kept from an earlier run" if done else "trajectories")
+        for receipt in run(missing) if missing else ():
+            receipts[receipt.shard.path] = receipt
+            done += receipt.shard.trajectories
+            bar.update(done, "trajectories")
+    return receipts
+
+
+def _paths_beside(task: ShardTask) -> set[str]:
+    folder = task.path.rpartition("/")[0]
+    return {f"{folder}/{name}" for name in (task.root / folder).children()}
+
+
+def _check_visible(draft: Draft, tasks: Sequence[ShardTask]) -> None:
+    if lost := {task.path for task in tasks} - _paths_beside(tasks[0]):
+        raise RunError(
+            f"{draft.root}: {len(lost)} finished shards are not there, as happens when workers "
+            "write to their own disks. Generate to a place that all nodes share, such as s3://."
+        )
+
+
+def _source(recipe: Recipe, source: SourceRecipe, receipts: Sequence[Receipt]) -> Source:
+    splits: dict[Split, tuple[Span, ...]] = {}
+    total = 0
+    for split, count in source.sizes.items():
+        if count:
+            splits[split] = (Span(trajectories=(total, total + count), frames=(0, source.frames)),)
+            total += count
+    summaries = [np.array(summary) for receipt in receipts for summary in receipt.summaries]
+    seconds = sum(receipt.seconds for receipt in receipts)
+    return Source(
+        description=source.description(),
+        shards=tuple(receipt.shard for receipt in receipts),
+        splits=splits,
+        # The first split is train, except in a source that is only for evaluation.
+        statistics=combine(summaries, clips_of(next(iter(splits.values())))),
+        origin={
+            "recipe": recipe.resolved(),
+            "recipe_digest": recipe.digest,
+            "solver_devices": sorted({receipt.device for receipt in receipts}),
+            # Burn-in counts as the frames that it would have filled.
+            "solver_seconds_per_frame": seconds / (total * source.times[-1] / source.dt),
+        },
+    )

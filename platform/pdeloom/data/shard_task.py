@@ -1,0 +1,118 @@
+"""Solving one shard of a recipe: the unit of work that is sent to a worker, and is kept."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pdeloom.base.errors import RunError
+from pdeloom.base.settings import Settings
+from pdeloom.base.storage import Location
+from pdeloom.data.manifest import Shard, Split
+from pdeloom.data.recipe import SourceRecipe
+from pdeloom.data.shards import ShardWriter, write_shard
+from pdeloom.data.statistics import summarise
+from pdeloom.fields.coarsening import coarsen
+from pdeloom.solvers.equation import march
+
+# Values in a batch's state. A CPU wants them in its cache, and a GPU wants enough to be busy.
+_BATCH_VALUES = {"cpu": 1 << 16, "cuda": 1 << 25}
+
+
+class Receipt(Settings):
+    """What the manifest needs to know of a shard. It is written after it, as proof of its end."""
+
+    shard: Shard
+    # [trajectory, time, field, 5], as `summarise` gives them.
+    summaries: list[list[list[list[float]]]]
+    device: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class ShardTask:
+    root: Location
+    path: str
+    source: SourceRecipe
+    seed: int
+    split: Split
+    indices: range
+
+    @property
+    def receipt_file(self) -> Location:
+        return self.root / f"{self.path}.json"
+
+    def earlier_receipt(self) -> Receipt | None:
+        """The receipt of a run that has finished this shard, if there was one."""
+        try:
+            receipt = Receipt.model_validate_json(self.receipt_file.read())
+        except (FileNotFoundError, ValueError):
+            return None
+        return receipt if (self.root / self.path).exists() else None
+
+    def solve(self) -> Receipt:
+        """Write the shard and its receipt, on a GPU if this process sees one."""
+        if receipt := self.earlier_receipt():
+            return receipt
+        source, device = self.source, "cuda" if torch.cuda.is_available() else "cpu"
+        size = max(1, _BATCH_VALUES[device] // math.prod(source.solver_description().frame_shape))
+        started, summaries = time.perf_counter(), []
+        shape = source.description().frame_shape
+        with _one_thread(), write_shard(self.root, self.path, shape, source.frames) as writer:
+            for first in range(0, len(self.indices), size):
+                summaries += self._write_batch(writer, self.indices[first : first + size], device)
+        seconds = time.perf_counter() - started
+        receipt = Receipt(shard=writer.shard, summaries=summaries, device=device, seconds=seconds)
+        self.receipt_file.write(receipt.model_dump_json().encode())
+        return receipt
+
+    def _write_batch(self, writer: ShardWriter, indices: range, device: str) -> list:
+        frames = self._stored_frames(indices, device)
+        if len(indices) > 1:
+            trajectories = np.stack(list(frames), 1)
+            writer.write(trajectories)
+            return [summarise(trajectory).tolist() for trajectory in trajectories]
+        # A trajectory large enough to be solved alone goes out frame by frame.
+        summary, previous = [], None
+        for frame in frames:
+            writer.write(frame)
+            summary += summarise(frame, previous).tolist()
+            previous = frame[0]
+        return [summary]
+
+    def _stored_frames(self, indices: range, device: str) -> Iterator[np.ndarray]:
+        """[trajectory, field, x(, y)] at each stored time, on the stored grid."""
+        source = self.source
+        pde, initial, fine = source.pde(), source.initial_state(), source.solver_description()
+        kept = [fine.field_names.index(name) for name in source.description().field_names]
+        states = [
+            initial.draw(source.random(self.seed, self.split, index), pde, fine.grid)
+            for index in indices
+        ]
+        u0 = torch.from_numpy(np.stack(states, dtype=np.float32)).to(device)
+        burn_in = [0.0] if source.start_time else []
+        try:
+            for number, frame in enumerate(march(pde, fine.grid, u0, burn_in + source.times)):
+                if number >= len(burn_in):
+                    yield coarsen(frame, fine, source.refine)[:, kept].cpu().numpy()
+        except RunError as error:
+            raise RunError(
+                f"Source '{source.name}', {self.split} trajectories {indices[0]} to "
+                f"{indices[-1]}: {error} Finished shards are kept in {self.root}."
+            ) from None
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Threads split sums and transforms differently, and so would change the last bits."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.inference_mode():
+            yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,97 @@
+"""Coarsening tensors [..., field, x(, y)] in the way that each field's place on the grid asks."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pdeloom.base.errors import UsageError
+from pdeloom.fields.description import Description, Field
+from pdeloom.fields.operators import precise
+
+CENTRE, LOWER_FACE, UPPER_FACE = 0.5, 0.0, 1.0
+
+
+def face_offsets(ndim: int) -> list[tuple[float, ...]]:
+    """The offset of each component of a staggered vector."""
+    return [tuple(UPPER_FACE if a == b else CENTRE for b in range(ndim)) for a in range(ndim)]
+
+
+def cell_average(x: Tensor, factor: int, ndim: int) -> Tensor:
+    """The mean over each coarse cell, which keeps totals."""
+    return _restrict(x, (CENTRE,) * ndim, factor)
+
+
+def face_average(vector: Tensor, factor: int, ndim: int) -> Tensor:
+    """The mean over each coarse face, whose divergence is the cell average of the fine one."""
+    return _restrict_each(vector, face_offsets(ndim), factor)
+
+
+def coarsen(x: Tensor, description: Description, factor: int) -> Tensor:
+    """Along each axis, a field on faces keeps those of the coarse grid; any other is averaged."""
+    check_factor(description, factor)
+    if x.shape[-description.grid.ndim - 1 :] != description.frame_shape:
+        raise ValueError(f"expected frames of shape {description.frame_shape}, not {x.shape}")
+    return _restrict_each(x, [field.offset for field in description.fields], factor)
+
+
+def coarsen_description(description: Description, factor: int) -> Description:
+    """What `coarsen` returns, claiming only the invariants that survive it."""
+    check_factor(description, factor)
+    if factor == 1:
+        return description
+    grid = description.grid
+    solenoidal = tuple(v for v in description.divergence_free if is_staggered(description, v))
+
+    def coarse(field: Field) -> Field:
+        averaged = not {LOWER_FACE, UPPER_FACE} & set(field.offset)
+        # Without divergence, the same flow crosses every cut through a periodic domain.
+        keeps_total = averaged or (field.vector in solenoidal and all(grid.periodic))
+        offset = tuple(
+            at if at in (LOWER_FACE, UPPER_FACE) else (at + (factor - 1) / 2) / factor
+            for at in field.offset
+        )
+        return field.replace(offset=offset, conserved=field.conserved and keeps_total)
+
+    return description.replace(
+        grid=grid.replace(shape=tuple(size // factor for size in grid.shape)),
+        fields=tuple(map(coarse, description.fields)),
+        divergence_free=solenoidal,
+    )
+
+
+def is_staggered(description: Description, vector: str) -> bool:
+    offsets = [description.fields[index].offset for index in description.components(vector)]
+    return offsets == face_offsets(description.grid.ndim)
+
+
+def check_factor(description: Description, factor: int) -> None:
+    grid = description.grid
+    if factor < 1 or any(size % factor for size in grid.shape):
+        fitting = [r for r in range(1, min(grid.shape) + 1) if not any(n % r for n in grid.shape)]
+        raise UsageError(
+            f"'{description.name}': a factor of {factor} does not divide the grid "
+            f"{list(grid.shape)}. Choose from: {', '.join(map(str, fitting))}."
+        )
+    if factor > 1 and any(axis is not None for axis in grid.coordinates or ()):
+        raise UsageError(
+            f"'{description.name}': an unevenly spaced grid cannot be coarsened. "
+            "Resample it evenly first, or use a factor of 1."
+        )
+
+
+def _restrict_each(x: Tensor, offsets: Sequence[tuple[float, ...]], factor: int) -> Tensor:
+    dim = -len(offsets[0]) - 1
+    pairs = zip(x.split(1, dim), offsets, strict=True)
+    return torch.cat([_restrict(field, offset, factor) for field, offset in pairs], dim)
+
+
+def _restrict(x: Tensor, offset: Sequence[float], factor: int) -> Tensor:
+    x = precise(x)
+    for dim, at in enumerate(offset, -len(offset)):
+        blocks = x.unflatten(dim, (-1, factor))
+        if at in (LOWER_FACE, UPPER_FACE):
+            x = blocks.select(dim, 0 if at == LOWER_FACE else -1)
+        else:
+            x = blocks.mean(dim)
+    return x

@@ -1,0 +1,36 @@
+"""The scalar Burgers equation in 2D. Its shocks are far thinner than a cell."""
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from pdeloom.fields.description import Field, Grid
+from pdeloom.solvers.equation import Equation, Frames, Scheme
+from pdeloom.solvers.finite_volume import FiniteVolumeScheme, pad
+
+
+class Burgers(Equation):
+    """u_t + (u²/2)_x + (u²/2)_y = diffusivity Δu."""
+
+    name = "burgers"
+    fields = (Field(name="u", offset=(0.5, 0.5), conserved=True),)
+    default_domain = ((-1, 1), (-1, 1))
+
+    diffusivity: NonNegativeFloat = 0.001 / torch.pi
+
+    def discretise(self, grid: Grid, like: Tensor) -> Scheme:
+        return _Scheme(grid, self.diffusivity)
+
+
+class _Scheme(FiniteVolumeScheme):
+    def face_flux(self, below: Frames, above: Frames, axis: int) -> Frames:
+        # Godunov's flux: the exact solution of the Riemann problem.
+        upwind = torch.maximum(below, -above).clamp_(min=0)
+        return upwind.mul_(upwind).mul_(0.5)
+
+    def add_diffusion(self, flux: Frames, primitive: Frames, axis: int) -> None:
+        jump = pad(primitive, 2 + axis, 1, periodic=True).diff(dim=2 + axis)
+        flux.sub_(jump, alpha=self.diffusivity / self.spacing[axis])
+
+    def wave_speed(self, q: Frames) -> Tensor:
+        return q.abs()

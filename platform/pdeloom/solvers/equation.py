@@ -1,0 +1,104 @@
+"""What every equation provides, and the loop that takes any of them from frame to frame."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import ClassVar
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pdeloom.base.errors import RunError
+from pdeloom.base.settings import Settings
+from pdeloom.fields.description import Boundary, Field, Grid
+
+Frames = Float[Tensor, "batch field *grid"]
+PerTrajectory = Float[Tensor, " batch"]
+
+# Between two frames. No sound solve comes near it, and one that blows up soon passes it.
+MAX_STEPS = 10_000_000
+
+
+class Scheme(ABC):
+    """An equation discretised on one grid. Its state has the batch on the first axis."""
+
+    def to_state(self, u: Frames) -> Tensor:
+        return u
+
+    def to_fields(self, state: Tensor) -> Frames:
+        return state
+
+    @abstractmethod
+    def step_rate(self, state: Tensor) -> PerTrajectory:
+        """The steps per unit of time that each trajectory needs; not finite if it is lost."""
+
+    @abstractmethod
+    def step(self, state: Tensor, dt: Tensor) -> Tensor:
+        """Advance each trajectory by its own `dt`, which broadcasts against the state."""
+
+
+class Equation(Settings, ABC):
+    """A PDE. Its settings are its coefficients."""
+
+    name: ClassVar[str]
+    fields: ClassVar[tuple[Field, ...]]
+    default_domain: ClassVar[tuple[tuple[float, float], ...]]
+    boundary: ClassVar[Boundary] = "periodic"
+    divergence_free: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def discretise(self, grid: Grid, like: Tensor) -> Scheme:
+        """The scheme on this grid, with the device and precision of `like`."""
+
+    def check(self, u0: Frames) -> None:
+        """Raise a UsageError if the equation has no meaning for this state."""
+
+    def forcing_has_mean(self, grid: Grid) -> bool:
+        """Whether a forcing changes the totals of the fields that are otherwise conserved."""
+        return False
+
+
+def march(equation: Equation, grid: Grid, u0: Frames, times: Sequence[float]) -> Iterator[Frames]:
+    """The fields at each of `times` in turn, `u0` first. Only the current state is held."""
+    equation.check(u0)
+    scheme = equation.discretise(grid, u0)
+    state = scheme.to_state(u0)
+    yield u0
+    for start, stop in pairwise(times):
+        advanced = _advance(scheme, state, stop - start)
+        if advanced is None:
+            raise RunError(
+                f"{equation.name}: the solution blew up between t = {start:g} and {stop:g}, or "
+                f"needs more than {MAX_STEPS:,} steps there. Check the coefficients, the domain "
+                "and the size of the initial state."
+            )
+        state = advanced
+        yield scheme.to_fields(state)
+
+
+def largest(x: Tensor) -> PerTrajectory:
+    return x.flatten(1).amax(1)
+
+
+def _advance(scheme: Scheme, state: Tensor, duration: float) -> Tensor | None:
+    """Each trajectory takes its own steps and drops out on arrival, so none affects another."""
+    arrived = torch.empty_like(state)
+    moving = torch.arange(len(state), device=state.device)
+    remaining = torch.full_like(moving, duration, dtype=torch.float64)
+    for taken in range(MAX_STEPS):
+        # The allowance keeps rounding from adding a step when the rate divides the time exactly.
+        steps = (remaining * scheme.step_rate(state) * (1 - 1e-6)).ceil().clamp(min=1)
+        counts = steps.tolist()
+        if not all(count <= MAX_STEPS - taken for count in counts):
+            return None
+        dt = remaining / steps
+        state = scheme.step(state, dt.to(state.dtype).view(-1, *[1] * (state.ndim - 1)))
+        remaining = remaining - dt
+        if 1 in counts:
+            done = steps == 1
+            arrived[moving[done]] = state[done]
+            if max(counts) == 1:
+                return arrived if scheme.step_rate(arrived).isfinite().all() else None
+            state, moving, remaining = state[~done], moving[~done], remaining[~done]
+    return None

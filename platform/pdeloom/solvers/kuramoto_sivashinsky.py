@@ -1,0 +1,45 @@
+"""The Kuramoto-Sivashinsky equation on a periodic line."""
+
+import math
+
+from pydantic import PositiveFloat
+from torch import Tensor
+
+from pdeloom.fields.description import Field, Grid
+from pdeloom.solvers.equation import Equation, PerTrajectory, Scheme, largest
+from pdeloom.solvers.spectral import ExponentialRK4, Modes
+
+# At nu = 1 this step suits the attractor, where |u| stays below this amplitude.
+_STEP, _AMPLITUDE = 0.05, 5.0
+
+
+class KuramotoSivashinsky(Equation):
+    """u_t + (u²/2)_x + u_xx + nu u_xxxx = 0."""
+
+    name = "kuramoto_sivashinsky"
+    # The equation is the same everywhere, so its points may as well be the cells' centres.
+    fields = (Field(name="u", offset=(0.5,), conserved=True),)
+    default_domain = ((0, 256),)
+
+    nu: PositiveFloat = 1.0
+
+    def discretise(self, grid: Grid, like: Tensor) -> Scheme:
+        return _Scheme(self.nu, Modes(grid, like))
+
+
+class _Scheme(ExponentialRK4):
+    def __init__(self, nu: float, modes: Modes) -> None:
+        (k,) = modes.k
+        super().__init__(modes, k**2 - nu * k**4)
+        self._nu = nu
+        self._kept = modes.constant(modes.kept)
+        self._derivative = modes.constant(-0.5j * k * modes.kept)
+
+    def nonlinear(self, u_hat: Tensor) -> Tensor:
+        u = self.modes.inverse(u_hat * self._kept)
+        return self.modes.forward(u.mul_(u)).mul_(self._derivative)
+
+    def step_rate(self, state: Tensor) -> PerTrajectory:
+        # Times scale with nu and amplitudes with 1/√nu. Powers of two keep the step sizes few.
+        excess = largest(self.to_fields(state).abs_()) * (math.sqrt(self._nu) / _AMPLITUDE)
+        return (excess.clamp(min=1).log2() * 4 / 3).ceil().exp2() / (_STEP * self._nu)

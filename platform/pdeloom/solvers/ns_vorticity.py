@@ -1,0 +1,69 @@
+"""Incompressible Navier-Stokes in vorticity form, with the forcing of the FNO benchmark."""
+
+import math
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from pdeloom.fields.description import Field, Grid
+from pdeloom.solvers.equation import Equation, PerTrajectory, Scheme, largest
+from pdeloom.solvers.spectral import IntegratingFactorRK4, Modes
+
+# RK4 is stable on the imaginary axis up to 2.83.
+_STABLE_PHASE = 2.6
+
+
+class NavierStokesVorticity(Equation):
+    """w_t + u w_x + v w_y = viscosity Δw + forcing_amplitude (sin θ + cos θ), θ = 2π(x + y)."""
+
+    name = "ns_vorticity"
+    fields = (Field(name="w", offset=(0, 0), conserved=True),)
+    default_domain = ((0, 1), (0, 1))
+
+    viscosity: NonNegativeFloat = 1e-5
+    forcing_amplitude: float = 0.1
+
+    def discretise(self, grid: Grid, like: Tensor) -> Scheme:
+        return _Scheme(self, grid, like)
+
+    def forcing(self, grid: Grid) -> Tensor:
+        angle = 2 * math.pi * np.add.outer(grid.positions(0, 0), grid.positions(1, 0))
+        return torch.from_numpy(self.forcing_amplitude * (np.sin(angle) + np.cos(angle)))
+
+    def forcing_has_mean(self, grid: Grid) -> bool:
+        return abs(self.forcing(grid).mean().item()) > 1e-9 * abs(self.forcing_amplitude)
+
+
+class _Scheme(IntegratingFactorRK4):
+    def __init__(self, equation: NavierStokesVorticity, grid: Grid, like: Tensor) -> None:
+        modes = Modes(grid, like)
+        kx, ky = modes.k
+        squared = kx**2 + ky**2
+        super().__init__(modes, -equation.viscosity * squared)
+        stream = torch.where(modes.kept & (squared > 0), 1 / squared, 0)
+        self._to_velocity = modes.constant(torch.stack([1j * ky * stream, -1j * kx * stream]))
+        self._from_shear = modes.constant((kx**2 - ky**2) * modes.kept)
+        self._from_stretch = modes.constant(kx * ky * modes.kept)
+        self._forcing = modes.constant(modes.forward(equation.forcing(grid)))
+        self._fastest = [(k * modes.kept).max().item() / _STABLE_PHASE for k in modes.k]
+        # A slow flow still needs steps that resolve its spin-up and the forced mode's decay.
+        spin_up = 10 * math.sqrt(abs(equation.forcing_amplitude))
+        self._least_rate = spin_up + 4 * equation.viscosity * 8 * math.pi**2
+
+    def nonlinear(self, u_hat: Tensor) -> Tensor:
+        # Basdevant's form of the advection takes four transforms, where the plain one takes five.
+        velocity = self.modes.inverse(u_hat * self._to_velocity)
+        u, v = velocity.split(1, 1)
+        product = u * v
+        v.mul_(v).addcmul_(u, u, value=-1)
+        u.copy_(product)
+        shear, stretch = self.modes.forward(velocity).split(1, 1)
+        tendency = torch.addcmul(self._forcing, shear, self._from_shear)
+        return tendency.addcmul_(stretch, self._from_stretch)
+
+    def step_rate(self, state: Tensor) -> PerTrajectory:
+        u, v = self.modes.inverse(torch.view_as_complex(state) * self._to_velocity).abs_().unbind(1)
+        phase = u.mul_(self._fastest[0]).add_(v, alpha=self._fastest[1])
+        return largest(phase).clamp(min=self._least_rate)

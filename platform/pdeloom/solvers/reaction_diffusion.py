@@ -1,0 +1,53 @@
+"""FitzHugh-Nagumo reaction and diffusion between walls that nothing crosses."""
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from pdeloom.fields.description import Field, Grid
+from pdeloom.solvers.equation import Equation, Frames, PerTrajectory, Scheme, largest
+from pdeloom.solvers.finite_volume import pad
+from pdeloom.solvers.runge_kutta import heun
+
+_LONGEST_STEP = 0.025
+
+
+class ReactionDiffusion(Equation):
+    """u_t = u - u³ - k - v + D1 Δu and v_t = u - v + D2 Δv."""
+
+    name = "reaction_diffusion"
+    fields = (Field(name="u", offset=(0.5, 0.5)), Field(name="v", offset=(0.5, 0.5)))
+    default_domain = ((-1, 1), (-1, 1))
+    boundary = "wall"
+
+    D1: NonNegativeFloat = 1e-3
+    D2: NonNegativeFloat = 5e-3
+    k: float = 5e-3
+
+    def discretise(self, grid: Grid, like: Tensor) -> Scheme:
+        return _Scheme(self, grid, like)
+
+
+class _Scheme(Scheme):
+    def __init__(self, equation: ReactionDiffusion, grid: Grid, like: Tensor) -> None:
+        self._k = equation.k
+        diffusivity = like.new_tensor([equation.D1, equation.D2]).view(2, 1, 1)
+        self._coupling = [diffusivity / h**2 for h in grid.spacing]
+        # Heun is stable from half this rate, but there the finest pattern would never decay.
+        self._diffusive = 3 * max(equation.D1, equation.D2) * sum(h**-2 for h in grid.spacing)
+
+    def step_rate(self, state: Frames) -> PerTrajectory:
+        # Large values stiffen the cubic term.
+        reactive = 6 * largest(state.abs()) ** 2
+        return (reactive + self._diffusive).clamp(min=1 / _LONGEST_STEP)
+
+    def step(self, state: Frames, dt: Tensor) -> Frames:
+        return heun(self._tendency, state, dt)
+
+    def _tendency(self, state: Frames) -> Frames:
+        u, v = state.unbind(1)
+        shared = u - v
+        total = torch.stack([torch.addcmul(shared, u * u, u, value=-1).sub_(self._k), shared], 1)
+        for dim, coupling in enumerate(self._coupling, 2):
+            total.addcmul_(pad(state, dim, 1, periodic=False).diff(n=2, dim=dim), coupling)
+        return total
