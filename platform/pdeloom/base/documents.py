@@ -28,12 +28,16 @@ def presets(kind: Kind) -> dict[str, Path]:
 def read_document(reference: str, kind: Kind, overrides: Iterable[str] = ()) -> dict[str, Any]:
     """The settings in a file or preset, on top of those it `extends`, with overrides applied."""
     document = _read(_find(reference, kind, Path()), kind, ())
+    apply_overrides(document, overrides)
+    return document
+
+
+def apply_overrides(document: dict[str, Any], overrides: Iterable[str]) -> None:
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not key.strip():
             raise UsageError(f"'{override}' is not a setting. Write KEY=VALUE, as in steps=100.")
-        set_key(document, key.strip(), _parse(text, override))
-    return document
+        set_key(document, key.strip(), parse_yaml(text, override))
 
 
 def set_key(document: dict[str, Any], key: str, value: Any) -> None:
@@ -48,8 +52,9 @@ def set_key(document: dict[str, Any], key: str, value: Any) -> None:
     node[_slot(node, last, key)] = value
 
 
-def to_yaml(document: dict[str, Any]) -> str:
+def to_yaml(document: dict[str, Any], version: tuple[int, int] | None = None) -> str:
     yaml, text = YAML(typ="safe", pure=True), StringIO()
+    yaml.version = version
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.dump(document, text)
@@ -83,7 +88,7 @@ def _read(path: Path, kind: Kind, chain: tuple[Path, ...]) -> dict[str, Any]:
         raise UsageError(f"{path}: `extends` leads back to this file. Break the circle.")
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path}: a {kind} may be at most 1 MiB. Is this the right file?")
-    document = _parse(path.read_bytes(), str(path))
+    document = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(document, dict):
         raise UsageError(f"{path}: a {kind} is a YAML file of `key: value` lines.")
     if (parent := document.pop("extends", None)) is None:
@@ -91,7 +96,7 @@ def _read(path: Path, kind: Kind, chain: tuple[Path, ...]) -> dict[str, Any]:
     return _merge(_read(_find(str(parent), kind, path.parent), kind, (*chain, path)), document)
 
 
-def _parse(text: str | bytes, origin: str) -> Any:
+def parse_yaml(text: str | bytes, origin: str) -> Any:
     too_large = UsageError(
         f"{origin}: more than {MAX_DEPTH} levels of nesting or {MAX_VALUES:,} values. Flatten it."
     )

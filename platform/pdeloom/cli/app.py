@@ -2,7 +2,14 @@
 
 import typer
 
+from pdeloom.cli.export import export
+from pdeloom.cli.bench import bench
+from pdeloom.cli.evaluate import evaluate
 from pdeloom.cli.generate import generate
+from pdeloom.cli.tracking import sync, ui
+from pdeloom.cli.train import train_command
+from pdeloom.cli.import_ import import_
+from pdeloom.cli.inspect import inspect
 
 app = typer.Typer(
     help="Train neural emulators of time-dependent PDEs.",
@@ -13,11 +20,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(generate)
-
-
-@app.callback()
-def _group() -> None:
-    pass
+app.command("import")(import_)
+app.command()(inspect)
+app.command()(export)
+app.command()(train_command())
+app.command()(bench)
+app.command()(evaluate)
+app.command()(ui)
+app.command()(sync)
 
 
 def main() -> None:

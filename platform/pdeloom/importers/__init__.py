@@ -1,1 +1,5 @@
-"""Readers that turn users' simulation files into datasets."""
+"""Users' files into datasets, and datasets into other layouts. See docs/importing.md.
+
+A container opens a file as named arrays; a format says what their axes mean; `Inputs` joins the
+files into one described source; `convert` stores, audits and splits it.
+"""

@@ -1,0 +1,68 @@
+"""`pdeloom.import_data`: files, arrays or an xarray Dataset into a dataset."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pdeloom.base.errors import UsageError
+from pdeloom.base.storage import Location
+from pdeloom.data.dataset import Dataset
+from pdeloom.data.writer import Draft
+from pdeloom.importers.arrays import Array, Container, is_numeric
+from pdeloom.importers.convert import convert
+from pdeloom.importers.files import Reference
+from pdeloom.importers.inputs import Inputs
+from pdeloom.importers.options import ImportOptions
+
+
+class AuditWarning(UserWarning):
+    """A finding of the audit."""
+
+
+def import_data(
+    data: Any, out: Reference, *, test: Any = None, overwrite: bool = False, **options: Any
+) -> Dataset:
+    """Store `data` as a dataset at `out`, and warn of what the audit finds.
+
+    `data` and `test` are each a path, an array, a dict of arrays by name, an xarray Dataset, or a
+    list of those. `options` are the flags of `pdeloom import`, as in `axes="sample,time,x"`.
+    """
+    settings = ImportOptions.parse(options, "import_data")
+    if isinstance(data, Mapping) and not _is_xarray(data) and settings.axes and not settings.key:
+        rank = len(settings.axes)
+        settings = settings.replace(key=[k for k, v in data.items() if np.ndim(v) == rank])
+    draft = Draft(out, overwrite)
+    with Inputs(_sources(data), settings, _sources(test)) as inputs:
+        imported = convert(inputs, draft)
+    for finding in imported.findings:
+        warnings.warn(f"{finding.kind}: {finding.message}", AuditWarning, stacklevel=2)
+    return imported.dataset
+
+
+def _sources(data: Any) -> list[Reference | Container]:
+    items = [] if data is None else data if isinstance(data, list | tuple) else [data]
+    return [i if isinstance(i, str | os.PathLike | Location) else _container(i) for i in items]
+
+
+def _is_xarray(data: Any) -> bool:
+    return type(data).__module__.startswith("xarray")
+
+
+def _container(data: Any) -> Container:
+    if _is_xarray(data):
+        from pdeloom.importers.containers.labelled import from_xarray
+
+        return from_xarray(
+            data if isinstance(data, Mapping) else data.to_dataset(name=data.name or "u")
+        )
+    arrays = {}
+    for name, values in data.items() if isinstance(data, Mapping) else [("u", data)]:
+        is_tensor = type(values).__module__.startswith("torch")
+        array = values.numpy(force=True) if is_tensor else np.asarray(values)
+        if not is_numeric(array.dtype):
+            raise UsageError(f"'{name}' holds {array.dtype}, not numbers. Pass numeric arrays.")
+        arrays[str(name)] = Array.of(str(name), array)
+    return Container("memory", arrays)

@@ -1,0 +1,180 @@
+"""From a file's coordinates and the user's cuts to a time step and the grid's axes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pdeloom.base.errors import UsageError
+from pdeloom.fields.description import Boundary
+from pdeloom.importers.options import ImportOptions
+from pdeloom.importers.reading import Reading
+
+# Steps within this share of each other are even: text exports print five digits or so.
+_EVEN_TIME, _EVEN_SPACE = 1e-2, 1e-3
+
+
+@dataclass
+class Clock:
+    dt: float
+    start: float
+    # The shortest and longest step, and the first odd one, if they differ.
+    uneven: dict[str, Any] | None = None
+
+
+@dataclass
+class Axis:
+    """The kept part of one axis. Node i lies at low + (i + offset) * spacing."""
+
+    kept: range
+    flipped: bool
+    low: float
+    high: float
+    boundary: Boundary
+    # Where in a cell an unstaggered field lies, before any thinning.
+    place: float
+    uneven: tuple[float, ...] | None
+    # How many of the file's cells lie in a kept cell before the kept one.
+    shift: int
+
+    def offset(self, stated: float | None) -> float:
+        place = self.place if stated is None else 1 - stated if self.flipped else stated
+        return (self.shift + place) / self.kept.step
+
+
+def kept_part(length: int, axis: str, options: ImportOptions, least: int) -> range:
+    kept = range(length)[options.cut(axis)]
+    if len(kept) < least:
+        flag = {"sample": "samples", "time": "frames"}.get(axis, axis)
+        raise UsageError(
+            f"--{flag} keeps {len(kept)} of the {length} entries along {axis}, and at least "
+            f"{least} must stay. Keep more."
+        )
+    return kept
+
+
+def clock(reading: Reading, frames: range, options: ImportOptions, notes: list[str]) -> Clock:
+    """`--dt` and `--start-time` describe the file's frames, before any are cut."""
+    dt, start, uneven = reading.dt and _tidy(reading.dt, 12), 0.0, None
+    if reading.times is not None:
+        times = np.atleast_2d(reading.times)[:, frames.start : frames.stop : frames.step]
+        steps = np.diff(times.astype(float))
+        if np.isfinite(steps).all() and np.median(steps) > 0:
+            measured, uneven = _step(times, steps)
+            dt = dt or measured / frames.step
+            start = _tidy(float(times[0, 0]), _digits(times)) - frames.start * dt
+        elif not options.dt:
+            raise UsageError("its times do not increase. Check the file, or pass --dt.")
+    if options.dt and dt and not math.isclose(options.dt, dt, rel_tol=1e-3):
+        notes.append(f"--dt {options.dt:g} replaces the file's own time step, {dt:g}.")
+    if not options.dt and not dt:
+        notes.append(
+            "The file holds no times, so time is counted in its frames (dt = 1). "
+            "Pass --dt to store the physical time step."
+        )
+    dt = options.dt or dt or 1.0
+    start = start if options.start_time is None else options.start_time
+    return Clock(_tidy(dt * frames.step, 12), _tidy(start + frames.start * dt, 12), uneven)
+
+
+def _step(times: np.ndarray, steps: np.ndarray) -> tuple[float, dict[str, Any] | None]:
+    usual = float(np.median(steps))
+    odd = np.abs(steps - usual) > _EVEN_TIME * usual + _rounding(times)
+    if not odd.any():
+        return _tidy(float(steps.mean()), _digits(times)), None
+    first = int(np.argwhere(odd)[0, 1])
+    uneven = {"shortest": float(steps.min()), "longest": float(steps.max()), "frame": first}
+    return _tidy(usual, _digits(times)), uneven
+
+
+def space_axis(
+    reading: Reading, axis: str, options: ImportOptions, closed: bool, notes: list[str]
+) -> Axis:
+    """`closed`: the last point repeats the first, and is dropped."""
+    length = reading.length(axis) - closed
+    low, spacing, place, positions, flipped = _geometry(reading, axis, options, closed, notes)
+    boundary = _per_axis(options.boundary, axis, reading, "boundary") or (
+        "periodic" if closed else reading.boundary.get(axis, "unknown")
+    )
+    kept = kept_part(length, axis, options, least=2)
+    cells_before, shift = divmod(kept.start, kept.step)
+    cropped = cells_before > 0 or kept[-1] + kept.step < length
+    if boundary != "unknown" and (cropped or (boundary == "periodic" and length % kept.step)):
+        notes.append(f"The kept part of {axis} does not span the domain: its boundary is unknown.")
+        boundary = "unknown"
+    uneven = None
+    if positions is None:
+        low += cells_before * kept.step * spacing
+        high = low + len(kept) * kept.step * spacing
+    else:
+        uneven = tuple(positions[kept.start : kept.stop : kept.step].tolist())
+        low, high = uneven[0], uneven[-1]
+        notes.append(f"{axis} is unevenly spaced; its coordinates are kept.")
+    digits = _digits(reading.coordinates.get(axis, np.zeros(0)))
+    scale = max(abs(low), abs(high))
+    if (high - low) > 1e-2 * scale and not uneven:
+        low, high = _tidy(low, digits, scale), _tidy(high, digits, scale)
+    return Axis(kept, flipped, low, high, boundary, place, uneven, shift)
+
+
+def _geometry(
+    reading: Reading, axis: str, options: ImportOptions, closed: bool, notes: list[str]
+) -> tuple[float, float, float, np.ndarray | None, bool]:
+    """The low end, spacing, place in a cell, any uneven positions, and whether it descends."""
+    length = reading.length(axis) - closed
+    stated, domain = (
+        reading.coordinates.get(axis),
+        _per_axis(options.domain, axis, reading, "domain"),
+    )
+    if stated is None or len(stated) < 2:
+        if not (domain := domain or reading.domain):
+            notes.append(f"The file has no {axis} coordinates; [0, 1] is stored. See --domain.")
+        low, high = domain or (0, 1)
+        place = 0 if closed else 0.5 if reading.place is None else reading.place
+        return low, (high - low) / length, place, None, False
+    flipped = bool(stated[0] > stated[-1])
+    positions = stated.astype(float)[:: -1 if flipped else 1]
+    if not (np.diff(positions) > 0).all() or not np.isfinite(positions).all():
+        raise UsageError(f"its {axis} coordinates are not in order. Sort the data along {axis}.")
+    if flipped:
+        notes.append(f"{axis} runs downwards in the file, and is turned to run upwards.")
+    spacing = float(positions[-1] - positions[0]) / (len(positions) - 1)
+    line = positions[0] + spacing * np.arange(len(positions))
+    even = np.abs(positions - line).max() <= _EVEN_SPACE * spacing + _rounding(stated)
+    place = _place(positions[0], spacing, length) if reading.place is None else reading.place
+    if domain:
+        return domain[0], (domain[1] - domain[0]) / length, place, None, flipped
+    low = float(positions[0]) - place * spacing
+    return low, spacing, place, None if even else positions, flipped
+
+
+def _place(first: float, spacing: float, length: int) -> float:
+    """Cell centres if that makes the domain start at a round number. Positions are unaffected."""
+    unit = 10 ** math.floor(math.log10(spacing * length * 1.001)) / 2
+
+    def is_round(value: float) -> bool:
+        return abs(value - unit * round(value / unit)) < 1e-2 * spacing
+
+    return 0.5 if is_round(first - spacing / 2) and not is_round(first) else 0.0
+
+
+def _per_axis(given: tuple[Any, ...], axis: str, reading: Reading, flag: str) -> Any:
+    if len(given) > len(reading.space):
+        raise UsageError(f"--{flag} has {len(given)} entries for {len(reading.space)}D data.")
+    return given[min("xy".index(axis), len(given) - 1)] if given else None
+
+
+def _rounding(values: np.ndarray) -> float:
+    precision = np.finfo(values.dtype if values.dtype.kind == "f" else float).eps
+    return 2 * float(precision) * float(np.abs(values).max())
+
+
+def _digits(values: np.ndarray) -> int:
+    return 6 if values.dtype == np.float32 else 12
+
+
+def _tidy(value: float, digits: int, scale: float | None = None) -> float:
+    """Without the noise of rounding, so that 0.01 is not 0.009999999776."""
+    scale = abs(value) if scale is None else scale
+    return round(value, digits - 1 - math.floor(math.log10(scale))) + 0.0 if scale else 0.0

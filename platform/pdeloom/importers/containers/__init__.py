@@ -1,0 +1,1 @@
+"""File types, each opened as named arrays that are read on demand."""

@@ -1,0 +1,99 @@
+"""COMSOL's spreadsheet export: a % header, then a row per point and a column per time."""
+
+import re
+import warnings
+from collections import defaultdict
+from itertools import takewhile
+from pathlib import Path
+
+import numpy as np
+
+from pdeloom.base.errors import UsageError
+from pdeloom.importers.arrays import Array, Container
+from pdeloom.importers.reading import refuse_3d, refuse_mesh, refuse_steady
+
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+# What follows an expression: "@ t=0.2", or in a parameter sweep "@ t=0.2; nu=0.1".
+_SETTINGS = re.compile(rf"@ ?(?:\d+: )?(\w+={_NUMBER}(?:[,;] \w+={_NUMBER})*)")
+_SEPARATORS = ' \t\r\n,;|"'
+
+
+def open_comsol(path: str) -> Container:
+    """Arrays [sample, time, point] by expression, beside `points` and `t`."""
+    with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+        lines = list(takewhile(lambda line: line.lstrip()[:1] in ("%", ""), file))
+    header = [line.strip().lstrip("%").strip() for line in lines if line.strip()]
+    facts = dict(
+        re.findall(r"(?m)^(Dimension|Nodes|Elements)[:,;\s]+(\d{1,12})", "\n".join(header))
+    )
+    if "Elements" in facts:
+        refuse_mesh("it is a sectionwise export of nodes and elements")
+    if header[-1] == "Grid":
+        raise UsageError("this is COMSOL's Grid format. Export it with the format Spreadsheet.")
+    *pieces, _ = _SETTINGS.split(header[-1])
+    settings = [dict(re.findall(rf"(\w+)=({_NUMBER})", text)) for text in pieces[1::2]]
+    if not settings or not all("t" in setting for setting in settings):
+        if "Dimension" not in facts:
+            raise UsageError("this is not a COMSOL export: its % header names no columns `@ t=`.")
+        refuse_steady("no column of this COMSOL export is labelled with a time (`@ t=`)")
+    table = _table(path, len(lines), facts.get("Nodes"))
+    ndim = table.shape[1] - len(settings)
+    if ndim != int(facts.get("Dimension", ndim)) or not 1 <= ndim <= 3:
+        raise UsageError(
+            f"its header names {len(settings)} columns of values, but its rows have "
+            f"{table.shape[1]} numbers with the coordinates. Export it again."
+        )
+    if ndim == 3 and np.ptp(table[:, :3].real, axis=0).all():
+        refuse_3d("this COMSOL export")
+    labels = [label.strip(_SEPARATORS) for label in pieces[::2]]
+    labels[0] = re.split(r"[\s,;|]+", labels[0], maxsplit=ndim)[-1]
+    arrays = _by_expression(labels, settings, table[:, ndim:])
+    arrays["points"] = table[:, :ndim].real
+    return Container("comsol", {name: Array.of(name, values) for name, values in arrays.items()})
+
+
+def _table(path: str, skipped: int, nodes: str | None) -> np.ndarray:
+    def rows(dtype: type) -> np.ndarray:
+        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+            spaced = str.maketrans(
+                ",;|" + "i" * (dtype is complex), "   " + "j" * (dtype is complex)
+            )
+            return np.loadtxt((row.translate(spaced) for row in file), dtype, "%", ndmin=2)
+
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            table = rows(float)
+        except ValueError as error:
+            if not re.search(r"\di'", str(error)):
+                raise UsageError(
+                    f"the table after line {skipped} is truncated or damaged: "
+                    f"{str(error).partition(';')[0].rstrip('.')}. Export it again."
+                ) from None
+            table = rows(complex)
+    if not len(table) or len(table) != int(nodes or len(table)):
+        raise UsageError(
+            f"its header promises {nodes or 'some'} points, but it has {len(table)} rows. It is "
+            "truncated or was edited: export it again."
+        )
+    return table
+
+
+def _by_expression(
+    labels: list[str], settings: list[dict[str, str]], table: np.ndarray
+) -> dict[str, np.ndarray]:
+    # By expression, then by the values of any swept parameters: (time, column) pairs.
+    found: dict[str, dict[str, list[tuple[float, int]]]] = defaultdict(lambda: defaultdict(list))
+    for column, (label, setting) in enumerate(zip(labels, settings, strict=True)):
+        name = re.sub(r" \(.*\)$", "", label).replace("/", "_") or "u"
+        name += "_" * (name in ("t", "points"))
+        time = float(setting.pop("t"))
+        found[name][str(setting)].append((time, column))
+    runs = [run for sweep in found.values() for run in sweep.values()]
+    times = [time for time, _ in runs[0]]
+    if any([time for time, _ in run] != times for run in runs):
+        raise UsageError("its expressions have different times. Export them at the same ones.")
+    arrays = {"t": np.array(times)}
+    for name, sweep in found.items():
+        values = table.T[[[column for _, column in run] for run in sweep.values()]]
+        arrays[name] = values if values.imag.any() else values.real
+    return arrays

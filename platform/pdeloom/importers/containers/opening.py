@@ -1,0 +1,139 @@
+"""Opening a file by what its first bytes say it is, wherever it is stored."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+from zipfile import ZipFile
+
+from pdeloom.base.errors import UsageError
+from pdeloom.base.storage import Location
+from pdeloom.importers.arrays import Container, check_claim, reading
+
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+# HDF5 may follow a block of the writer's own, whose size is a power of two.
+_HDF5_STARTS = (0, 512, 1024, 2048)
+_HEAD_BYTES = 4096
+
+
+def is_zarr(folder: Location) -> bool:
+    return any((folder / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
+def open_container(file: Location, stack: ExitStack) -> Container:
+    """The file's arrays, which can be read until `stack` is closed."""
+    head = None if file.fs.isdir(file.path) else file.fs.cat_file(file.path, 0, _HEAD_BYTES)
+    with reading("the file"):
+        container = _open(file, head, stack)
+    container.file_name = file.name
+    return container
+
+
+# Each branch imports its own parser: torch and xarray take seconds to load.
+def _open(file: Location, head: bytes | None, stack: ExitStack) -> Container:
+    if head is None:
+        from pdeloom.importers.containers.labelled import open_zarr
+
+        return open_zarr(file, stack)
+    if not head:
+        raise UsageError("the file is empty. Get a new copy.")
+    stored = _stored_bytes(file)
+    if any(head.startswith(_HDF5, start) for start in _HDF5_STARTS):
+        return _open_hdf5(file, head, stored, stack)
+    if head.startswith(b"MATLAB"):
+        from pdeloom.importers.containers.matlab import open_matlab
+
+        return open_matlab(_local(file, stack), stored)
+    if head.startswith(b"\x93NUMPY"):
+        from pdeloom.importers.containers.npy import open_npy
+
+        return open_npy(_local(file, stack))
+    if head.startswith(b"CDF"):
+        from pdeloom.importers.containers.labelled import open_netcdf
+
+        return open_netcdf(_local(file, stack), stored, stack, classic=True)
+    if head.startswith(b"PK"):
+        return _open_zip(_local(file, stack), stored, stack)
+    if head.startswith(b"\x80") or file.name.endswith((".pkl", ".pickle", ".pt", ".pth")):
+        return _open_pickle(file, head, stored, stack)
+    if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"%"):
+        from pdeloom.importers.containers.comsol_text import open_comsol
+
+        return open_comsol(_local(file, stack))
+    raise _unknown(head)
+
+
+def _open_hdf5(file: Location, head: bytes, stored: int, stack: ExitStack) -> Container:
+    from pdeloom.importers.containers.hdf5 import as_matlab, open_hdf5
+
+    def handle() -> str | IO[bytes]:
+        if file.is_local:
+            return file.path
+        return stack.enter_context(
+            file.fs.open(file.path, "rb", block_size=2 << 20, cache_type="blockcache")
+        )
+
+    plain = stack.enter_context(ExitStack())
+    container = open_hdf5(handle(), stored, plain)
+    if head.startswith(b"MATLAB"):
+        return as_matlab(container)
+    if container.kind != "netcdf":
+        return container
+    from pdeloom.importers.containers.labelled import open_netcdf
+
+    # HDF5 will not open one file twice with different settings.
+    plain.close()
+    return open_netcdf(handle(), stored, stack, classic=False)
+
+
+def _open_zip(path: str, stored: int, stack: ExitStack) -> Container:
+    archive = stack.enter_context(ZipFile(path))
+    if not any(name.endswith("data.pkl") for name in archive.namelist()):
+        from pdeloom.importers.containers.npy import open_npz
+
+        return open_npz(archive, stored, stack)
+    from pdeloom.importers.containers.pytorch import open_torch
+
+    members = archive.infolist()
+    check_claim("the archive", sum(member.file_size for member in members), stored)
+    return open_torch(path, stored, mapped=not any(member.compress_type for member in members))
+
+
+def _open_pickle(file: Location, head: bytes, stored: int, stack: ExitStack) -> Container:
+    # What torch.save wrote first, before version 1.6.
+    if head.startswith(b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"):
+        from pdeloom.importers.containers.pytorch import open_torch
+
+        return open_torch(_local(file, stack), stored, mapped=False)
+    if head.startswith(b"version https://git-lfs"):
+        raise _unknown(head)
+    raise UsageError(
+        "this is not from torch.save. If it is a pickle, loading it could run code: save its "
+        "arrays with numpy.savez instead."
+    )
+
+
+def _unknown(head: bytes) -> UsageError:
+    if head.startswith(b"version https://git-lfs"):
+        return UsageError("this is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    return UsageError(
+        "this is not HDF5, NetCDF, Zarr, .mat, .npy, .npz, .pt or a COMSOL text export (UTF-8, "
+        "starting with its % header). Convert it, or pass arrays to pdeloom.import_data."
+    )
+
+
+def _stored_bytes(file: Location) -> int:
+    if not file.is_local:
+        return int(file.fs.size(file.path))
+    # A sparse file can be terabytes long and hold nothing.
+    status = Path(file.path).stat()
+    return min(status.st_size, 512 * getattr(status, "st_blocks", 0) or status.st_size)
+
+
+def _local(file: Location, stack: ExitStack) -> str:
+    if file.is_local:
+        return file.path
+    copy = os.fspath(Path(stack.enter_context(TemporaryDirectory(prefix="pdeloom-"))) / "copy")
+    file.fs.get_file(file.path, copy)
+    return copy

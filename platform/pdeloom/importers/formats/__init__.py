@@ -1,0 +1,1 @@
+"""One reader per layout: it recognises a container and says what its arrays mean."""

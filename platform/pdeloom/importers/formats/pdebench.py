@@ -1,0 +1,108 @@
+"""PDEBench's HDF5 files: flat ones, and those with a group per seed."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pdeloom.base.documents import parse_yaml
+from pdeloom.base.errors import UsageError
+from pdeloom.fields.description import Boundary
+from pdeloom.importers.arrays import Array, Box, Container, numbers_in, text_of
+from pdeloom.importers.options import ImportOptions
+from pdeloom.importers.reading import Reading, Variable, refuse_3d, refuse_steady
+
+_FLAT_FIELDS = ("tensor", "density", "pressure", "Vx", "Vy")
+
+
+def read(file: Container, options: ImportOptions) -> list[Reading]:
+    if "x-coordinate" in file and any(name in file for name in _FLAT_FIELDS):
+        return [_flat(file)]
+    seeds = [
+        group
+        for group in file.attrs
+        if group.isdecimal() and f"{group}/data" in file and f"{group}/grid/t" in file
+    ]
+    return [_per_seed(file, sorted(seeds, key=int))] if seeds else []
+
+
+def _flat(file: Container) -> Reading:
+    if "z-coordinate" in file or "Vz" in file:
+        refuse_3d("this PDEBench file")
+    if "t-coordinate" not in file:
+        refuse_steady("this PDEBench file has no 't-coordinate', as for Darcy flow")
+    space = [axis for axis in "xy" if f"{axis}-coordinate" in file]
+    variables = [
+        Variable(
+            file[name],
+            ("sample", "time", *space),
+            ("u" if name == "tensor" else name,),
+            vector="velocity" if name.startswith("V") else None,
+        )
+        for name in _FLAT_FIELDS
+        if name in file
+    ]
+    reading = Reading("PDEBench", variables, place=0.5, coefficients=numbers_in(file.attrs[""]))
+    # The writer stores one time more than it has frames.
+    reading.times = file["t-coordinate"].whole().ravel()[: reading.length("time")]
+    reading.coordinates = {axis: file[f"{axis}-coordinate"].whole().ravel() for axis in space}
+    name = file.file_name.lower()
+    if "trans" in name:
+        reading.boundary = dict.fromkeys(space, "open")
+    elif any(word in name for word in ("periodic", "burgers", "advection", "reacdiff")):
+        reading.boundary = dict.fromkeys(space, "periodic")
+    if set(reading.coefficients) == {"Nu"}:
+        reading.coefficients["viscosity"] = reading.coefficients["Nu"] / math.pi
+        reading.notes.append("The viscosity of PDEBench's Burgers equation is Nu/pi.")
+    return reading
+
+
+def _per_seed(file: Container, seeds: list[str]) -> Reading:
+    first = seeds[0]
+    if f"{first}/grid/z" in file:
+        refuse_3d("this PDEBench file")
+    space = [axis for axis in "xy" if f"{first}/grid/{axis}" in file]
+    coordinates = {axis: file[f"{first}/grid/{axis}"].whole().ravel() for axis in space}
+    config = parse_yaml(text_of(file.attrs[first].get("config", "{}")), f"'{first}' config")
+    simulation: Any = config.get("sim") if isinstance(config, dict) else None
+    simulation = simulation if isinstance(simulation, dict) else {}
+    data = _stacked([file[f"{seed}/data"] for seed in seeds])
+    kind = f"{file.file_name} {simulation} {config}".lower()
+    names: tuple[str, ...] = ("u",)
+    boundary: Boundary = "unknown"
+    notes = []
+    if len(space) == 2 and (data.shape[-1] == 2 or "react" in kind):
+        names, boundary, space = ("u", "v"), "wall", ["y", "x"]
+        notes.append("PDEBench stores diffusion-reaction as (t, y, x); it is turned to x first.")
+    elif len(space) == 2 and ("rdb" in kind or "dam" in kind):
+        names, boundary = ("depth",), "open"
+    coefficients = numbers_in(simulation)
+    # The config is the first seed's, and these are drawn anew or describe the run, not the physics.
+    for key in ("seed", "dam_radius", "n", "t", "tdim", "xdim", "ydim", "n_time_steps", "T_end"):
+        coefficients.pop(key, None)
+    return Reading(
+        "PDEBench",
+        [Variable(data, ("sample", "time", *space, "field"), names)],
+        times=file[f"{first}/grid/t"].whole().ravel(),
+        coordinates=coordinates,
+        place=0.5,
+        boundary=dict.fromkeys(space, boundary),
+        coefficients={k: v for k, v in coefficients.items() if not k.startswith(("x_", "y_"))},
+        notes=notes,
+    )
+
+
+def _stacked(arrays: list[Array]) -> Array:
+    first = arrays[0]
+    if odd := next((array for array in arrays if array.shape != first.shape), None):
+        raise UsageError(
+            f"'{odd.name}' has shape {odd.shape} and '{first.name}' has {first.shape}. "
+            "Remove the unfinished seed from the file."
+        )
+
+    def fetch(box: Box) -> np.ndarray:
+        return np.stack([array.read(*box[1:]) for array in arrays[box[0]]])
+
+    shape, chunks = (len(arrays), *first.shape), first.chunks and (1, *first.chunks)
+    return replace(first, name="data", shape=shape, fetch=fetch, chunks=chunks, dims=())

@@ -1,0 +1,116 @@
+"""What a user can say about a file. Each setting is a flag of `import` and `inspect`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
+
+from pdeloom.base.settings import Settings
+from pdeloom.fields.description import Boundary, Name
+
+_AXIS_NAMES = {
+    "sample": "sample samples trajectory trajectories traj batch member ensemble realization run",
+    "time": "time times t tt frame frames step steps timestep",
+    "field": "field fields channel channels component components variable c",
+    "x": "x xx lon longitude",
+    "y": "y yy lat latitude",
+    "z": "z zz",
+    "_": "_",
+}
+_ROLES = {name: role for role, names in _AXIS_NAMES.items() for name in names.split()}
+
+
+def role_of(name: str) -> str | None:
+    """Which of sample, time, field, x, y and z a dimension's name stands for."""
+    return _ROLES.get(name.strip().lower())
+
+
+def _listed(given: Any) -> Any:
+    items = [given] if isinstance(given, str) else given
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        return given
+    return [word.strip() for item in items for word in item.split(",")]
+
+
+def _sliced(given: Any) -> Any:
+    if isinstance(given, slice):
+        return given.start, given.stop, given.step
+    if not isinstance(given, str):
+        return given
+    parts = [part.strip() or None for part in given.split(":")]
+    if len(parts) not in (2, 3):
+        raise ValueError(f"write START:STOP or START:STOP:STEP, as in 0:100:2, not '{given}'.")
+    return (*parts, None)[:3]
+
+
+def _assigned(given: Any) -> Any:
+    if not isinstance(given, list | tuple):
+        return given
+    if bad := [item for item in given if "=" not in str(item)]:
+        raise ValueError(f"write NAME=VALUE, not '{bad[0]}'.")
+    return dict(item.rsplit("=", 1) for item in given)
+
+
+Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+Slice = Annotated[
+    tuple[int | None, int | None, Annotated[int, Field(gt=0)] | None], BeforeValidator(_sliced)
+]
+Offset = Annotated[tuple[float, ...], BeforeValidator(_listed)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class ImportOptions(Settings):
+    name: Name | None = None
+    key: Names = ()
+    axes: Names = ()
+    fields: Names = ()
+    only: Names = ()
+    dt: PositiveFloat | None = None
+    start_time: float | None = None
+    domain: tuple[tuple[float, float], ...] = ()
+    boundary: Annotated[tuple[Boundary, ...], BeforeValidator(_listed)] = ()
+    offset: Annotated[dict[str, Offset], BeforeValidator(_assigned)] = {}  # noqa: RUF012
+    vector: Annotated[dict[str, Names], BeforeValidator(_assigned)] = {}  # noqa: RUF012
+    divergence_free: Names = ()
+    conserved: Names = ()
+    equation: Name | None = None
+    coefficient: Annotated[dict[str, float], BeforeValidator(_assigned)] = {}  # noqa: RUF012
+    samples: Slice = (None, None, None)
+    frames: Slice = (None, None, None)
+    x: Slice = (None, None, None)
+    y: Slice = (None, None, None)
+    end_point: Literal["auto", "drop", "keep"] = "auto"
+    drop_non_finite: bool = False
+    validation_share: Share | None = None
+    test_share: Share | None = None
+
+    @field_validator("axes")
+    @classmethod
+    def _roles(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        roles = tuple(role_of(name) or "" for name in names)
+        for name, role in zip(names, roles, strict=True):
+            if not role:
+                raise ValueError(f"'{name}' is not an axis. Use sample, time, field, x and y.")
+            if role not in ("_", "field") and roles.count(role) > 1:
+                raise ValueError(f"'{role}' is there twice. Name each axis once.")
+        return roles
+
+    @field_validator("domain", mode="before")
+    @classmethod
+    def _intervals(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        intervals = [interval.split(":") for interval in given.split(",")]
+        if any(len(interval) != 2 for interval in intervals):
+            raise ValueError(f"write LOW:HIGH for each axis, as in 0:1,-2:2, not '{given}'.")
+        return intervals
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.validation_share or 0) + (self.test_share or 0) >= 1:
+            raise ValueError("the validation and test shares leave nothing to train on.")
+        return self
+
+    def cut(self, axis: str) -> slice:
+        """The part of an axis that is kept."""
+        cuts = {"sample": self.samples, "time": self.frames, "x": self.x, "y": self.y}
+        return slice(*cuts[axis])
