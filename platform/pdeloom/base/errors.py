@@ -12,6 +12,14 @@ class RunError(RuntimeError):
     """Work that started and could not finish. The message says what was kept."""
 
 
+class DivergedError(RunError):
+    """Training reached a non-finite loss, which resuming would only reach again."""
+
+
+class StoppedError(RunError):
+    """The user asked a run to stop, and it saved first."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or all of them when none is near."""
     known = sorted(choices)

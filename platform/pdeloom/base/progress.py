@@ -43,6 +43,11 @@ class Progress:
         if console.is_terminal:
             self._bar.stop()
 
+    def start_from(self, done: int) -> None:
+        """Estimate the time left from now on, as after a start-up or a fall back."""
+        self._first = (time.monotonic(), done)
+        self._bar.update(self._task, completed=done)
+
     def update(self, done: int, note: str = "") -> None:
         now = time.monotonic()
         started, done_at_start = self._first

@@ -16,7 +16,7 @@ from fsspec.core import url_to_fs
 from pdeloom.base.errors import UsageError
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
+_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
 
 # Fifteen attempts with botocore's back-off outlast an outage of about two minutes.
 _PATIENT = {"retries": {"max_attempts": 15, "mode": "standard"}, "max_pool_connections": 32}

@@ -37,6 +37,11 @@ class Dataset:
         cache = cache or Cache(0)
         self.sources = {s.name: SourceReader(root, s, cache) for s in manifest.sources}
 
+    @classmethod
+    def at(cls, root: Location, cache: Cache | None = None) -> "Dataset":
+        """Unlike `open_dataset`, this waits out an outage of the store."""
+        return cls(root, read_manifest(root), cache)
+
     @property
     def digest(self) -> str:
         return self.manifest.digest
@@ -69,4 +74,4 @@ def open_dataset(uri: str | os.PathLike[str] | Location, cache: Cache | None = N
     """Open the dataset at a path or URI. Nothing but its manifest is read yet."""
     root = Location.of(uri)
     root.check_reachable()
-    return Dataset(root, read_manifest(root), cache)
+    return Dataset.at(root, cache)

@@ -18,7 +18,6 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     # Despite its name, on any system this makes Ray listen on 127.0.0.1 alone.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "GLOO_SOCKET_IFNAME": "lo" if Path("/sys/class/net/lo").exists() else "lo0",
 }
 
 
@@ -75,6 +74,7 @@ def _start(folder: Path, dashboard: bool) -> None:
             dashboard_host="127.0.0.1",
             object_store_memory=256 << 20,
             logging_level=logging.ERROR,
+            log_to_driver=False,
             runtime_env={"env_vars": worker_env},
         )
 
@@ -85,7 +85,9 @@ def _connect(address: str) -> None:
     # Shipping the package makes every node run the code that the driver runs.
     package = str(Path(pdeloom.__file__).parent)
     try:
-        ray.init(logging_level=logging.ERROR, runtime_env={"py_modules": [package]})
+        ray.init(
+            logging_level=logging.ERROR, log_to_driver=False, runtime_env={"py_modules": [package]}
+        )
     except ConnectionError as error:
         raise UsageError(
             f"Cannot reach the Ray cluster at {redact(address)} ({redact(str(error))}). "

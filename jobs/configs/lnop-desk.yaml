@@ -1,0 +1,7 @@
+# The default LNO on the four-PDE mix at 64², in about an hour on a workstation.
+extends: lnop-quick
+name: lnop-desk
+data: lnop-mix-desk
+model: {width: 128, depth: 4}
+steps: 20000
+optimizer: {lr: 2e-3}

@@ -1,0 +1,99 @@
+"""`pdeloom train`, and the scripts in jobs/ that are `train` with a default config."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from pdeloom.base.errors import UsageError
+from pdeloom.cli.output import JsonFlag, command
+from pdeloom.cli.scores import score_table
+
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="CONFIG [KEY=VALUE]...",
+        help="A YAML file or a preset's name, then any settings to override.",
+        show_default=False,
+    ),
+]
+Data = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="URI", help="A dataset or a recipe, in place of the config's. Repeatable."
+    ),
+]
+
+
+def split_words(words: list[str] | None) -> tuple[str | None, tuple[str, ...]]:
+    """The config, if one is named, and the overrides."""
+    first, *rest = words or [""]
+    if first and (
+        "=" not in first or first.endswith((".yaml", ".yml")) and "/" in first.partition("=")[0]
+    ):
+        return first, tuple(rest)
+    return None, tuple(words or ())
+
+
+def train_command(default_config: str | None = None) -> Callable[..., None]:
+    def train(
+        words: Words = None,
+        data: Data = None,
+        workers: Annotated[int | None, typer.Option(help="How many workers to train on.")] = None,
+        init_from: Annotated[
+            str | None, typer.Option(metavar="MODEL", help="Fine-tune this model.")
+        ] = None,
+        as_source: Annotated[
+            str | None,
+            typer.Option(metavar="NAME", help="Start from this source's weights and statistics."),
+        ] = None,
+        resume: Annotated[
+            str | None, typer.Option(metavar="RUN_ID", help="Go on with a run that has stopped.")
+        ] = None,
+        as_json: JsonFlag = False,
+    ) -> None:
+        """Train an emulator, record the run in MLflow and register its best model."""
+        with command(as_json) as output:
+            config, overrides = split_words(words)
+            if not (config or default_config or resume):
+                raise UsageError("Name a config, as in: pdeloom train lnop-quick")
+            from pdeloom.launch.request import make_request
+            from pdeloom.training.plan import Typed
+
+            given = {
+                "data": data,
+                "workers": workers,
+                "init_from": init_from,
+                "as_source": as_source,
+            }
+            flags = {key: value for key, value in given.items() if value is not None}
+            typed = Typed(overrides=overrides, flags=flags)
+            request = None if resume else make_request(config or str(default_config), typed)
+
+            from pdeloom.launch.resume import resumed_plan
+            from pdeloom.launch.run import continue_run, start_run
+            from pdeloom.tracking.server import connect, ui_hint
+
+            if request:
+                result = start_run(request)
+            else:
+                client = connect()
+                result = continue_run(
+                    client, str(resume), resumed_plan(client, str(resume), config, typed)
+                )
+            output.show(score_table(result.scores, result.split))
+            output.show(f"Model:       {result.model}")
+            output.show(f"Registered:  {result.registered or 'not yet; run `pdeloom sync`'}")
+            output.show(f"Picture:     {result.picture}")
+            output.show(f"Browse runs: {ui_hint()}")
+            output.result = {
+                "run_id": result.run_id,
+                "model": str(result.model),
+                "registered": result.registered,
+                "picture": str(result.picture),
+                "split": result.split,
+                "sources": {name: asdict(score) for name, score in result.scores.items()},
+            }
+
+    return train

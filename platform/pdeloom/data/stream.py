@@ -1,0 +1,112 @@
+"""One worker's share of each step's samples, fetched ahead of time."""
+
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pdeloom.data.manifest import Clip
+from pdeloom.data.reader import SourceReader
+from pdeloom.data.sampling import Interleaving, Shuffle
+
+_STEPS_AHEAD = 4
+
+
+class Batch(NamedTuple):
+    """Clips of one source in physical units. The targets start `history` frames in."""
+
+    source: str
+    inputs: Float[Tensor, "clip time field *grid"]
+    targets: Float[Tensor, "clip later field *target"]
+
+    def to(self, device: torch.device) -> "Batch":
+        inputs, targets = (t.to(device, non_blocking=True) for t in (self.inputs, self.targets))
+        return Batch(self.source, inputs, targets)
+
+
+class Feed(NamedTuple):
+    """A source's training trajectories, with a reader for each resolution that a sample needs."""
+
+    inputs: SourceReader
+    targets: SourceReader
+    trajectories: Sequence[Clip]
+    weight: float = 1.0
+
+
+class ClipShape(NamedTuple):
+    """A clip holds `windows` consecutive samples, each of `history` + `rollout` frames."""
+
+    history: int
+    rollout: int
+    windows: int = 1
+
+    @property
+    def inputs(self) -> int:
+        return self.history + self.windows - 1
+
+    @property
+    def frames(self) -> int:
+        return self.inputs + self.rollout
+
+
+class Stream:
+    def __init__(
+        self,
+        feeds: Sequence[Feed],
+        shape: ClipShape,
+        seed: int,
+        batch_size: int,
+        micro_batches: int = 1,
+        rank: int = 0,
+        workers: int = 1,
+    ) -> None:
+        self._feeds, self._shape, self._micro_batches = feeds, shape, micro_batches
+        self._size = batch_size // micro_batches
+        share = self._size // workers
+        self._slice = range(rank * share, (rank + 1) * share)
+        self._interleaving = Interleaving([feed.weight for feed in feeds])
+        self._shuffles = [
+            Shuffle(feed.trajectories, shape.frames, (seed, index))
+            for index, feed in enumerate(feeds)
+        ]
+
+    def micro_batches(self, step: int) -> list[Batch]:
+        first = step * self._micro_batches
+        return [self._read(index) for index in range(first, first + self._micro_batches)]
+
+    def prefetched(self, steps: range, pin: bool = False) -> Generator[list[Batch], None, None]:
+        """`micro_batches` for each of the steps, read a few steps ahead in the background."""
+
+        def load(step: int) -> list[Batch]:
+            batches = self.micro_batches(step)
+            if not pin:
+                return batches
+            return [Batch(b.source, b.inputs.pin_memory(), b.targets.pin_memory()) for b in batches]
+
+        pool = ThreadPoolExecutor(2, thread_name_prefix="prefetch")
+        futures = (pool.submit(load, step) for step in steps)
+        try:
+            pending = deque(islice(futures, _STEPS_AHEAD))
+            while pending:
+                batches = pending.popleft().result()
+                pending.extend(islice(futures, 1))
+                yield batches
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _read(self, micro_batch: int) -> Batch:
+        source, turn = self._interleaving[micro_batch]
+        feed, shape = self._feeds[source], self._shape
+        clips = [self._shuffles[source][turn * self._size + place] for place in self._slice]
+        if feed.inputs is feed.targets:
+            frames = feed.inputs.read(clips)
+            inputs, targets = frames[:, : shape.inputs], frames[:, shape.history :]
+        else:
+            inputs = feed.inputs.read([c._replace(stop=c.start + shape.inputs) for c in clips])
+            targets = feed.targets.read([c._replace(start=c.start + shape.history) for c in clips])
+        return Batch(feed.inputs.name, torch.from_numpy(inputs), torch.from_numpy(targets))

@@ -1,0 +1,57 @@
+"""A model folder: model.json and weights.safetensors. Nothing in it is a pickle."""
+
+import hashlib
+
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from pdeloom.base.errors import UsageError
+from pdeloom.base.storage import Location
+from pdeloom.base.stored import read_header
+from pdeloom.emulator.blueprint import FORMAT, VERSION, Blueprint
+from pdeloom.emulator.emulator import Emulator
+
+HEADER = "model.json"
+WEIGHTS = "weights.safetensors"
+
+
+def pack(tensors: dict[str, Tensor]) -> bytes:
+    return safetensors.torch.save(
+        {name: t.detach().cpu().contiguous() for name, t in tensors.items()}
+    )
+
+
+def model_files(blueprint: Blueprint, weights: dict[str, Tensor]) -> dict[str, bytes]:
+    """The folder's files, in the order to write them."""
+    packed = pack(weights)
+    signed = blueprint.replace(weights_sha256=hashlib.sha256(packed).hexdigest())
+    return {WEIGHTS: packed, HEADER: signed.model_dump_json(indent=1).encode()}
+
+
+def save_emulator(emulator: Emulator, folder: Location) -> None:
+    for name, content in model_files(emulator.blueprint, emulator.model.state_dict()).items():
+        (folder / name).write(content)
+
+
+def read_blueprint(folder: Location) -> Blueprint:
+    folder.check_reachable()
+    missing = (
+        f"{folder} is not a model: it has no {HEADER}. Give the folder that `pdeloom train` "
+        "printed, or models:/NAME/VERSION."
+    )
+    header = folder / HEADER
+    return Blueprint.parse(read_header(header, FORMAT, VERSION, missing), str(header))
+
+
+def load_emulator(folder: Location) -> Emulator:
+    blueprint, file = read_blueprint(folder), folder / WEIGHTS
+    try:
+        packed = file.read()
+        if hashlib.sha256(packed).hexdigest() != blueprint.weights_sha256:
+            raise SafetensorError("its checksum is not the one in model.json")
+        return Emulator.with_weights(blueprint, safetensors.torch.load(packed))
+    except (FileNotFoundError, SafetensorError, RuntimeError) as error:
+        raise UsageError(
+            f"{file} is missing or damaged ({error}). Copy the folder again."
+        ) from None

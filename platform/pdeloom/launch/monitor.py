@@ -1,0 +1,59 @@
+"""The driver's view of a run: a progress bar, MLflow, and signals that ask it to save and stop."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pdeloom.base.progress import Progress, console
+from pdeloom.tracking.run import Run
+from pdeloom.training.events import Event
+
+
+class Monitor:
+    def __init__(self, run: Run, steps: int, listener: Callable[[Event], None] | None) -> None:
+        self._run, self._listener = run, listener
+        self._progress = Progress("step", steps)
+        self._figures: dict[str, str] = {}
+        self._stop = False
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        signals = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+        before = {number: signal.signal(number, self._on_signal) for number in signals}
+        try:
+            with self._progress:
+                yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def report(self, event: Event) -> None:
+        if event.message:
+            console.print(event.message)
+        if event.tags:
+            self._run.tag(event.tags)
+        if event.metrics:
+            self._run.log(event.step, event.metrics)
+            for key, label in (("train/loss", "loss"), ("validation/rel_l2", "validation")):
+                if (key, None) in event.metrics:
+                    self._figures[label] = f"{label} {event.metrics[key, None]:.4g}"
+            self._progress.update(event.step, "  ".join(self._figures.values()))
+        elif event.step >= 0:
+            self._progress.start_from(event.step)
+        if self._listener:
+            self._listener(event)
+
+    def flush(self) -> None:
+        """Events are on disk as soon as `report` returns."""
+
+    def wants_stop(self) -> bool:
+        return self._stop
+
+    def _on_signal(self, number: int, frame: Any) -> None:
+        if self._stop and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self._stop = True
+        console.print("Saving a checkpoint, then stopping. Ctrl-C again stops at once.")

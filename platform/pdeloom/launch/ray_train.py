@@ -1,0 +1,116 @@
+"""Training under Ray Train, which is started again from the newest checkpoint after a loss."""
+
+import logging
+import os
+import time
+import uuid
+from concurrent.futures import Future, wait
+from threading import Thread
+from typing import Any
+
+import ray
+from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train.torch import TorchTrainer
+
+from pdeloom.base.errors import RunError, StoppedError, UsageError
+from pdeloom.base.storage import Location, redact
+from pdeloom.launch.capacity import Allocation, allocate, node_resources
+from pdeloom.launch.process_group import NodeAddressConfig
+from pdeloom.launch.relay import POLL_SECONDS, start_relay
+from pdeloom.launch.worker import work
+from pdeloom.training.checkpoints import Checkpoints
+from pdeloom.training.events import Event, Reporter
+from pdeloom.training.plan import Plan
+
+# How long a run that has lost a node waits for it, if its config does not say.
+_RECOVERY_SECONDS = 1800
+
+
+def train_on_ray(plan: Plan, reporter: Reporter) -> None:
+    config, checkpoints = plan.config, Checkpoints(Location.of(plan.folder))
+    patience, failures, saved = config.wait_for_workers, 0, checkpoints.steps()[-1]
+    relay = start_relay()
+    try:
+        while True:
+            allocation = _await_workers(plan, patience, reporter)
+            if (error := _attempt(plan, allocation, relay, reporter)) is None:
+                return
+            if final := ray.get(relay.failure.remote()):
+                raise final
+            # A week on spot machines meets many losses: only those without progress count.
+            newest = checkpoints.steps()[-1]
+            failures, saved = (failures + 1 if newest == saved else 1), newest
+            cause = redact(str(error)).strip()
+            if failures > config.max_failures:
+                raise RunError(f"The workers failed {failures} times in a row. Last:\n{cause}")
+            last_line = cause.splitlines()[-1][:200]
+            reporter.report(Event(-1, message=f"A worker was lost ({last_line}). Starting again."))
+            patience = config.wait_for_workers or _RECOVERY_SECONDS
+    finally:
+        ray.kill(relay)
+
+
+def _await_workers(plan: Plan, seconds: float, reporter: Reporter) -> Allocation:
+    config, deadline, asked = plan.config, time.monotonic() + seconds, False
+    try:
+        while True:
+            try:
+                return allocate(config.replace(wait_for_workers=0), node_resources())
+            except UsageError as error:
+                if time.monotonic() >= deadline:
+                    raise RunError(f"The cluster did not grow in {seconds} s. {error}") from None
+            if reporter.wants_stop():
+                raise StoppedError("Stopped while waiting for workers.")
+            if not asked:
+                asked = True
+                wanted = allocate(config.replace(wait_for_workers=1), node_resources())
+                bundle = {"CPU": max(1, round(wanted.cpus)), **({"GPU": 1} if wanted.gpu else {})}
+                ray.autoscaler.sdk.request_resources(bundles=[bundle] * wanted.workers)
+                reporter.report(Event(-1, message=f"Waiting up to {seconds} s for workers."))
+            time.sleep(1)
+    finally:
+        if asked:
+            ray.autoscaler.sdk.request_resources(bundles=[])
+
+
+def _attempt(plan: Plan, given: Allocation, relay: Any, reporter: Reporter) -> BaseException | None:
+    """One Ray Train run, whose events are passed on as they come. Returns what ended it early."""
+    threads = max(1, int(given.cpus))
+    environment = {
+        "OMP_NUM_THREADS": str(threads),
+        "DS_ACCELERATOR": "cuda" if given.gpu else "cpu",
+    }
+    trainer = TorchTrainer(
+        work,
+        train_loop_config={"plan": plan.model_dump_json(), "relay": relay, "threads": threads},
+        torch_config=NodeAddressConfig(),
+        scaling_config=ScalingConfig(
+            num_workers=given.workers, use_gpu=given.gpu, resources_per_worker={"CPU": given.cpus}
+        ),
+        run_config=RunConfig(
+            # Ray would silently resume an earlier attempt of the same name.
+            name=f"attempt-{uuid.uuid4().hex[:8]}",
+            storage_path=f"{plan.folder}/ray",
+            failure_config=FailureConfig(max_failures=0, controller_failure_limit=0),
+            worker_runtime_env={"env_vars": environment},
+        ),
+    )
+    os.environ.setdefault("RAY_TRAIN_METRICS_ENABLED", "0")
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    outcome: Future[None] = Future()
+
+    def fit() -> None:
+        try:
+            trainer.fit()
+            outcome.set_result(None)
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # In the main thread, Ray would take over Ctrl-C and abort without saving.
+    Thread(target=fit, name="ray-train", daemon=True).start()
+    while True:
+        ended = bool(wait([outcome], POLL_SECONDS).done)
+        for event in ray.get(relay.take.remote(reporter.wants_stop())):
+            reporter.report(event)
+        if ended:
+            return outcome.exception()

@@ -1,0 +1,94 @@
+"""Finding a run to go on with, and making sure that it is still the same run."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from pdeloom.base.documents import apply_overrides
+from pdeloom.base.errors import UsageError
+from pdeloom.base.home import storage_root
+from pdeloom.base.storage import Location, redact
+from pdeloom.data.dataset import open_dataset
+from pdeloom.launch.request import make_request
+from pdeloom.launch.run import FOLDER_TAG, PLAN_FILE
+from pdeloom.tracking.server import tracking_uri
+from pdeloom.tracking.sync import alive_elsewhere, sync
+from pdeloom.training.config import OPERATIONAL, TrainConfig
+from pdeloom.training.plan import Plan, Typed
+
+
+def resumed_plan(client: MlflowClient, run_id: str, reference: str | None, typed: Typed) -> Plan:
+    """The run's stored plan, with only those changes that leave its numbers as they are."""
+    plan = _stored_plan(client, run_id)
+    stored = plan.config.model_dump(mode="json")
+    if reference is None:
+        document = plan.config.model_dump(mode="json")
+        apply_overrides(document, typed.overrides)
+        document |= typed.flags
+        wanted = TrainConfig.parse(document, f"run {run_id}")
+    else:
+        # What was typed at the start still holds, so that it need not be typed again.
+        overrides = (*plan.typed.overrides, *typed.overrides)
+        flags = {key: value for key, value in plan.typed.flags.items() if key not in OPERATIONAL}
+        wanted = make_request(
+            reference, Typed(overrides=overrides, flags=flags | typed.flags)
+        ).config
+    # A dataset is known by its digest, so it may have moved.
+    datasets = plan.datasets
+    if wanted.data != plan.config.data:
+        datasets = _moved(plan, wanted)
+    changes = list(
+        _differences(stored, wanted.model_dump(mode="json", exclude={"data", *OPERATIONAL}))
+    )
+    if changes:
+        raise UsageError(
+            f"Run {run_id} cannot go on with other settings:\n  " + "\n  ".join(changes) + "\n"
+            "Leave these out, or start a new run (with --init-from to keep the weights)."
+        )
+    return plan.replace(config=wanted, datasets=datasets)
+
+
+def _stored_plan(client: MlflowClient, run_id: str) -> Plan:
+    sync(client)
+    try:
+        run = client.get_run(run_id)
+    except MlflowException:
+        raise UsageError(
+            f"There is no run '{run_id}' in {redact(tracking_uri())}. `pdeloom ui` lists the runs."
+        ) from None
+    if alive_elsewhere(run):
+        raise UsageError(
+            f"Run {run_id} gave a sign of life from another machine in the last minute. Stop it "
+            "there, or if that machine is gone, try again in a minute."
+        )
+    folder = Location.of(run.data.tags.get(FOLDER_TAG) or f"{storage_root()}/runs/{run_id}")
+    folder.check_reachable()
+    if not (folder / PLAN_FILE).exists():
+        raise UsageError(f"Run {run_id} has nothing to resume in {folder}. Start a new run.")
+    return Plan.model_validate_json((folder / PLAN_FILE).read())
+
+
+def _moved(plan: Plan, wanted: TrainConfig) -> tuple[Any, ...]:
+    datasets = [open_dataset(reference) for reference in wanted.data]
+    before, now = ([data.digest for data in group] for group in (plan.datasets, datasets))
+    if before != now:
+        raise UsageError(
+            f"The run was trained on {[redact(d.uri) for d in plan.datasets]} with digests "
+            f"{before}, and cannot go on with {[str(d.root) for d in datasets]}, digests {now}. "
+            "Leave out --data, or start a new run."
+        )
+    return tuple(
+        old.replace(uri=new.root.uri) for old, new in zip(plan.datasets, datasets, strict=True)
+    )
+
+
+def _differences(before: Any, now: Any, path: str = "") -> Iterator[str]:
+    if isinstance(before, list) and isinstance(now, list) and len(before) == len(now):
+        before, now = dict(enumerate(before)), dict(enumerate(now))
+    if isinstance(before, dict) and isinstance(now, dict):
+        for key in now.keys() | (before.keys() if path else set()):
+            yield from _differences(before.get(key), now.get(key), f"{path}{key}.")
+    elif before != now:
+        yield f"{path.rstrip('.')}: was {before}, now {now}"

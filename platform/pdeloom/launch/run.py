@@ -1,0 +1,106 @@
+"""A run from start to end, on the driver: data, MLflow, the workers, the result."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from mlflow import MlflowClient
+
+from pdeloom.base.documents import to_yaml
+from pdeloom.base.errors import DivergedError, RunError
+from pdeloom.base.progress import console
+from pdeloom.base.storage import Location, redact
+from pdeloom.data.generation import generate
+from pdeloom.launch.cluster import ray_session
+from pdeloom.launch.generate import generate_on_ray
+from pdeloom.launch.monitor import Monitor
+from pdeloom.launch.request import Request
+from pdeloom.launch.result import Result, conclude
+from pdeloom.launch.sharing import check_shared
+from pdeloom.tracking.run import Run
+from pdeloom.tracking.server import connect
+from pdeloom.tracking.sync import sync
+from pdeloom.training.config import TrainConfig
+from pdeloom.training.engines.plain import Engine
+from pdeloom.training.events import Event
+from pdeloom.training.group import Group
+from pdeloom.training.hardware import local_device
+from pdeloom.training.initial import initial_emulator, prepare
+from pdeloom.training.loop import Trainer
+from pdeloom.training.plan import Plan, RunData
+
+PLAN_FILE, CONFIG_FILE, FOLDER_TAG = "plan.json", "config.yaml", "pdeloom.folder"
+
+Listener = Callable[[Event], None]
+
+
+def start_run(
+    request: Request, tags: Mapping[str, str] | None = None, listener: Listener | None = None
+) -> Result:
+    config, client = request.config, connect()
+    sync(client)
+    with _workers_for(config, [request.storage, *(entry.location for entry in request.data)]):
+        solve = generate if config.engine == "plain" else generate_on_ray
+        datasets = [entry.open(solve) for entry in request.data]
+        draft = Plan.of(config, datasets, request.storage, request.typed)
+        data = RunData(draft)
+        emulator = initial_emulator(draft, data, request.parent, console.print)
+        settings = config.model_dump(mode="json")
+        with Run.create(client, config.name, request.storage, settings, datasets, tags) as run:
+            folder = request.storage / f"runs/{run.id}"
+            plan = draft.replace(folder=folder.uri)
+            count = sum(parameter.numel() for parameter in emulator.parameters())
+            console.print(
+                f"Run {run.id}: {count:,} parameters, {config.steps:,} steps, in {folder}"
+            )
+            run.tag({FOLDER_TAG: str(folder), "parameters": str(count)})
+            (folder / CONFIG_FILE).write(redact(to_yaml(settings)).encode())
+            (folder / PLAN_FILE).write(redact(plan.model_dump_json(indent=1)).encode())
+            run.attach(folder / CONFIG_FILE)
+            prepare(plan, data, emulator)
+            result = _train(plan, run, listener)
+    return result._replace(registered=run.registered)
+
+
+def continue_run(
+    client: MlflowClient, run_id: str, plan: Plan, listener: Listener | None = None
+) -> Result:
+    RunData(plan)  # refuses a dataset that has changed
+    places = [Location.of(uri) for uri in (plan.folder, *(data.uri for data in plan.datasets))]
+    with _workers_for(plan.config, places), Run(client, run_id) as run:
+        result = _train(plan, run, listener)
+    return result._replace(registered=run.registered)
+
+
+@contextmanager
+def _workers_for(config: TrainConfig, places: list[Location]) -> Iterator[None]:
+    if config.engine == "plain":
+        local_device(config.device)
+        yield
+        return
+    with ray_session():
+        from pdeloom.launch.capacity import allocate, node_resources
+
+        allocate(config, node_resources())
+        check_shared(places)
+        yield
+
+
+def _train(plan: Plan, run: Run, listener: Listener | None) -> Result:
+    monitor = Monitor(run, plan.config.steps, listener)
+    try:
+        with monitor.watching():
+            if plan.config.engine == "plain":
+                Trainer(plan, Engine, Group(local_device(plan.config.device)), monitor).run()
+            else:
+                from pdeloom.launch.ray_train import train_on_ray
+
+                train_on_ray(plan, monitor)
+        return conclude(plan, run)
+    except (RunError, OSError) as error:
+        kind = type(error) if isinstance(error, RunError) else RunError
+        hint = (
+            ""
+            if isinstance(error, DivergedError)
+            else f"\nTo go on: pdeloom train --resume {run.id}"
+        )
+        raise kind(f"{error}{hint}") from None

@@ -1,0 +1,20 @@
+"""`pdeloom.load`. It sits above the layers because a registry name needs MLflow."""
+
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pdeloom.base.storage import Location
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.saving import load_emulator
+
+
+def load(model: str | os.PathLike[str], device: str = "cpu") -> Emulator:
+    """The emulator in a folder, at a URI, or registered as models:/NAME/VERSION or NAME@ALIAS."""
+    reference = os.fspath(model)
+    if not reference.startswith("models:/"):
+        return load_emulator(Location.of(reference)).to(device)
+    from pdeloom.tracking.registry import download
+
+    with TemporaryDirectory() as folder:
+        return load_emulator(download(reference, Path(folder))).to(device)

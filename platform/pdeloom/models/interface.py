@@ -1,0 +1,77 @@
+"""The one interface that every architecture implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from pdeloom.base.settings import Settings
+from pdeloom.fields.description import Description
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a model is told about the source of a batch."""
+
+    # On the grid that the data are stored on, whatever resolution the model reads.
+    description: Description
+    # The source's fields among the rows of the model's field tables.
+    rows: slice
+    # The typical change of each normalised field from one frame to the next.
+    change: Float[Tensor, " field"]
+
+
+class Resolutions(NamedTuple):
+    """The grids that a model uses, as coarsening factors of a source's stored grid."""
+
+    reads: int = 1
+    writes: int = 1
+    decodes: int | None = None
+
+
+class Model(nn.Module, ABC):
+    """Advances normalised fields in time. The state between steps is the model's own affair.
+
+    The names of a model's child modules are its parts, which a stage can train or freeze. ZeRO-3
+    gathers a parameter only while its module is being called, so keep them all in child modules.
+    """
+
+    resolutions = Resolutions()
+    # The same weights serve a finer or coarser grid over the same domain.
+    any_resolution = False
+
+    @abstractmethod
+    def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> Any:
+        """The state at the last frame of `history`."""
+
+    @abstractmethod
+    def step(self, state: Any) -> Any:
+        """The state one frame later."""
+
+    @abstractmethod
+    def read(self, state: Any) -> Float[Tensor, "batch field *grid"]:
+        """The fields in a state, on the grid that the model writes."""
+
+    def decode(self, state: Any) -> Float[Tensor, "batch field *fine"]:
+        """The fields on a finer grid, for a model whose `resolutions.decodes` is set."""
+        raise NotImplementedError
+
+
+class Architecture(Settings):
+    """A model's settings: the `model` section of a config."""
+
+    type: str
+
+    def fitted(self, sources: Sequence[Description]) -> Self:
+        """These settings with every `auto` decided. Refuses sources that the model cannot take."""
+        return self
+
+    def gains_from_bfloat16(self) -> bool:
+        """Whether its matrices are large enough to repay the conversions on a CPU."""
+        return False
+
+    def build(self, sources: Sequence[Description], history: int) -> Model:
+        raise NotImplementedError

@@ -1,0 +1,61 @@
+"""Matrix products that take the faster of torch's two CPU libraries."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# Below this many multiplications, the call costs more than the faster kernel saves.
+_WORTHWHILE = 1 << 21
+
+
+@cache
+def _onednn_is_faster() -> bool:
+    """MKL, which torch uses for float32, leaves half of an AMD core's AVX-512 units idle."""
+    if not torch.backends.mkldnn.is_available() or not hasattr(torch.cpu, "get_capabilities"):
+        return False
+    cpu = torch.cpu.get_capabilities()
+    return "AMD" in str(cpu.get("cpu_name")) and bool(cpu.get("avx512_f"))
+
+
+def _onednn(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    # oneDNN falls back to a scalar loop unless `b` is dense in one order or the other.
+    weight = b.T if b.is_contiguous() else b.T.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(a, weight, bias, "none", [], "")
+
+
+class _OneDnnProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(a, b)
+        return _onednn(a, b, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        a, b = ctx.saved_tensors
+        for_a, for_b, for_bias = ctx.needs_input_grad
+        grad = grad.contiguous()
+        grad_b = None
+        if for_b:
+            # The left factor is transposed by a copy, so the narrower one goes there.
+            grad_b = _onednn(a.T, grad) if a.shape[1] < grad.shape[1] else _onednn(grad.T, a).T
+        return _onednn(grad, b.T) if for_a else None, grad_b, grad.sum(0) if for_bias else None
+
+
+def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """a @ b + bias, for a of [..., inner] and b of [inner, columns]."""
+    if (
+        a.is_cpu
+        and a.dtype == b.dtype == torch.float32
+        and a.numel() * b.shape[1] >= _WORTHWHILE
+        and _onednn_is_faster()
+        and not torch.is_autocast_enabled("cpu")
+    ):
+        return _OneDnnProduct.apply(a.flatten(0, -2), b, bias).unflatten(0, a.shape[:-1])
+    return nn.functional.linear(a, b.T, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return matmul(input, self.weight.T, self.bias)

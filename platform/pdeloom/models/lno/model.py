@@ -1,0 +1,138 @@
+"""LNO: pool a window of frames into tokens, advance them, and spread them back on the grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import torch
+from jaxtyping import Float
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
+
+from pdeloom.fields.description import Description
+from pdeloom.models.interface import Architecture, Context, Model
+from pdeloom.models.layers.mlp import residual_mlp
+from pdeloom.models.layers.tables import FieldInput
+from pdeloom.models.layers.transformer import Block
+from pdeloom.models.lno.geometry import Geometry, geometry
+from pdeloom.models.lno.parts import Branch, Output, Propagator
+from pdeloom.models.lno.phca import PhCA
+
+
+class LnoSettings(Architecture):
+    """The defaults learn fast. docs/models.md explains each, and gives the paper's values."""
+
+    type: str = "lno"
+    tokens: PositiveInt | Literal["auto"] = "auto"
+    width: PositiveInt = 128
+    depth: PositiveInt = 4
+    heads: PositiveInt = 4
+    mlp_ratio: PositiveFloat = 2
+    pointwise_width: PositiveInt | None = 32
+    pointwise_layers: NonNegativeInt = 1
+    score_heads: PositiveInt = 4
+    local: bool = True
+    attention_bias: bool = True
+    differences: bool = True
+    skip: bool = True
+    residual: bool = True
+    gated: bool = True
+    source_embedding: bool = True
+    # Step the tokens, and return to the grid only to read them: the paper's two-stage variant.
+    latent_rollout: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"heads ({self.heads}) must divide width ({self.width}).")
+        if self.latent_rollout and (self.skip or self.residual):
+            raise ValueError("latent_rollout keeps no frames: set skip and residual to false.")
+        return self
+
+    def fitted(self, sources: Sequence[Description]) -> Self:
+        if self.tokens != "auto":
+            return self
+        return self.replace(tokens=min(64, max(source.grid.points for source in sources)))
+
+    def gains_from_bfloat16(self) -> bool:
+        return self.width >= 128
+
+    def build(self, sources: Sequence[Description], history: int) -> "Lno":
+        return Lno(self.fitted(sources), sources, history)
+
+
+@dataclass(frozen=True)
+class State:
+    context: Context
+    where: Geometry
+    # What depends on the grid alone is computed once for all samples and steps.
+    coordinates: Float[Tensor, "point feature"]
+    pool: Float[Tensor, "slot point"]
+    spread: Float[Tensor, "point slot"]
+    window: Float[Tensor, "batch time field point"]
+    tokens: Float[Tensor, "batch token width"] | None = None
+
+
+class Lno(Model):
+    any_resolution = True
+
+    def __init__(self, settings: LnoSettings, sources: Sequence[Description], history: int) -> None:
+        super().__init__()
+        self.settings = s = settings
+        assert s.tokens != "auto"
+        self.token_count = s.tokens
+        thin, layers = s.pointwise_width or s.width, s.pointwise_layers
+        features = 6 if s.local else 2
+        self.trunk = residual_mlp(features, thin, thin, layers)
+        self.phca = PhCA(thin, layers, s.tokens, s.score_heads, s.local)
+        fields = FieldInput(sources, history, thin, bias=s.source_embedding)
+        self.branch = Branch(fields, features, thin, layers, s.score_heads, s.width)
+        hidden = round(s.mlp_ratio * s.width)
+        blocks = [Block(s.width, s.heads, hidden, s.gated) for _ in range(s.depth)]
+        self.propagator = Propagator(blocks, s.heads, s.attention_bias)
+        self.output = Output(
+            sources, thin, layers, s.score_heads, s.width, 0.1 if s.residual else 1
+        )
+
+    def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
+        source, device = context.description, history.device
+        where = geometry(source.grid, source.fields[0].offset, self.token_count, device)
+        coordinates = where.coordinates.to(history.dtype)
+        if self.settings.local:
+            angle = 2 * torch.pi * coordinates
+            coordinates = torch.cat([coordinates, angle.sin(), angle.cos()], -1)
+        # bfloat16 cannot tell the points of a fine grid apart.
+        with torch.autocast(device.type, enabled=False):
+            pool, spread = self.phca(self.trunk(coordinates), where)
+        if torch.is_autocast_enabled(device.type):
+            low = torch.get_autocast_dtype(device.type)
+            pool, spread = pool.to(low), spread.to(low)
+        state = State(context, where, coordinates, pool, spread, history.flatten(3))
+        if self.settings.latent_rollout:
+            return replace(state, tokens=self._pool(state)[0])
+        return state
+
+    def step(self, state: State) -> State:
+        if state.tokens is not None:
+            return replace(state, tokens=self.propagator(state.tokens, state.where))
+        tokens, values = self._pool(state)
+        tokens = self.propagator(tokens, state.where)
+        skip = values if self.settings.skip else None
+        frame = self.output(tokens, state.context.rows, state.spread, skip)
+        if self.settings.residual:
+            frame = state.window[:, -1] + frame * state.context.change[:, None]
+        return replace(state, window=torch.cat([state.window[:, 1:], frame[:, None]], 1))
+
+    def read(self, state: State) -> Float[Tensor, "batch field *grid"]:
+        if state.tokens is None:
+            frame = state.window[:, -1]
+        else:
+            frame = self.output(state.tokens, state.context.rows, state.spread, None)
+        return frame.unflatten(-1, state.context.description.grid.shape)
+
+    def _pool(self, state: State) -> tuple[Tensor, list[Tensor]]:
+        window = state.window
+        if self.settings.differences:
+            changes = window.diff(dim=1) / state.context.change[:, None]
+            window = torch.cat([changes, window[:, -1:]], 1)
+        return self.branch(window, state.context.rows, state.coordinates, state.pool)

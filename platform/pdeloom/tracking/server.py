@@ -1,0 +1,60 @@
+"""Reaching MLflow: the server at `MLFLOW_TRACKING_URI`, or a database in pdeloom's home."""
+
+import os
+from contextlib import suppress
+
+import mlflow
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from pdeloom.base.errors import UsageError
+from pdeloom.base.home import home
+from pdeloom.base.storage import Location, redact
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
+
+
+def has_server() -> bool:
+    return tracking_uri().startswith(("http://", "https://", "databricks"))
+
+
+def connect() -> MlflowClient:
+    """A client whose store has answered."""
+    uri = tracking_uri()
+    home().mkdir(parents=True, exist_ok=True)
+    # Parts of MLflow look a model's files up through this global, not through the client.
+    mlflow.set_tracking_uri(uri)
+    try:
+        # Two processes that open a new database at once crash in its migration.
+        with FileLock(home() / "mlflow.lock"):
+            client = MlflowClient(uri, uri)
+            client.search_experiments(max_results=1)
+            client.search_registered_models(max_results=1)
+    except Exception as error:  # HTTP, SQL drivers and MLflow each raise their own kinds
+        raise UsageError(
+            f"Cannot reach MLflow at {redact(uri)} ({redact(str(error))[:200]}). Start it, or "
+            "unset MLFLOW_TRACKING_URI to record runs on this machine."
+        ) from None
+    return client
+
+
+def experiment_id(client: MlflowClient, name: str, storage: Location) -> str:
+    if client.get_experiment_by_name(name) is None:
+        # Without a server to choose, MLflow would put artifacts in the current folder.
+        artifacts = None if has_server() else (storage / "artifacts").uri
+        with suppress(MlflowException):  # another run may have just created it
+            client.create_experiment(name, artifacts)
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None or experiment.lifecycle_stage != "active":
+        raise UsageError(
+            f"The MLflow experiment '{name}' was deleted or cannot be created. Restore it, or "
+            "choose another with name=..."
+        )
+    return str(experiment.experiment_id)
+
+
+def ui_hint() -> str:
+    return f"open {redact(tracking_uri())}" if has_server() else "pdeloom ui"

@@ -1,0 +1,108 @@
+"""Timing a config's steps on this machine, with random data of the right shape."""
+
+import resource
+import sys
+import time
+from collections.abc import Sequence
+from statistics import median
+from typing import NamedTuple
+
+import torch
+
+from pdeloom.data.manifest import Statistics
+from pdeloom.data.stream import Batch
+from pdeloom.emulator.blueprint import Blueprint, KnownSource
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.fields.description import Description
+from pdeloom.training.config import Stage, TrainConfig
+from pdeloom.training.engines.plain import Engine
+from pdeloom.training.hardware import keep_freed_memory, local_device, uses_bfloat16
+from pdeloom.training.loop import stage_objective
+
+
+class Benchmark(NamedTuple):
+    # Of the first stage; one sample is one window.
+    samples_per_s: float
+    parameters: int
+    precision: str
+    device: str
+    # For all stages in one process, without start-up or validation.
+    projected_seconds: float
+    peak_memory_mb: float
+
+
+def unit_emulator(config: TrainConfig, sources: Sequence[Description]) -> Emulator:
+    """A fitted config's model, for data that are already normalised."""
+
+    def known(source: Description) -> KnownSource:
+        typical = {"mean": 0, "std": 1, "change": 1, "minimum": -4, "maximum": 4}
+        values = {key: [value] * len(source.fields) for key, value in typical.items()}
+        return KnownSource(description=source, statistics=Statistics.model_validate(values))
+
+    settings = {"model": config.model, "history": config.history, "horizon": config.horizon}
+    names = [source.name for source in sources]
+    return Emulator(
+        Blueprint.model_validate(
+            settings | {"sources": [*map(known, sources)], "trained_on": names}
+        )
+    )
+
+
+def random_batch(emulator: Emulator, source: Description, stage: Stage, clips: int) -> Batch:
+    shape, resolutions = stage.clip_shape(emulator.history), emulator.model.resolutions
+
+    def frames(count: int, factor: int) -> torch.Tensor:
+        grid = [size // factor for size in source.grid.shape]
+        return torch.randn(clips, count, len(source.fields), *grid, device=emulator.device)
+
+    inputs = frames(shape.inputs, resolutions.reads)
+    return Batch(
+        source.name, inputs, frames(shape.frames - shape.history, stage.target_factor(resolutions))
+    )
+
+
+def bench(config: TrainConfig, sources: Sequence[Description], seconds: float = 5) -> Benchmark:
+    keep_freed_memory()
+    device = local_device(config.device)
+    bfloat16 = uses_bfloat16(config, device)
+    emulator = unit_emulator(config, sources).to(device)
+    times = [
+        _step_seconds(emulator, config, stage, bfloat16, seconds / len(config.stages))
+        for stage in config.stages
+    ]
+    return Benchmark(
+        samples_per_s=config.batch_size * config.stages[0].windows / times[0],
+        parameters=sum(parameter.numel() for parameter in emulator.parameters()),
+        precision="bf16" if bfloat16 else "fp32",
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        projected_seconds=sum(t * len(s) for t, s in zip(times, config.stage_steps(), strict=True)),
+        peak_memory_mb=_peak_bytes(device) / 2**20,
+    )
+
+
+def _step_seconds(
+    emulator: Emulator, config: TrainConfig, stage: Stage, bfloat16: bool, budget: float
+) -> float:
+    """The mean over the sources of each one's median step."""
+    engine = Engine(stage_objective(emulator, stage, bfloat16), config, {})
+    sources = [known.description for known in emulator.sources.values()]
+    # Sources of one shape take the same time, so one of each is enough.
+    by_shape = {source.frame_shape: source for source in sources}
+    medians = {}
+    for shape, source in by_shape.items():
+        batch = random_batch(emulator, source, stage, config.batch_size // config.micro_batches)
+        times: list[float] = []
+        while len(times) < 3 or sum(times[1:]) < budget / len(by_shape):
+            began = time.perf_counter()
+            engine.step([batch] * config.micro_batches, 1e-6, len(times)).tolist()
+            times.append(time.perf_counter() - began)
+        medians[shape] = median(times[1:])
+    return sum(medians[source.frame_shape] for source in sources) / len(sources)
+
+
+def _peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )

@@ -1,0 +1,127 @@
+"""What a training config may say. docs/training.md explains each setting."""
+
+from itertools import accumulate
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    model_validator,
+)
+
+from pdeloom.base.settings import Settings
+from pdeloom.models.registry import AnyArchitecture
+from pdeloom.objectives.objective import ObjectiveSettings
+from pdeloom.training.optimizer import OptimizerSettings
+from pdeloom.training.schedule import Schedule
+
+
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Count = PositiveInt | Literal["auto"]
+
+# Settings that change how fast a run goes, but not its numbers. A resumed run may change them.
+OPERATIONAL = {
+    "engine",
+    "device",
+    "workers",
+    "cpus_per_worker",
+    "wait_for_workers",
+    "zero_stage",
+    "zero_persistence_threshold",
+    "checkpoint_every",
+    "keep_checkpoints",
+    "max_failures",
+    "cache_mb",
+}
+
+
+class Stage(ObjectiveSettings):
+    """A stretch of a run with one objective and a fresh optimiser."""
+
+    # Its part of the run's steps, relative to the other stages.
+    share: PositiveFloat = 1.0
+    lr_scale: PositiveFloat = 1.0
+    schedule: Schedule | None = None
+    # Parts of the model: the only ones to train, and ones to leave as they are.
+    train: Names | None = None
+    freeze: Names = ()
+    # End the stage after this many validations in a row without a new best.
+    patience: PositiveInt | None = None
+    # Shorten the rollout to fit short trajectories, rather than refuse them.
+    shorten: bool = False
+
+
+class TrainConfig(Settings):
+    name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")] = "emulator"
+    data: Annotated[Names, Field(min_length=1)]
+    weights: dict[str, NonNegativeFloat] = {}  # noqa: RUF012
+    data_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+    model: AnyArchitecture = Field(default_factory=dict, validate_default=True)
+    init_from: str | None = None
+    as_source: str | None = None
+    history: Count = "auto"
+    horizon: Count = "auto"
+
+    steps: PositiveInt
+    seed: NonNegativeInt = 0
+    batch_size: PositiveInt = 16
+    micro_batches: PositiveInt = 1
+    optimizer: OptimizerSettings = OptimizerSettings()
+    schedule: Schedule = Schedule()
+    stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (Stage(),)
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    validate_every: Count = "auto"
+    validation_trajectories: PositiveInt = 128
+
+    engine: Literal["deepspeed", "plain"] = "deepspeed"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    workers: Count = "auto"
+    cpus_per_worker: PositiveFloat | Literal["auto"] = "auto"
+    wait_for_workers: NonNegativeInt = 0
+    zero_stage: Annotated[int, Field(ge=0, le=3)] = 2
+    zero_persistence_threshold: NonNegativeInt = 100_000
+    checkpoint_every: PositiveInt = 500
+    keep_checkpoints: Annotated[int, Field(ge=2)] = 2
+    max_failures: NonNegativeInt = 3
+    cache_mb: NonNegativeFloat = 1024
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.batch_size % self.micro_batches:
+            raise ValueError(
+                f"micro_batches ({self.micro_batches}) must divide batch_size ({self.batch_size})."
+            )
+        if self.engine == "plain" and self.workers not in ("auto", 1):
+            raise ValueError(
+                f"the plain engine is one process, not {self.workers} workers. "
+                "Set engine=deepspeed, or leave out --workers."
+            )
+        if self.workers != "auto" and self.workers not in self.worker_counts():
+            raise ValueError(
+                f"{self.workers} workers cannot share a micro-batch of "
+                f"{self.batch_size // self.micro_batches} evenly. Use one of "
+                f"{self.worker_counts()} workers, or change batch_size."
+            )
+        if self.as_source and not self.init_from:
+            raise ValueError("as_source borrows from a model. Name one with --init-from.")
+        return self
+
+    def worker_counts(self) -> list[int]:
+        size = self.batch_size // self.micro_batches
+        return [count for count in range(1, size + 1) if size % count == 0]
+
+    def stage_steps(self) -> list[range]:
+        """The steps of each stage. With very few steps, a stage may have none."""
+        shares = [0.0, *accumulate(stage.share for stage in self.stages)]
+        edges = [round(self.steps * share / shares[-1]) for share in shares]
+        return [range(edges[index], edges[index + 1]) for index in range(len(self.stages))]

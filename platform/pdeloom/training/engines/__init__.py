@@ -1,0 +1,1 @@
+"""What turns a loss into an update: plain torch, or DeepSpeed ZeRO."""

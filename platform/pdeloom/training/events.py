@@ -1,0 +1,71 @@
+"""What the loop tells the outside, and the figures that it gathers for that."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from statistics import fmean
+from typing import NamedTuple, Protocol, TypeVar
+
+T = TypeVar("T")
+
+# A metric is named by what it measures and, if it is of one source, that source.
+Metrics = dict[tuple[str, str | None], float]
+
+
+class Event(NamedTuple):
+    step: int
+    metrics: Metrics | None = None
+    message: str = ""
+    tags: dict[str, str] | None = None
+
+
+class Reporter(Protocol):
+    def report(self, event: Event) -> None: ...
+
+    def flush(self) -> None:
+        """Return once every event so far would outlive a crash. Any thread may call."""
+
+    def wants_stop(self) -> bool:
+        """Whether the user has asked the run to save and stop."""
+
+
+class Meter:
+    """Loss, throughput and time spent waiting for data, between one reading and the next."""
+
+    def __init__(self) -> None:
+        self._reset()
+
+    def waiting_on(self, items: Iterable[T]) -> Iterator[T]:
+        asked = time.perf_counter()
+        for item in items:
+            self._waited += time.perf_counter() - asked
+            yield item
+            asked = time.perf_counter()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self._began += time.perf_counter() - began
+
+    def add(self, sources: Sequence[str], losses: Sequence[float], samples: int) -> None:
+        self._samples += samples
+        for source, loss in zip(sources, losses, strict=True):
+            self._losses[source].append(loss)
+
+    def read(self) -> Metrics:
+        seconds = time.perf_counter() - self._began
+        metrics: Metrics = {
+            ("train/loss", None): fmean(loss for part in self._losses.values() for loss in part),
+            ("samples_per_s", None): self._samples / seconds,
+            ("data_wait_s", None): self._waited,
+            ("data_wait_share", None): self._waited / seconds,
+        }
+        metrics |= {("train/loss", name): fmean(part) for name, part in self._losses.items()}
+        self._reset()
+        return metrics
+
+    def _reset(self) -> None:
+        self._losses: dict[str, list[float]] = defaultdict(list)
+        self._began, self._waited, self._samples = time.perf_counter(), 0.0, 0

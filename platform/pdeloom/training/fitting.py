@@ -1,0 +1,120 @@
+"""Fitting a config to its data: every `auto` decided, and every misfit refused."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import torch
+
+from pdeloom.base.errors import UsageError, suggest
+from pdeloom.data.manifest import Source
+from pdeloom.fields.description import Description
+from pdeloom.models.interface import Model
+from pdeloom.training.config import Stage, TrainConfig
+
+_USUAL_HISTORY, _USUAL_HORIZON = 10, 16
+
+
+class Outline(NamedTuple):
+    """What fitting needs to know of a source, which a recipe can say before it is generated."""
+
+    description: Description
+    # The shortest trajectory in the train split, and in any split.
+    train_frames: int
+    frames: int
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        lengths = {
+            split: min(span.frames[1] - span.frames[0] for span in spans)
+            for split, spans in source.splits.items()
+            if spans
+        }
+        return cls(source.description, lengths.get("train", 0), min(lengths.values()))
+
+
+def fit(config: TrainConfig, offered: Sequence[Outline]) -> TrainConfig:
+    outlines = _chosen(config, offered)
+    shortest = min(outlines, key=lambda outline: outline.frames)
+    frames, name = shortest.frames, shortest.description.name
+    history = (
+        max(1, min(_USUAL_HISTORY, frames // 2)) if config.history == "auto" else config.history
+    )
+    if history >= frames:
+        remedy = f"Set history to {frames - 1} or less." if frames > 1 else "Use longer ones."
+        raise UsageError(
+            f"history is {history}, but '{name}' has trajectories of only {frames} frames, and "
+            f"one must be left to predict. {remedy}"
+        )
+    horizon = min(_USUAL_HORIZON, frames - history) if config.horizon == "auto" else config.horizon
+    if history + horizon > frames:
+        raise UsageError(
+            f"history {history} and horizon {horizon} need {history + horizon} frames, but "
+            f"'{name}' has {frames}. Set horizon to {frames - history} or less."
+        )
+    descriptions = [outline.description for outline in outlines]
+    architecture = config.model.fitted(descriptions)
+    with torch.random.fork_rng(devices=[]):
+        model = architecture.build(descriptions, history)
+    tightest = min(outlines, key=lambda outline: outline.train_frames)
+    stages = [
+        _fit_stage(n, stage, history, tightest, model) for n, stage in enumerate(config.stages)
+    ]
+    every = config.validate_every
+    return config.replace(
+        model=architecture,
+        history=history,
+        horizon=horizon,
+        stages=stages,
+        validate_every=min(max(config.steps // 10, 20), 5000) if every == "auto" else every,
+    )
+
+
+def trainable_parts(stage: Stage, model: Model) -> list[str]:
+    parts = [name for name, part in model.named_children() if any(True for _ in part.parameters())]
+    for name in (*(stage.train or ()), *stage.freeze):
+        if name not in parts:
+            raise UsageError(f"The model has no part '{name}'. {suggest(name, parts)}")
+    chosen = [part for part in stage.train or parts if part not in stage.freeze]
+    if not chosen:
+        raise UsageError(f"A stage freezes every part ({', '.join(parts)}). Leave one to train.")
+    return chosen
+
+
+def _chosen(config: TrainConfig, offered: Sequence[Outline]) -> list[Outline]:
+    names = Counter(outline.description.name for outline in offered)
+    for name, count in names.items():
+        if count > 1:
+            raise UsageError(
+                f"The data hold {count} sources named '{name}'. Give each dataset once, or "
+                "import one again with another --name."
+            )
+    for name in config.weights:
+        if name not in names:
+            raise UsageError(f"weights: there is no source '{name}'. {suggest(name, names)}")
+    chosen = [outline for outline in offered if config.weights.get(outline.description.name, 1)]
+    if not chosen:
+        raise UsageError("weights: every source has weight 0. Give one a positive weight.")
+    for outline in chosen:
+        if not outline.train_frames:
+            raise UsageError(
+                f"'{outline.description.name}' has no train split. Leave it out, or set its "
+                "weight to 0."
+            )
+    return chosen
+
+
+def _fit_stage(number: int, stage: Stage, history: int, data: Outline, model: Model) -> Stage:
+    trainable_parts(stage, model)
+    if stage.objective == "decoding" and model.resolutions.decodes is None:
+        raise UsageError(f"stages.{number} trains a decoder, but the model has none. Remove it.")
+    excess = stage.clip_shape(history).frames - data.train_frames
+    if excess <= 0:
+        return stage
+    if stage.shorten and excess < stage.rollout:
+        return stage.replace(rollout=stage.rollout - excess)
+    raise UsageError(
+        f"stages.{number} needs {data.train_frames + excess} frames (history {history}, rollout "
+        f"{stage.rollout}, windows {stage.windows}), but '{data.description.name}' has "
+        f"trajectories of {data.train_frames}. Shorten one of these."
+    )

@@ -1,0 +1,45 @@
+"""The model that a run starts from, stored as its checkpoint at step 0."""
+
+from collections.abc import Callable
+
+import torch
+
+from pdeloom.base.storage import Location
+from pdeloom.emulator.blueprint import Blueprint, KnownSource
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.transfer import adapt
+from pdeloom.training.checkpoints import Checkpoint, Checkpoints, Position
+from pdeloom.training.plan import Plan, RunData
+
+
+def initial_emulator(
+    plan: Plan, data: RunData, parent: Emulator | None, say: Callable[[str], None]
+) -> Emulator:
+    config, sources = plan.config, [reader.source for reader in data.readers]
+    blueprint = Blueprint.model_validate(
+        {
+            "model": config.model,
+            "history": config.history,
+            "horizon": config.horizon,
+            "sources": [
+                KnownSource(description=s.description, statistics=s.statistics) for s in sources
+            ],
+            "trained_on": [source.name for source in sources],
+        }
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(config.seed)
+        if parent is None:
+            return Emulator(blueprint)
+        return adapt(parent, blueprint, config.as_source, say)
+
+
+def prepare(plan: Plan, data: RunData, emulator: Emulator) -> None:
+    """Write all that workers expect to find: coarsened levels, and a checkpoint to go on from."""
+    for stage in plan.config.stages:
+        data.feeds(stage, emulator.model.resolutions)
+    checkpoints = Checkpoints(Location.of(plan.folder))
+    checkpoints.save(
+        Checkpoint(Position(), emulator.blueprint, emulator.model.state_dict(), {}, {})
+    )
+    checkpoints.wait()

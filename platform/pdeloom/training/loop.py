@@ -1,0 +1,177 @@
+"""The training loop. It always goes on from the run's newest checkpoint."""
+
+import math
+from contextlib import closing
+from dataclasses import replace
+from statistics import fmean
+
+import torch
+
+from pdeloom.base.errors import DivergedError, StoppedError
+from pdeloom.base.storage import Location
+from pdeloom.data.stream import Stream
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.objectives.objective import Objective
+from pdeloom.training.checkpoints import Checkpoint, Checkpoints
+from pdeloom.training.config import Stage, TrainConfig
+from pdeloom.training.engines.plain import Engine
+from pdeloom.training.events import Event, Meter, Metrics, Reporter
+from pdeloom.training.fitting import trainable_parts
+from pdeloom.training.group import Group
+from pdeloom.training.hardware import keep_freed_memory, uses_bfloat16
+from pdeloom.training.plan import Plan, RunData
+from pdeloom.training.validation import validate
+
+
+def stage_objective(emulator: Emulator, stage: Stage, bfloat16: bool) -> Objective:
+    """The emulator ready to train, with the parts that this stage leaves alone frozen."""
+    parts = trainable_parts(stage, emulator.model)
+    for name, part in emulator.model.named_children():
+        part.requires_grad_(name in parts)
+    return Objective(emulator, stage, bfloat16).train()
+
+
+class Trainer:
+    def __init__(self, plan: Plan, engine: type[Engine], group: Group, reporter: Reporter) -> None:
+        self.config: TrainConfig = plan.config
+        self.engine_type, self.group, self.reporter = engine, group, reporter
+        self.data = RunData(plan)
+        self.checkpoints = Checkpoints(Location.of(plan.folder), plan.config.keep_checkpoints)
+        self.bfloat16 = all(group.gather(uses_bfloat16(plan.config, group.device)))
+        self.state: Checkpoint = group.from_leader(lambda: self.checkpoints.latest(self._say))
+
+    def run(self) -> None:
+        keep_freed_memory()
+        precision = "bf16" if self.bfloat16 else "fp32"
+        start = self.state.position.step
+        message = (
+            f"{f'Resuming from step {start}' if start else 'Training'}: {self.group.size} "
+            f"{self.group.device.type} worker(s), {precision}."
+        )
+        self._report(Event(start, message=message, tags={"precision": precision}))
+        try:
+            for index, steps in enumerate(self.config.stage_steps()):
+                if steps and self.state.position.step < steps.stop:
+                    self._train_stage(index, steps)
+                    self._save()
+        finally:
+            self.checkpoints.wait()
+
+    def _train_stage(self, index: int, steps: range) -> None:
+        config, stage, device = self.config, self.config.stages[index], self.group.device
+        self._enter_stage(index, steps)
+        emulator = Emulator.with_weights(self.state.blueprint, self.state.weights).to(device)
+        feeds = self.data.feeds(stage, emulator.model.resolutions)
+        stream = Stream(
+            feeds,
+            stage.clip_shape(emulator.history),
+            config.seed,
+            config.batch_size,
+            config.micro_batches,
+            self.group.rank,
+            self.group.size,
+        )
+        objective = stage_objective(emulator, stage, self.bfloat16)
+        schedule, peak = stage.schedule or config.schedule, config.optimizer.lr * stage.lr_scale
+        log_every = min(max(config.steps // 200, 1), 100)
+        remaining, meter = range(self.state.position.step, steps.stop), Meter()
+
+        with (
+            closing(self.engine_type(objective, config, self.state.optimizer)) as engine,
+            closing(stream.prefetched(remaining, pin=device.type == "cuda")) as prefetched,
+        ):
+            self.state = replace(self.state, weights={}, optimizer={})
+            for step, batches in enumerate(meter.waiting_on(prefetched), remaining.start + 1):
+                done = step - 1 - steps.start
+                rate = peak * schedule.factor(done, len(steps))
+                losses = engine.step([batch.to(device) for batch in batches], rate, done)
+                # One exchange carries the losses and any worker's wish to stop.
+                wish = losses.new_tensor([float(self.reporter.wants_stop())])
+                *means, stop = self.group.mean(torch.cat([losses, wish])).tolist()
+                if not all(map(math.isfinite, means)):
+                    raise self._diverged(step)
+                meter.add([b.source for b in batches], means, config.batch_size * stage.windows)
+                self._move(step=step)
+
+                if step % log_every == 0 or step == steps.stop:
+                    self._report(Event(step, meter.read() | {("lr", None): rate}))
+                if step % int(config.validate_every) == 0 or step == steps.stop:
+                    with meter.paused():
+                        self._validate(engine.weights(), stage)
+                if step == steps.stop or self.state.position.stale == stage.patience:
+                    break
+                if step % config.checkpoint_every == 0 or stop:
+                    self._save(engine)
+                if stop:
+                    self.group.from_leader(self.checkpoints.wait)
+                    raise StoppedError(f"Stopped at step {step}, with a checkpoint.")
+            self._leave_stage(engine, steps)
+
+    def _enter_stage(self, index: int, steps: range) -> None:
+        if self.state.position.step > steps.start:
+            return
+        stages = self.config.stages
+        if stages[index].objective != stages[self.state.position.stage].objective:
+            # Scores under another objective are on another grid, or mean nothing.
+            self.state = replace(self.state, best={})
+            self._move(best_score=None, best_step=None)
+        self._move(stage=index, stale=0)
+        if len(stages) > 1:
+            self._say(
+                f"Stage {index + 1} of {len(stages)}: {stages[index].objective}, "
+                f"{stages[index].rollout} step(s) ahead, until step {steps.stop}."
+            )
+
+    def _leave_stage(self, engine: Engine, steps: range) -> None:
+        if self.state.position.step < steps.stop:
+            self._say(f"No new best in {self.state.position.stale} validations: the stage ends.")
+        self.state = replace(self.state, weights=self.state.best or engine.weights())
+        self._move(step=steps.stop)
+
+    def _validate(self, weights: dict[str, torch.Tensor], stage: Stage) -> None:
+        if stage.objective == "reconstruction":
+            return
+        emulator = Emulator.with_weights(self.state.blueprint, weights).to(self.group.device)
+        factor, limit = (
+            stage.target_factor(emulator.model.resolutions),
+            self.config.validation_trajectories,
+        )
+        if not (errors := validate(emulator, self.data.readers, factor, limit, self.group)):
+            return
+        position, score = self.state.position, fmean(errors.values())
+        metrics: Metrics = {("validation/rel_l2", name): error for name, error in errors.items()}
+        self._report(Event(position.step, metrics | {("validation/rel_l2", None): score}))
+        if score < (math.inf if position.best_score is None else position.best_score):
+            self.state = replace(self.state, best=weights)
+            self._move(best_score=score, best_step=position.step, stale=0)
+        else:
+            self._move(stale=position.stale + 1)
+
+    def _save(self, engine: Engine | None = None) -> None:
+        state = self.state
+        if engine is not None:
+            state = replace(state, weights=engine.weights(), optimizer=engine.optimizer_state())
+        if not all(weight.isfinite().all() for weight in state.weights.values()):
+            raise self._diverged(state.position.step)
+        if self.group.leads:
+            # A resumed run does not repeat these steps, so their metrics must be safe by then.
+            self.checkpoints.save(state, first=self.reporter.flush)
+
+    def _diverged(self, step: int) -> DivergedError:
+        self.checkpoints.wait()
+        last = self.group.from_leader(lambda: self.checkpoints.steps()[-1])
+        return DivergedError(
+            f"The loss or its gradient became non-finite at step {step}. The last good "
+            f"checkpoint is {self.checkpoints.folder(last)}. Try a lower optimizer.lr, or "
+            "precision=fp32."
+        )
+
+    def _move(self, **changes: float | None) -> None:
+        self.state = replace(self.state, position=self.state.position.model_copy(update=changes))
+
+    def _say(self, message: str) -> None:
+        self._report(Event(-1, message=message))
+
+    def _report(self, event: Event) -> None:
+        if self.group.leads:
+            self.reporter.report(event)

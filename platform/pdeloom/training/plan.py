@@ -1,0 +1,92 @@
+"""A run as its workers receive it, and the data that it names."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pdeloom.base.errors import UsageError
+from pdeloom.base.settings import Settings
+from pdeloom.base.storage import Location
+from pdeloom.data.cache import Cache
+from pdeloom.data.dataset import Dataset
+from pdeloom.data.levels import level
+from pdeloom.data.manifest import Clip
+from pdeloom.data.reader import SourceReader
+from pdeloom.data.stream import Feed
+from pdeloom.models.interface import Resolutions
+from pdeloom.training.config import Stage, TrainConfig
+
+
+class DataReference(Settings):
+    uri: str
+    digest: str
+
+
+class Typed(Settings):
+    """What the user put on top of the config: KEY=VALUE overrides, then flags such as --data."""
+
+    overrides: tuple[str, ...] = ()
+    flags: dict[str, Any] = {}  # noqa: RUF012
+
+
+class Plan(Settings):
+    # Fitted to the data.
+    config: TrainConfig
+    datasets: tuple[DataReference, ...]
+    # The run's own folder, and the root under which coarsened levels are kept.
+    folder: str
+    storage: str
+    typed: Typed = Typed()
+
+    @classmethod
+    def of(
+        cls,
+        config: TrainConfig,
+        datasets: Sequence[Dataset],
+        storage: Location,
+        typed: Typed | None = None,
+    ) -> "Plan":
+        references = tuple(DataReference(uri=d.root.uri, digest=d.digest) for d in datasets)
+        root = storage.uri
+        return cls(
+            config=config, datasets=references, folder=root, storage=root, typed=typed or Typed()
+        )
+
+
+class RunData:
+    """The sources that a run trains on, opened with one shared cache."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._cache = plan, Cache(plan.config.cache_mb)
+        self._datasets: dict[str, Dataset] = {}
+        for reference in plan.datasets:
+            dataset = Dataset.at(Location.of(reference.uri), self._cache)
+            if dataset.digest != reference.digest:
+                raise UsageError(
+                    f"The dataset at {dataset.root} has changed since the run began: its digest "
+                    f"was {reference.digest} and is {dataset.digest}. Restore it, or start anew."
+                )
+            self._datasets |= {n: dataset for n in dataset.sources if plan.config.weights.get(n, 1)}
+        self.readers = [dataset.source(name) for name, dataset in self._datasets.items()]
+
+    def training_clips(self, reader: SourceReader) -> list[Clip]:
+        """A smaller `data_fraction` is a subset of a larger one with the same seed."""
+        clips, config = reader.source.clips("train"), self._plan.config
+        count = math.ceil(round(config.data_fraction * len(clips), 6))
+        chosen = np.random.default_rng(config.seed).permutation(len(clips))[:count]
+        return [clips[index] for index in sorted(chosen)]
+
+    def feeds(self, stage: Stage, resolutions: Resolutions) -> list[Feed]:
+        """Derives the coarsened levels that the stage reads, if they are missing."""
+        factors = (resolutions.reads, stage.target_factor(resolutions))
+        storage, feeds = Location.of(self._plan.storage), []
+        for reader in self.readers:
+            name = reader.name
+            at = {
+                f: level(self._datasets[name], name, f, storage, self._cache) for f in set(factors)
+            }
+            weight = self._plan.config.weights.get(name, 1.0)
+            feeds.append(Feed(at[factors[0]], at[factors[1]], self.training_clips(reader), weight))
+        return feeds
