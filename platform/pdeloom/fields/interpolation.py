@@ -1,0 +1,54 @@
+"""From a coarse grid to one `factor` times as fine, for tensors [..., field, x(, y)]."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pdeloom.fields.operators import precise
+
+
+def repeat_cells(x: Tensor, factor: int, ndim: int) -> Tensor:
+    """Each fine cell copies the coarse cell that it lies in."""
+    x = precise(x)
+    for dim in range(-ndim, 0):
+        x = x.repeat_interleave(factor, dim)
+    return x
+
+
+def interpolate_cells(x: Tensor, factor: int, periodic: Sequence[bool]) -> Tensor:
+    """Linear between cell centres; level beyond the last centre of an axis that does not wrap.
+
+    Averaging the result smooths `x` and does not return it.
+    """
+    x = precise(x)
+    for dim, wraps in enumerate(periodic, -len(periodic)):
+        size = x.shape[dim]
+        # Counted in halves of a fine cell from the first coarse centre, places are whole numbers.
+        place = 2 * torch.arange(size * factor, device=x.device) + 1 - factor
+        lower = place.div(2 * factor, rounding_mode="floor")
+        below, above = (i % size if wraps else i.clamp(0, size - 1) for i in (lower, lower + 1))
+        x = _blend(x, dim, below, above, (place % (2 * factor)).to(x.dtype) / (2 * factor))
+    return x
+
+
+def interpolate_faces(vector: Tensor, factor: int, ndim: int) -> Tensor:
+    """A periodic staggered vector: each component linear along its own axis and level across it.
+
+    Every fine cell gets its coarse cell's divergence, and face averaging returns `vector`.
+    """
+    components = []
+    for own, component in enumerate(precise(vector).split(1, -ndim - 1), -ndim):
+        size = component.shape[own]
+        place = torch.arange(1, size * factor + 1, device=vector.device)
+        lower, share = place // factor - 1, (place % factor).to(component.dtype) / factor
+        component = _blend(component, own, lower % size, (lower + 1) % size, share)
+        for dim in set(range(-ndim, 0)) - {own}:
+            component = component.repeat_interleave(factor, dim)
+        components.append(component)
+    return torch.cat(components, -ndim - 1)
+
+
+def _blend(x: Tensor, dim: int, lower: Tensor, upper: Tensor, share: Tensor) -> Tensor:
+    share = share.view(-1, *[1] * (-dim - 1))
+    return torch.lerp(x.index_select(dim, lower), x.index_select(dim, upper), share)
