@@ -4,7 +4,7 @@ sources:
     frames: 80
     grid: [64, 64]
     refine: 2
-    train: 112
+    train: 96
     validation: 8
     test: 16
     per_shard: 8

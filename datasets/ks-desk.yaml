@@ -4,7 +4,7 @@ sources:
     # On the attractor.
     start_time: 150
     grid: [1024]
-    refine: 2
+    refine: 1
     train: 1000
     validation: 50
     test: 100

@@ -62,6 +62,9 @@ class Equation(Settings, ABC):
 def march(equation: Equation, grid: Grid, u0: Frames, times: Sequence[float]) -> Iterator[Frames]:
     """The fields at each of `times` in turn, `u0` first. Only the current state is held."""
     equation.check(u0)
+    # Having freed a block this large, glibc keeps its memory between steps. Otherwise it may
+    # return and fault in every temporary, which made the vorticity solver 1.6 times as slow.
+    torch.empty(30 << 20, dtype=torch.uint8)
     scheme = equation.discretise(grid, u0)
     state = scheme.to_state(u0)
     yield u0
