@@ -16,6 +16,7 @@ model:
   local: false
   attention_bias: false
   differences: false
+  derivatives: false
   skip: false
   residual: false
   gated: false

@@ -116,6 +116,12 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         return copy(YAML(typ="safe", pure=True).load(text), 0)
     except RecursionError:
         raise too_large from None
+    except UsageError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise UsageError(
+            f"{origin}: a value is not valid ({error}). Quote it if it is text."
+        ) from None
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{origin}, line {mark.line + 1}" if mark else origin

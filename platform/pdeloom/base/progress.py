@@ -20,7 +20,7 @@ class Progress:
     def __init__(self, title: str, total: int, done: int = 0) -> None:
         self._title, self._total = title, total
         self._first = (time.monotonic(), done)
-        self._last_line = float("-inf")
+        self._last_line = time.monotonic() - _SECONDS_BETWEEN_LINES / 2
         self._bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(bar_width=24),

@@ -40,7 +40,8 @@ class Monitor:
             for key, label in (("train/loss", "loss"), ("validation/rel_l2", "validation")):
                 if (key, None) in event.metrics:
                     self._figures[label] = f"{label} {event.metrics[key, None]:.4g}"
-            self._progress.update(event.step, "  ".join(self._figures.values()))
+            if ("train/loss", None) in event.metrics:
+                self._progress.update(event.step, "  ".join(self._figures.values()))
         elif event.step >= 0:
             self._progress.start_from(event.step)
         if self._listener:

@@ -74,13 +74,15 @@ class Trainer:
         objective = stage_objective(emulator, stage, self.bfloat16)
         schedule, peak = stage.schedule or config.schedule, config.optimizer.lr * stage.lr_scale
         log_every = min(max(config.steps // 200, 1), 100)
-        remaining, meter = range(self.state.position.step, steps.stop), Meter()
+        remaining = range(self.state.position.step, steps.stop)
 
         with (
             closing(self.engine_type(objective, config, self.state.optimizer)) as engine,
             closing(stream.prefetched(remaining, pin=device.type == "cuda")) as prefetched,
         ):
             self.state = replace(self.state, weights={}, optimizer={})
+            self._report(Event(remaining.start))
+            meter = Meter()
             for step, batches in enumerate(meter.waiting_on(prefetched), remaining.start + 1):
                 done = step - 1 - steps.start
                 rate = peak * schedule.factor(done, len(steps))

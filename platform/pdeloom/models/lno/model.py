@@ -14,6 +14,7 @@ from pdeloom.models.interface import Architecture, Context, Model
 from pdeloom.models.layers.mlp import residual_mlp
 from pdeloom.models.layers.tables import FieldInput
 from pdeloom.models.layers.transformer import Block
+from pdeloom.models.lno.derivatives import DERIVATIVES, derivatives
 from pdeloom.models.lno.geometry import Geometry, geometry
 from pdeloom.models.lno.parts import Branch, Output, Propagator
 from pdeloom.models.lno.phca import PhCA
@@ -34,6 +35,7 @@ class LnoSettings(Architecture):
     local: bool = True
     attention_bias: bool = True
     differences: bool = True
+    derivatives: bool = True
     skip: bool = True
     residual: bool = True
     gated: bool = True
@@ -85,7 +87,9 @@ class Lno(Model):
         features = 6 if s.local else 2
         self.trunk = residual_mlp(features, thin, thin, layers)
         self.phca = PhCA(thin, layers, s.tokens, s.score_heads, s.local)
-        fields = FieldInput(sources, history, thin, bias=s.source_embedding)
+        inputs = history + (DERIVATIVES if s.derivatives else 0)
+        fields = FieldInput(sources, inputs, thin, bias=s.source_embedding)
+        self.trained_shapes = [source.grid.shape for source in sources for _ in source.fields]
         self.branch = Branch(fields, features, thin, layers, s.score_heads, s.width)
         hidden = round(s.mlp_ratio * s.width)
         blocks = [Block(s.width, s.heads, hidden, s.gated) for _ in range(s.depth)]
@@ -135,4 +139,10 @@ class Lno(Model):
         if self.settings.differences:
             changes = window.diff(dim=1) / state.context.change[:, None]
             window = torch.cat([changes, window[:, -1:]], 1)
+        if self.settings.derivatives:
+            grid, trained = (
+                state.context.description.grid,
+                self.trained_shapes[state.context.rows.start],
+            )
+            window = torch.cat([window, derivatives(state.window[:, -1], grid, trained)], 1)
         return self.branch(window, state.context.rows, state.coordinates, state.pool)
