@@ -6,6 +6,7 @@ import typer
 from rich.table import Table
 
 from pdeloom.cli.output import JsonFlag, Overrides, command
+from pdeloom.cli.summary import show_findings
 
 
 def generate(
@@ -19,10 +20,12 @@ def generate(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the dataset that is already there.")
     ] = False,
+    audit: Annotated[bool, typer.Option(help="Read the data back, and audit it.")] = True,
     as_json: JsonFlag = False,
 ) -> None:
     """Solve a recipe's equations into a dataset. Run it again to continue after an interruption."""
     with command(as_json) as output:
+        from pdeloom.data.audit.source import audit_dataset
         from pdeloom.data.manifest import SPLITS
         from pdeloom.data.recipe import read_recipe
         from pdeloom.launch.generate import generate_on_ray
@@ -45,3 +48,5 @@ def generate(
             "uri": str(dataset.root),
             "sources": {name: source.sizes for name, source in parsed.sources.items()},
         }
+        if audit:
+            show_findings(output, audit_dataset(dataset))

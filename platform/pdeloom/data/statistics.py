@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import torch
 
 from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Clip, Statistics
@@ -11,24 +10,46 @@ from pdeloom.data.manifest import Clip, Statistics
 # Along the last axis of a summary. CHANGE is the mean squared difference from the frame before.
 MEAN, VARIANCE, CHANGE, MINIMUM, MAXIMUM = range(5)
 
+# Frames are taken in runs that stay in the processor's cache through all the passes over them.
+_RUN_BYTES = 256 << 10
+
 
 def summarise(frames: np.ndarray, previous: np.ndarray | None = None) -> np.ndarray:
     """Float64 [time, field, 5] of [time, field, x(, y)]; `previous` is the frame before them."""
-    values = torch.from_numpy(np.require(frames, np.float32, "CW")).flatten(2)
-    low, high = values.amin(-1), values.amax(-1)
-    # Dividing by a power of two is exact, and keeps float32 squares from over- or underflowing.
-    largest = torch.maximum(-low, high).nan_to_num(0, 0, 0).amax(0).clamp(min=1e-30)
-    unit = torch.exp2(largest.log2().floor())
-    values = values / unit[:, None]
-    mean = values.mean(-1)
-    spread = torch.linalg.vector_norm(values - mean[..., None], dim=-1)
-    change = torch.zeros_like(mean)
-    change[1:] = torch.linalg.vector_norm(values[1:] - values[:-1], dim=-1)
-    if previous is not None:
-        before = torch.tensor(previous, dtype=torch.float32).flatten(1) / unit[:, None]
-        change[0] = torch.linalg.vector_norm(values[0] - before, dim=-1)
-    squares = [(norm.double() * unit) ** 2 / values.shape[-1] for norm in (spread, change)]
-    return torch.stack([mean.double() * unit, *squares, low.double(), high.double()], -1).numpy()
+    values = np.ascontiguousarray(frames, np.float32).reshape(*frames.shape[:2], -1)
+    before = values[0] if previous is None else np.reshape(previous, values.shape[1:])
+    with np.errstate(all="ignore"):
+        summary = _summary(values, before, np.float32)
+        peak = np.abs(summary[..., MINIMUM:]).max(-1)
+        # Outside this range, squares overflow or underflow in float32.
+        if ((peak > 1e12) | ((peak < 1e-12) & (peak > 0))).any():
+            return _summary(values, before, np.float64)
+    return summary
+
+
+def _summary(values: np.ndarray, before: np.ndarray, precision: type) -> np.ndarray:
+    step, points = max(1, _RUN_BYTES // values[0].nbytes), values.shape[-1]
+    ones, scratch = np.ones(points, precision), np.empty(values[:step].shape, precision)
+    sums = np.empty((6, *values.shape[:2]), precision)
+    for start in range(0, len(values), step):
+        run = values[start : start + step].astype(precision, copy=False)
+        (rough, rest, squares, change, low, high), work = (
+            sums[:, start : start + step],
+            scratch[: len(run)],
+        )
+        run.min(-1, out=low)
+        run.max(-1, out=high)
+        np.divide(np.vecdot(run, ones), points, out=rough)
+        np.subtract(run, rough[..., None], out=work)
+        np.vecdot(work, ones, out=rest)
+        np.vecdot(work, work, out=squares)
+        np.subtract(run[0], before, out=work[0])
+        np.subtract(run[1:], run[:-1], out=work[1:])
+        np.vecdot(work, work, out=change)
+        before = run[-1]
+    rough, rest, squares, change, low, high = sums.astype(float)
+    variance = np.maximum(0, squares / points - (rest / points) ** 2)
+    return np.stack([rough + rest / points, variance, change / points, low, high], -1)
 
 
 def combine(summaries: Sequence[np.ndarray], train: Iterable[Clip]) -> Statistics:

@@ -56,7 +56,7 @@ def _container(data: Any) -> Container:
         from pdeloom.importers.containers.labelled import from_xarray
 
         return from_xarray(
-            data if isinstance(data, Mapping) else data.to_dataset(name=data.name or "u")
+            data if hasattr(data, "data_vars") else data.to_dataset(name=data.name or "u")
         )
     arrays = {}
     for name, values in data.items() if isinstance(data, Mapping) else [("u", data)]:

@@ -14,7 +14,7 @@ from pdeloom.importers.arrays import Array
 from pdeloom.importers.describing import Plan
 from pdeloom.importers.reading import Reading, Variable
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 4 << 20
 TILE_BYTES = 64 << 20
 
 
@@ -43,8 +43,10 @@ def read_block(reading: Reading, plan: Plan, samples: slice, frames: slice) -> n
             block = np.concatenate(parts, 2, dtype=np.float32, casting="unsafe")
     if plan.channels != list(range(block.shape[2])):
         block = block[:, :, plan.channels]
-    block = np.flip(block, [3 + i for i, axis in enumerate(plan.space.values()) if axis.flipped])
-    return np.ascontiguousarray(block).reshape(n, t, *plan.description.frame_shape)
+    flipped = tuple(3 + i for i, axis in enumerate(plan.space.values()) if axis.flipped)
+    return np.ascontiguousarray(np.flip(block, flipped)).reshape(
+        n, t, *plan.description.frame_shape
+    )
 
 
 def blocks(reading: Reading, plan: Plan) -> Iterator[tuple[int, int, np.ndarray]]:

@@ -14,7 +14,7 @@ from pdeloom.data.manifest import Clip
 from pdeloom.fields.description import Description
 
 _COLUMNS, _MAX_FIELDS, _MAX_SOURCES = 5, 6, 8
-# No panel has more pixels than this along an axis, so no more are read.
+# No panel has more pixels than this along an axis, so no more are drawn.
 _RESOLUTION = 256
 
 
@@ -27,7 +27,7 @@ class Subject(NamedTuple):
 def contact_sheet(subjects: Sequence[Subject]) -> bytes:
     """A PNG. 1D: space against time, for several trajectories. 2D: frames of the first and last."""
     subjects = subjects[:_MAX_SOURCES]
-    heights = [0.4 + 1.9 * len(_rows(subject)) for subject in subjects]
+    heights = [0.4 + (3 if s.description.grid.ndim == 1 else 2) * len(_rows(s)) for s in subjects]
     # Names are the user's text: a $ is not mathematics, and a missing glyph is no fault.
     with rc_context({"text.parse_math": False, "font.size": 8}), catch_warnings(action="ignore"):
         figure = Figure(figsize=(12, sum(heights)), layout="constrained")
@@ -55,7 +55,12 @@ def _draw(figure: SubFigure, subject: Subject) -> None:
 
     def frames(trajectory: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         chosen = _spread(subject.lengths[trajectory], count)
-        read = [next(subject.pieces(Clip(trajectory, t, t + 1)))[0][thinned] for t in chosen]
+        # A request for each frame would be slow from an object store.
+        if grid.ndim == 1 and 4 * (chosen[-1] + 1) * np.prod(description.frame_shape) < 64 << 20:
+            whole = np.concatenate(list(subject.pieces(Clip(trajectory, 0, chosen[-1] + 1))))
+            read = [whole[t][thinned] for t in chosen]
+        else:
+            read = [next(subject.pieces(Clip(trajectory, t, t + 1)))[0][thinned] for t in chosen]
         return description.start_time + description.dt * np.array(chosen), np.stack(read)
 
     if grid.ndim == 1:

@@ -1,33 +1,28 @@
 """The import itself: store the trajectories, audit them, split them, then write the manifest."""
 
-import math
 import shutil
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
-import numpy as np
-
 from pdeloom.base.errors import UsageError
-from pdeloom.base.progress import Progress
 from pdeloom.base.storage import Location
 from pdeloom.data.audit.findings import Finding
 from pdeloom.data.audit.scan import Scan
 from pdeloom.data.audit.source import Audit
 from pdeloom.data.cache import Cache
 from pdeloom.data.dataset import Dataset
-from pdeloom.data.manifest import Shard, Source, Span, Split, whole_clips
+from pdeloom.data.manifest import Source, Span, Split, whole_clips
 from pdeloom.data.reader import SourceReader
-from pdeloom.data.shards import SHARD_BYTES, ShardWriter, write_shard
 from pdeloom.data.statistics import combine
 from pdeloom.data.writer import Draft
 from pdeloom.importers.arrays import size_text
 from pdeloom.importers.files import fingerprint
 from pdeloom.importers.inputs import Inputs
 from pdeloom.importers.splitting import split
+from pdeloom.importers.storing import store
 
 
 @dataclass
@@ -72,7 +67,7 @@ def convert(inputs: Inputs, draft: Draft) -> Imported:
 
 def _source(inputs: Inputs, draft: Draft) -> tuple[Source, list[Finding], list[str]]:
     scan, notes = Scan(inputs.description, min(inputs.lengths)), list(inputs.notes)
-    shards, dropped = _store(inputs, draft, scan)
+    shards, dropped = store(inputs, draft, scan)
     given: list[Split | None] = [s for i, s in enumerate(inputs.splits) if i not in dropped]
     if dropped and (not given or (inputs.has_test_files and set(given) == {"test"})):
         raise UsageError(
@@ -92,63 +87,6 @@ def _source(inputs: Inputs, draft: Draft) -> tuple[Source, list[Finding], list[s
     spans = {name: Span.covering(members) for name, members in splits.items()}
     statistics = combine(scan.summaries, splits["train"])
     return source.replace(splits=spans, statistics=statistics), findings, notes
-
-
-def _store(inputs: Inputs, draft: Draft, scan: Scan) -> tuple[tuple[Shard, ...], dict[int, str]]:
-    """The shards, and where each dropped trajectory is first not finite."""
-    frame_shape = inputs.description.frame_shape
-    writers: list[ShardWriter] = []
-    dropped: dict[int, str] = {}
-    frames, room = 0, 0
-    with ExitStack() as shard, Progress("importing frames", sum(inputs.lengths)) as progress:
-        starts = np.cumsum([0, *inputs.lengths])
-        for first, frame, block in _finite_blocks(inputs, dropped):
-            length = inputs.lengths[first]
-            if frame == 0 and (room <= 0 or length != frames):
-                shard.close()
-                frames, room, path = length, SHARD_BYTES, draft.shard_path(0, len(writers))
-                writers.append(
-                    shard.enter_context(write_shard(draft.root, path, frame_shape, frames))
-                )
-            if not np.isfinite(scan.add(block, frame)).all():
-                flaw, *_ = _flaws(inputs, first, frame, block).values()
-                raise UsageError(
-                    f"Non-finite value in {flaw}. Pass --drop-non-finite to leave out such "
-                    "trajectories, or crop with --frames."
-                )
-            writers[-1].write(block)
-            room -= block.nbytes
-            progress.update(int(starts[first]) + frame + math.prod(block.shape[:2]))
-    return tuple(writer.shard for writer in writers), dropped
-
-
-def _finite_blocks(
-    inputs: Inputs, dropped: dict[int, str]
-) -> Iterator[tuple[int, int, np.ndarray]]:
-    if not inputs.options.drop_non_finite:
-        yield from inputs.blocks()
-        return
-    # A pass of its own, because a flaw may come after much of its trajectory has been written.
-    for first, frame, block in inputs.blocks():
-        for trajectory, flaw in _flaws(inputs, first, frame, block).items():
-            dropped.setdefault(trajectory, flaw)
-    for first, frame, block in inputs.blocks():
-        if kept := [i for i in range(len(block)) if first + i not in dropped]:
-            yield first, frame, block if len(kept) == len(block) else block[kept]
-
-
-def _flaws(inputs: Inputs, first: int, frame: int, block: np.ndarray) -> dict[int, str]:
-    bad = ~np.isfinite(block).reshape(*block.shape[:3], -1).all(-1)
-    flaws = {}
-    for index in np.flatnonzero(bad.any((1, 2))).tolist():
-        time, field = np.argwhere(bad[index])[0].tolist()
-        part, sample = inputs.locate(first + index)
-        what = "NaN" if np.isnan(block[index, time, field]).any() else "infinite in float32"
-        flaws[first + index] = (
-            f"trajectory {part.plan.samples[sample]}, frame {part.plan.frames[frame + time]} of "
-            f"{part.label}, where '{inputs.description.field_names[field]}' is {what}"
-        )
-    return flaws
 
 
 def _check_room(root: Location, needed: int) -> None:

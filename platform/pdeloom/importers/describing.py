@@ -35,6 +35,8 @@ def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] |
     notes = list(reading.notes)
     samples = kept_part(reading.length("sample"), "sample", options, least=1)
     frames = kept_part(reading.length("time"), "time", options, least=2)
+    if "y" not in reading.space and options.cut("y") != slice(None):
+        raise UsageError("--y does not apply to 1D data. Use --x, or check --axes.")
     if closed is None:
         closed = {a for a in reading.space if repeats_its_start(reading, a, options, notes)}
     space = {a: space_axis(reading, a, options, a in closed, notes) for a in reading.space}
@@ -42,6 +44,8 @@ def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] |
     fields, channels = _fields(reading, options, list(space.values()), notes)
     _check_known("divergence-free", options.divergence_free, {f["vector"] for f in fields} - {None})
     axes = space.values()
+    if not options.boundary and any(axis.boundary == "unknown" for axis in axes):
+        notes.append("A boundary is unknown. Models use periodic ones: see --boundary.")
     content = {
         "name": _printable(options.name or reading.name or name)[:200],
         "grid": {
@@ -74,20 +78,24 @@ def _fields(
 ) -> tuple[list[dict[str, Any]], list[int]]:
     names: list[str] = []
     offsets: list[tuple[float, ...] | None] = []
-    vectors: list[str | None] = []
+    channel_vectors: dict[str, tuple[str, ...]] = {}
     for variable in reading.variables:
         count = len(variable.field_names)
         names += map(_printable, variable.field_names)
         plain = not variable.is_complex
         offsets += variable.offsets if plain and len(variable.offsets) == count else [None] * count
-        vectors += [variable.vector if plain else None] * count
+        if variable.vector and plain:
+            channel_vectors[_printable(variable.vector)] = tuple(names[-count:])
         if variable.is_complex:
             parts = " and ".join(names[-count:])
             notes.append(f"'{variable.array.name}' is complex, and becomes the fields {parts}.")
         if "time" not in variable.axes:
             notes.append(f"'{variable.array.name}' has no time axis; every frame repeats it.")
-    for vector, components in reading.vectors.items():
-        vectors = [vector if n in components else v for n, v in zip(names, vectors, strict=True)]
+    vectors = {
+        vector: [names.index(name) for name in components]
+        for vector, components in (reading.vectors | channel_vectors).items()
+        if set(components) <= set(names)
+    }
     if options.fields and len(options.fields) != len(names):
         raise UsageError(
             f"--fields has {len(options.fields)} names for the {len(names)} fields "
@@ -101,24 +109,30 @@ def _fields(
     _check_known("conserved", options.conserved, kept)
     for vector, components in options.vector.items():
         _check_known("vector", components, kept)
-        if [name for name in kept if name in components] != list(components):
+        in_order = [name for name in kept if name in components] == list(components)
+        if not in_order or len(components) != len(axes):
             raise UsageError(
-                f"--vector {vector}: components must be stored in the order of the axes. "
-                "Put them in that order with --only."
+                f"--vector {vector} needs {len(axes)} components, stored in the order of the "
+                "axes. Use --only to put fields in order."
             )
-        vectors = [vector if n in components else v for n, v in zip(names, vectors, strict=True)]
+        vectors[vector] = [names.index(name) for name in components]
+    # A vector that has lost a component, or has them out of order, is plain scalars.
+    vector_of = {
+        channel: vector
+        for vector, group in vectors.items()
+        if [c for c in channels if c in group] == group and len(group) == len(axes)
+        for channel in group
+    }
     fields = []
     for name, channel in zip(kept, channels, strict=True):
         offset: Any = options.offset.get(name) or offsets[channel] or [None] * len(axes)
         if len(offset) != len(axes):
             raise UsageError(f"'{name}' needs {len(axes)} offsets, one per axis, not {offset}.")
-        group = [c for c in channels if vectors[c] == vectors[channel]]
-        whole = len(group) == len(axes) and (group == sorted(group) or options.vector)
         fields.append(
             {
                 "name": name,
                 "offset": [axis.offset(part) for axis, part in zip(axes, offset, strict=True)],
-                "vector": vectors[channel] if whole else None,
+                "vector": vector_of.get(channel),
                 "conserved": name in options.conserved,
             }
         )

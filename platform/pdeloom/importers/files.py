@@ -33,9 +33,11 @@ def find_files(reference: Reference) -> list[Location]:
         raise UsageError(f"{root} does not exist. Check the path.")
     if not root.fs.isdir(root.path) or is_zarr(root):
         return [root]
-    if (root / FILE_NAME).exists() and (root / "shards").exists():
-        raise UsageError(f"{root} is a dataset already. Pass it to `pdeloom train --data`.")
     if not (found := sorted(_walk(root), key=_natural)):
+        if (root / FILE_NAME).exists():
+            raise UsageError(f"{root} is a dataset already. Pass it to `pdeloom train --data`.")
+        if (root / "shards").exists():
+            raise UsageError(f"{root} is an unfinished dataset. Run its import or generate again.")
         raise UsageError(
             f"{root} holds no data files ({', '.join(_SUFFIXES)} or Zarr). Name a file with "
             "another ending directly."

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pdeloom.base.errors import UsageError
 from pdeloom.importers.arrays import Array, Box
 from pdeloom.importers.reading import refuse_3d, refuse_mesh
 
@@ -15,7 +16,8 @@ _SAME_LINE = 1e-6
 def grid_of(points: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Of points [point, axis]: the coordinates, and each grid node's point as [x(, y)]."""
     if not np.isfinite(points).all():
-        refuse_mesh("some coordinates are not finite")
+        row = np.flatnonzero(~np.isfinite(points).all(1))[0]
+        raise UsageError(f"the coordinates of point {row} are not finite. Check the file.")
     lines = [_lines(column) for column in points.T.astype(float)]
     # A plane cut out of a 3D model still has three columns.
     lines = [line for line in lines if len(line[0]) > 1] or lines[:1]

@@ -80,7 +80,7 @@ class Constraints:
                 terms.append(self._derivative(values, axis, scheme, ahead)[inside])
             noise = _ROUNDING * peak / min(grid.spacing)
             size = sum(map(_rms, terms)) + noise / _TOLERANCE
-            errors.append(_rms(sum(terms)) / np.where(size, size, 1))
+            errors.append(_rms(np.sum(terms, 0)) / np.where(size, size, 1))
         return np.min(errors, 0)
 
     def _derivative(self, values: np.ndarray, axis: int, scheme: str, ahead: bool) -> np.ndarray:

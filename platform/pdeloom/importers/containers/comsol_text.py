@@ -24,7 +24,9 @@ def open_comsol(path: str) -> Container:
         lines = list(takewhile(lambda line: line.lstrip()[:1] in ("%", ""), file))
     header = [line.strip().lstrip("%").strip() for line in lines if line.strip()]
     facts = dict(
-        re.findall(r"(?m)^(Dimension|Nodes|Elements)[:,;\s]+(\d{1,12})", "\n".join(header))
+        re.findall(
+            r"(?m)^(Dimension|Nodes|Elements|Expressions)[:,;\s]+(\d{1,12})", "\n".join(header)
+        )
     )
     if "Elements" in facts:
         refuse_mesh("it is a sectionwise export of nodes and elements")
@@ -33,11 +35,19 @@ def open_comsol(path: str) -> Container:
     *pieces, _ = _SETTINGS.split(header[-1])
     settings = [dict(re.findall(rf"(\w+)=({_NUMBER})", text)) for text in pieces[1::2]]
     if not settings or not all("t" in setting for setting in settings):
-        if "Dimension" not in facts:
-            raise UsageError("this is not a COMSOL export: its % header names no columns `@ t=`.")
+        if "Dimension" not in facts or not re.match(r"(?i)\w+[\s,;|](?!.*@ t=)", header[-1]):
+            raise UsageError(
+                "the last line of its % header does not name the columns as COMSOL does, in "
+                "`% X Y u @ t=0 ...`. Import the export as COMSOL wrote it."
+            )
         refuse_steady("no column of this COMSOL export is labelled with a time (`@ t=`)")
     table = _table(path, len(lines), facts.get("Nodes"))
     ndim = table.shape[1] - len(settings)
+    if len(settings) != int(facts.get("Expressions", len(settings))):
+        raise UsageError(
+            f"its header promises {facts['Expressions']} columns of values and names "
+            f"{len(settings)}. It was edited: export it again."
+        )
     if ndim != int(facts.get("Dimension", ndim)) or not 1 <= ndim <= 3:
         raise UsageError(
             f"its header names {len(settings)} columns of values, but its rows have "

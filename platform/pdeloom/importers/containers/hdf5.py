@@ -14,7 +14,7 @@ from pdeloom.importers.arrays import Array, Box, Container, check_claim, is_nume
 
 def open_hdf5(file: str | IO[bytes], stored: int, stack: ExitStack) -> Container:
     # With no chunk cache, memory does not grow with the number of arrays.
-    root = stack.enter_context(h5py.File(file, "r", locking=False, rdcc_nbytes=0))
+    root = stack.enter_context(h5py.File(file, "r", rdcc_nbytes=0))
     container = Container("hdf5", {}, {"": root.attrs})
     links: list[tuple[str, object]] = []
     root.visititems_links(lambda path, link: links.append((path, link)))

@@ -47,7 +47,10 @@ def open_zarr(store: Location, stack: ExitStack) -> Container:
             "its arrays have no dimension names. Write it with xarray's to_zarr, or pass the "
             "arrays to pdeloom.import_data."
         ) from None
-    return _checked(stack.enter_context(dataset), sum(file["size"] for file in files.values()))
+    container = _checked(stack.enter_context(dataset), sum(f["size"] for f in files.values()))
+    # A store has no order of its own, and the digest must not depend on how it is listed.
+    container.arrays = dict(sorted(container.arrays.items()))
+    return container
 
 
 def from_xarray(dataset: xr.Dataset) -> Container:

@@ -54,7 +54,8 @@ def _coordinates(
     file: Container, options: ImportOptions
 ) -> tuple[dict[str, np.ndarray], list[Array]]:
     """The coordinates by axis, and the arrays that hold them."""
-    found, holders = {}, []
+    found: dict[str, np.ndarray] = {}
+    holders = []
     for array in sorted(file.arrays.values(), key=lambda array: array.rank):
         role = role_of(_DECORATION.sub("", _base(array)))
         if role not in ("time", "x", "y", "z") or array.name in options.key:

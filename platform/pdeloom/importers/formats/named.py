@@ -23,6 +23,11 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
         return []
     space = {dim for dim, role in roles.items() if role in ("x", "y")}
     kept = [array for array in arrays if space <= set(array.dims) <= set(roles)]
+    if not options.key:
+        # A vector's components go in the order of the axes.
+        places = [place for place, array in enumerate(kept) if array.name in ("u", "v")]
+        for place, name in zip(places, "uv" if len(places) == 2 else "", strict=False):
+            kept[place] = file[name]
     reading = Reading("xarray", [_variable(file, array, roles) for array in kept])
     if skipped := [array.name for array in arrays if array not in kept]:
         reading.notes.append(f"Left out, for not being on the grid: {', '.join(skipped)}.")

@@ -24,8 +24,8 @@ def _group(file: Container, group: str) -> Reading:
     # The last face was dropped, so each component sits on its cell's lower face.
     variables = [
         Variable(file[f"{group}/u"], _AXES, ("smoke",)),
-        Variable(file[f"{group}/vx"], _AXES, offsets=((0, 0.5),), vector="velocity"),
-        Variable(file[f"{group}/vy"], _AXES, offsets=((0.5, 0),), vector="velocity"),
+        Variable(file[f"{group}/vx"], _AXES, offsets=((0, 0.5),)),
+        Variable(file[f"{group}/vy"], _AXES, offsets=((0.5, 0),)),
     ]
     steps = file[f"{group}/dt"].whole().ravel()
     if not np.allclose(steps, steps[0], rtol=1e-6, atol=0):
@@ -36,6 +36,7 @@ def _group(file: Container, group: str) -> Reading:
         times=file[f"{group}/t"].whole(),
         dt=float(steps[0]),
         place=0.5,
+        vectors={"velocity": ("vx", "vy")},
         boundary={"x": "wall", "y": "wall"},
         split=_GROUPS[group],
         notes=["The time step is the file's 'dt'; the spacing of its 't' is not the true one."],

@@ -38,12 +38,12 @@ def _flat(file: Container) -> Reading:
             file[name],
             ("sample", "time", *space),
             ("u" if name == "tensor" else name,),
-            vector="velocity" if name.startswith("V") else None,
         )
         for name in _FLAT_FIELDS
         if name in file
     ]
     reading = Reading("PDEBench", variables, place=0.5, coefficients=numbers_in(file.attrs[""]))
+    reading.vectors = {"velocity": tuple(f"V{axis}" for axis in space)}
     # The writer stores one time more than it has frames.
     reading.times = file["t-coordinate"].whole().ravel()[: reading.length("time")]
     reading.coordinates = {axis: file[f"{axis}-coordinate"].whole().ravel() for axis in space}
