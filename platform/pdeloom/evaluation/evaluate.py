@@ -1,25 +1,69 @@
 """A model's error on each source of a dataset, beside that of persistence."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import torch
-
 from pdeloom.base.errors import UsageError
+from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
-from pdeloom.emulator.emulator import Emulator
-from pdeloom.evaluation.measures import relative_l2
-from pdeloom.evaluation.rollouts import bind_source, rollouts
+from pdeloom.emulator.blueprint import KnownSource
+from pdeloom.emulator.card import Card
+from pdeloom.emulator.emulator import Binding, Emulator
+from pdeloom.evaluation.measured import Measured
+from pdeloom.evaluation.overlap import find_overlap
+from pdeloom.evaluation.rollouts import Rollouts, bind_source, check_length, rollouts
+from pdeloom.evaluation.score import Score
+from pdeloom.fields.coarsening import check_factor, coarsen_description
+
+__all__ = ["Case", "Score", "cases", "evaluate"]
 
 
 @dataclass(frozen=True)
-class Score:
-    """Means over trajectories. Persistence repeats the last frame of the history."""
+class Case:
+    """One model on one source: all that decides its figures."""
 
-    rel_l2: float
-    persistence_rel_l2: float
-    trajectories: int
+    emulator: Emulator
+    binding: Binding
+    reader: SourceReader
+    clips: list[Clip]
     steps: int
+    factor: int
+    batch_size: int
+
+    def rollouts(self, clips: Sequence[Clip]) -> Iterator[Rollouts]:
+        where = self.emulator, self.binding, self.reader
+        return rollouts(*where, clips, self.steps, self.factor, self.batch_size)
+
+    def measure(self) -> Measured:
+        source = self.reader.source
+        scales = KnownSource(description=source.description, statistics=source.statistics).scales()
+        target = coarsen_description(source.description, self.factor)
+        return Measured.of(self.rollouts(self.clips), target, self.clips, scales)
+
+    def score(self, measured: Measured) -> Score:
+        card = Card.of(self.emulator.blueprint)
+        return Score.of(measured, find_overlap(card, self.reader, self.clips))
+
+
+def cases(
+    emulator: Emulator,
+    readers: Iterable[SourceReader],
+    split: str = "test",
+    steps: int | None = None,
+    as_source: str | None = None,
+    batch_size: int = 16,
+    factor: int | None = None,
+) -> list[Case]:
+    """Refuses whatever does not fit before any source is rolled out."""
+    steps, factor, found = steps or emulator.horizon, factor or emulator.finest_factor, []
+    for reader in readers:
+        binding = bind_source(emulator, reader, as_source)
+        if not (clips := reader.source.clips(split)):
+            raise UsageError(f"'{reader.name}' has no {split} split. Choose another with --split.")
+        check_factor(reader.description, factor)
+        check_length(reader.name, clips, emulator.history, steps)
+        found.append(Case(emulator, binding, reader, clips, steps, factor, batch_size))
+    return found
 
 
 def evaluate(
@@ -29,16 +73,8 @@ def evaluate(
     steps: int | None = None,
     as_source: str | None = None,
     batch_size: int = 16,
+    factor: int | None = None,
 ) -> dict[str, Score]:
-    steps, scores = steps or emulator.horizon, {}
-    bound = [(reader, bind_source(emulator, reader, as_source)) for reader in readers]
-    for reader, binding in bound:
-        if not (clips := reader.source.clips(split)):
-            raise UsageError(f"'{reader.name}' has no {split} split. Choose another with --split.")
-        errors = [
-            torch.stack([relative_l2(guess, r.truth) for guess in (r.prediction, r.start)])
-            for r in rollouts(emulator, binding, reader, clips, steps, batch_size=batch_size)
-        ]
-        model, persistence = torch.cat(errors, 1).mean(1).tolist()
-        scores[reader.name] = Score(model, persistence, len(clips), steps)
-    return scores
+    """Scores by source, on the stored grid coarsened by `factor` (default: the model's finest)."""
+    chosen = cases(emulator, readers, split, steps, as_source, batch_size, factor)
+    return {case.reader.name: case.score(case.measure()) for case in chosen}

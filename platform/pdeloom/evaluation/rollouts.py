@@ -28,9 +28,11 @@ class Rollouts(NamedTuple):
 def bind_source(emulator: Emulator, reader: SourceReader, as_source: str | None = None) -> Binding:
     """The weights and statistics to use for a stored source: its own, or those it borrows."""
     given = reader.description
-    borrow = f"Pass --as-source with one of: {', '.join(emulator.sources)}."
     if as_source is None and given.name not in emulator.sources:
-        raise UsageError(f"The model was not trained on a source named '{given.name}'. {borrow}")
+        raise UsageError(
+            f"The model was not trained on a source named '{given.name}'. Choose another with "
+            f"--source, or pass --as-source with one of: {', '.join(emulator.sources)}."
+        )
     known = emulator.known(as_source or given.name).description
     check_fields(given, known, emulator.model.any_resolution)
     if as_source is None and (found := differences(given, known)):
@@ -39,6 +41,16 @@ def bind_source(emulator: Emulator, reader: SourceReader, as_source: str | None 
             f"{'; '.join(found)}. To use it all the same, pass --as-source {known.name}."
         )
     return emulator.bind(known.name, given)
+
+
+def check_length(source: str, clips: Sequence[Clip], history: int, steps: int) -> None:
+    shortest = min((clip.stop - clip.start for clip in clips), default=history + steps)
+    if shortest < history + steps:
+        remedy = f"Ask for at most {shortest - history} steps." if shortest > history else ""
+        raise UsageError(
+            f"'{source}' has trajectories of {shortest} frames, too few for a history of "
+            f"{history} and {steps} steps. {remedy or 'Use longer ones.'}"
+        )
 
 
 def rollouts(
@@ -53,13 +65,7 @@ def rollouts(
     """Each clip's first frames are the history, and the next `steps` the truth."""
     history, source = emulator.history, reader.description
     factor, length = factor or emulator.finest_factor, history + steps
-    shortest = min((clip.stop - clip.start for clip in clips), default=length)
-    if shortest < length:
-        remedy = f"Ask for at most {shortest - history} steps." if shortest > history else ""
-        raise UsageError(
-            f"'{source.name}' has trajectories of {shortest} frames, too few for a history of "
-            f"{history} and {steps} steps. {remedy or 'Use longer ones.'}"
-        )
+    check_length(source.name, clips, history, steps)
     clip_bytes = 4 * length * len(source.fields) * source.grid.points
     batch_size = max(1, min(batch_size, _BATCH_BYTES // clip_bytes))
     for first in range(0, len(clips), batch_size):

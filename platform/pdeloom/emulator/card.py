@@ -1,0 +1,59 @@
+"""A model's card: where it came from and how it scored. It holds its parent's, and so on up."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ConfigDict
+
+from pdeloom.base.settings import Settings
+from pdeloom.emulator.blueprint import Blueprint
+
+
+class _Record(Settings):
+    # Prediction does not depend on a card, so one from a later release must not stop it.
+    model_config = ConfigDict(extra="ignore", allow_inf_nan=True)
+
+
+class DataRecord(_Record):
+    uri: str
+    digest: str
+    # By source: how many trajectories the run trained on.
+    trajectories: dict[str, int] = {}  # noqa: RUF012
+    # The resolved recipe of a generated dataset, or the files of an imported one.
+    recipe: dict[str, Any] | None = None
+    recipe_digest: str | None = None
+    files: tuple[dict[str, Any], ...] = ()
+
+
+class Parent(_Record):
+    # A folder, a URI or models:/NAME/VERSION.
+    reference: str = ""
+    weights_sha256: str
+    card: "Card"
+
+
+class Card(_Record):
+    name: str = ""
+    run_id: str | None = None
+    sweep_run_id: str | None = None
+    code: dict[str, str] = {}  # noqa: RUF012
+    step: int | None = None
+    datasets: tuple[DataRecord, ...] = ()
+    validation_rel_l2: float | None = None
+    # Two validation errors can be compared if and only if these are equal.
+    validation_key: str | None = None
+    # By split, source and measure. JSON stores an infinite error as null.
+    errors: dict[str, dict[str, dict[str, Any]]] = {}  # noqa: RUF012
+    parent: Parent | None = None
+    # Hashes of frames from the trajectories that it trained on. See evaluation/overlap.py.
+    trained_frames: str = ""
+
+    @classmethod
+    def of(cls, blueprint: Blueprint) -> "Card":
+        return cls.parse(blueprint.card, "The card in the model's model.json")
+
+    def ancestors(self) -> Iterator[Parent]:
+        """Its parent, that one's parent, and so on."""
+        if self.parent is not None:
+            yield self.parent
+            yield from self.parent.card.ancestors()

@@ -1,0 +1,136 @@
+"""Rollouts reduced, a batch at a time, to a few numbers per trajectory, step and field."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from pdeloom.data.manifest import Clip
+from pdeloom.evaluation.measures import correlation, mean_square, ratio, relative_l2
+from pdeloom.evaluation.physics import divergence_error, drift, energy_spectrum, is_even
+from pdeloom.evaluation.rollouts import Rollouts
+from pdeloom.fields.description import Description
+
+# An error this many times the field's size is a blow-up, even while it is still finite.
+BLOW_UP = 100
+# The Well's guard against constant frames, here a share of the field's usual variance so that
+# the measure does not depend on units.
+VARIANCE_FLOOR = 1e-7
+
+ERRORS = ("rel_l2", "rmse", "vrmse", "correlation")
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One source's figures. `who` is model, persistence or truth."""
+
+    # On the target grid.
+    source: Description
+    clips: list[Clip]
+    # Each field's usual size, from the dataset's statistics.
+    scales: Float[Tensor, " field"]
+    # By (measure, who), each with trajectories along its first axis.
+    values: dict[tuple[str, str], Tensor]
+
+    @classmethod
+    def of(
+        cls,
+        batches: Iterable[Rollouts],
+        source: Description,
+        clips: list[Clip],
+        scales: list[float],
+    ) -> "Measured":
+        parts = defaultdict(list)
+        for batch in batches:
+            for key, value in _reduce(batch, source).items():
+                parts[key].append(value.cpu())
+        values = {key: torch.cat(part) for key, part in parts.items()}
+        return cls(source, clips, torch.tensor(scales, dtype=torch.float64), values)
+
+    @property
+    def steps(self) -> int:
+        return self.values["square", "truth"].shape[1]
+
+    def error(self, measure: str, who: str, keep: tuple[str, ...] = ()) -> Tensor:
+        """One of ERRORS as [trajectory(, step)(, field)], taken over the axes that are not kept."""
+
+        def over(x: Tensor) -> Tensor:
+            dims = [dim for dim, axis in ((1, "step"), (2, "field")) if axis not in keep]
+            return x.mean(dims) if dims else x
+
+        if measure == "correlation":
+            return over(self.values["correlation", who])
+        squared = self.values["squared_error", who]
+        if measure == "vrmse":
+            floor = VARIANCE_FLOOR * self.scales**2
+            return over((squared / (self.values["variance", "truth"] + floor)).sqrt())
+        if measure == "rmse":
+            return over(squared).sqrt()
+        if not keep:
+            return self.values["rel_l2", who]
+        return ratio(over(squared).sqrt(), over(self.values["square", "truth"]).sqrt())
+
+    @cached_property
+    def blow_up_step(self) -> Int[Tensor, " trajectory"]:
+        """The step, from 1, at which each rollout blew up; 0 if it did not."""
+        size = torch.maximum(self.values["square", "truth"], self.scales**2)
+        lost = (self.values["squared_error", "model"] > BLOW_UP**2 * size).any(2)
+        return torch.where(lost.any(1), lost.int().argmax(1) + 1, 0)
+
+    @property
+    def stable(self) -> Bool[Tensor, " trajectory"]:
+        return self.blow_up_step == 0
+
+    def physics(self, measure: str, who: str) -> Tensor | None:
+        """For the rollouts that did not blow up. None if there are none, or it does not apply."""
+        found = self.values.get((measure, who))
+        return found[self.stable] if found is not None and self.stable.any() else None
+
+    def spectra(self, who: str) -> dict[str, Float[Tensor, " shell"]]:
+        """By scalar field, or by vector with its components summed."""
+        spectra: dict[str, Tensor] = {}
+        if (found := self.physics("spectrum", who)) is not None:
+            for field, spectrum in zip(self.source.fields, found.mean(0), strict=True):
+                name = field.vector or field.name
+                spectra[name] = spectrum + spectra.get(name, 0)
+        return spectra
+
+
+def _reduce(batch: Rollouts, source: Description) -> dict[tuple[str, str], Tensor]:
+    steps = defaultdict(list)
+    result: dict[tuple[str, str], Tensor] = {}
+    count = batch.truth.shape[1]
+    # One step at a time, so that the copies in float64 stay small.
+    for step in range(count):
+        for key, value in _step(batch, step, source):
+            if key[0] == "spectrum":
+                result[key] = result.get(key, 0) + value / count
+            else:
+                steps[key].append(value)
+    result["rel_l2", "model"] = relative_l2(batch.prediction, batch.truth)
+    result["rel_l2", "persistence"] = relative_l2(batch.start, batch.truth)
+    return result | {key: torch.stack(values, 1) for key, values in steps.items()}
+
+
+def _step(
+    batch: Rollouts, step: int, source: Description
+) -> Iterator[tuple[tuple[str, str], Tensor]]:
+    start, truth = batch.start[:, 0].double(), batch.truth[:, step].double().flatten(2)
+    yield ("square", "truth"), mean_square(truth)
+    yield ("variance", "truth"), truth.var(-1, correction=0)
+    for who, guess in (("model", batch.prediction[:, step].double()), ("persistence", start)):
+        yield ("squared_error", who), mean_square(guess.flatten(2) - truth)
+        yield ("correlation", who), correlation(guess.flatten(2), truth)
+    for who, frames in (("model", batch.prediction), ("truth", batch.truth)):
+        now, before = frames[:, step].double(), frames[:, step - 1] if step else start
+        yield ("tendency", who), (now - before).abs().flatten(1).mean(1) / source.dt
+        if any(field.conserved for field in source.fields):
+            yield ("drift", who), drift(now, start, source)
+        if is_even(source.grid):
+            yield ("spectrum", who), energy_spectrum(now, source.grid)
+            if source.divergence_free:
+                yield ("divergence", who), divergence_error(now, source)

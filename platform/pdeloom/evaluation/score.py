@@ -1,0 +1,124 @@
+"""A source's figures as plain numbers: what `evaluate --json` prints. See docs/evaluation.md."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pdeloom.evaluation.measured import ERRORS, Measured
+from pdeloom.evaluation.overlap import Overlap
+from pdeloom.evaluation.physics import wavenumber_step
+
+CORRELATED = 0.8
+
+
+@dataclass(frozen=True)
+class Score:
+    """Means over trajectories. Persistence repeats the last frame of the history."""
+
+    rel_l2: float
+    persistence_rel_l2: float
+    trajectories: int
+    steps: int
+    grid: list[int]
+
+    # The errors count every rollout, so one that stops being finite makes them infinite.
+    rmse: float
+    persistence_rmse: float
+    vrmse: float
+    persistence_vrmse: float
+    correlation: float
+    persistence_correlation: float
+    rel_l2_by_step: list[float]
+    rmse_by_step: list[float]
+    persistence_rmse_by_step: list[float]
+    correlation_by_step: list[float]
+    # The first step whose correlation is below 0.8; None if there is none.
+    steps_until_decorrelated: int | None
+    fields: dict[str, dict[str, float]]
+
+    blown_up: int
+    # These count the other rollouts. Each is None if there are none, or if it does not apply.
+    stable_rel_l2: float | None
+    tendency_by_step: list[float] | None
+    true_tendency_by_step: list[float] | None
+    energy_spectrum: dict[str, Any] | None
+    divergence: float | None
+    true_divergence: float | None
+    drift: float | None
+    true_drift: float | None
+
+    # Trajectories that the model or an ancestor trained on.
+    seen_in_training: int
+    overlap: list[Overlap]
+
+    @classmethod
+    def of(cls, measured: Measured, overlap: list[Overlap]) -> "Score":
+        def by_step(measure: str, who: str = "model") -> list[float]:
+            return measured.error(measure, who, ("step",)).mean(0).tolist()
+
+        physics: dict[str, Any] = {}
+        for prefix, who in (("", "model"), ("true_", "truth")):
+            found = measured.physics("tendency", who)
+            physics[f"{prefix}tendency_by_step"] = None if found is None else found.mean(0).tolist()
+            for measure in ("divergence", "drift"):
+                found = measured.physics(measure, who)
+                physics[prefix + measure] = None if found is None else found.max().item()
+        by_field = _errors(measured, ("field",))
+        correlations, stable = by_step("correlation"), measured.physics("rel_l2", "model")
+        return cls(
+            **_errors(measured, ()),
+            **physics,
+            trajectories=len(measured.clips),
+            steps=measured.steps,
+            grid=list(measured.source.grid.shape),
+            rel_l2_by_step=by_step("rel_l2"),
+            rmse_by_step=by_step("rmse"),
+            persistence_rmse_by_step=by_step("rmse", "persistence"),
+            correlation_by_step=correlations,
+            steps_until_decorrelated=next(
+                (step for step, value in enumerate(correlations, 1) if value < CORRELATED), None
+            ),
+            fields={
+                name: {key: values[index] for key, values in by_field.items()}
+                for index, name in enumerate(measured.source.field_names)
+            },
+            blown_up=int((~measured.stable).sum()),
+            stable_rel_l2=None if stable is None else stable.mean().item(),
+            energy_spectrum=_spectrum(measured),
+            seen_in_training=len({number for found in overlap for number in found.trajectories}),
+            overlap=overlap,
+        )
+
+    def headline(self) -> dict[str, Any]:
+        """The figures that are single numbers."""
+        return {key: value for key, value in vars(self).items() if isinstance(value, int | float)}
+
+    def warnings(self) -> list[str]:
+        found = [
+            f"{len(o.trajectories)} of {self.trajectories} trajectories were training data of "
+            f"{o.model}, so these errors flatter it."
+            for o in self.overlap
+        ]
+        if self.blown_up:
+            found.append(f"{self.blown_up} of {self.trajectories} rollouts blew up.")
+            if self.stable_rel_l2 is not None:
+                found[-1] += f" The relative L2 of the others is {self.stable_rel_l2:.4g}."
+        return found
+
+
+def _errors(measured: Measured, keep: tuple[str, ...]) -> dict[str, Any]:
+    return {
+        prefix + measure: measured.error(measure, who, keep).mean(0).tolist()
+        for measure in ERRORS
+        for prefix, who in (("", "model"), ("persistence_", "persistence"))
+    }
+
+
+def _spectrum(measured: Measured) -> dict[str, Any] | None:
+    spectra = {
+        who: {name: values.tolist() for name, values in measured.spectra(who).items()}
+        for who in ("model", "truth")
+    }
+    if not spectra["model"]:
+        return None
+    shells, step = len(next(iter(spectra["model"].values()))), wavenumber_step(measured.source.grid)
+    return {"wavenumber": [shell * step for shell in range(shells)], **spectra}
