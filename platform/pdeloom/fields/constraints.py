@@ -44,9 +44,14 @@ class Constraint(ABC):
     """
 
     kind: ClassVar[str]
-    # The channels of the network outputs that `update` and `refine` take.
-    update_channels: int
+    # For each channel of the output that `update` takes, the field whose size it has.
+    update_fields: list[int]
+    # The channels of the output that `refine` takes.
     refine_channels: int
+
+    @property
+    def update_channels(self) -> int:
+        return len(self.update_fields)
 
     @abstractmethod
     def __init__(self, description: Description) -> None: ...
@@ -75,7 +80,7 @@ class FluxConstraint(Constraint):
         self._conserved = [i for i, field in enumerate(fields) if field.conserved]
         self._free = [i for i, field in enumerate(fields) if not field.conserved]
         self._order = [(self._conserved + self._free).index(i) for i in range(len(fields))]
-        self.update_channels = len(self._periodic) * len(self._conserved) + len(self._free)
+        self.update_fields = len(self._periodic) * self._conserved + self._free
         self.refine_channels = len(fields)
 
     @staticmethod
@@ -106,9 +111,10 @@ class CurlConstraint(Constraint):
     """A staggered velocity changes by a curl, which keeps its divergence and its means."""
 
     kind = "curl"
-    update_channels = refine_channels = 1
+    refine_channels = 1
 
     def __init__(self, description: Description) -> None:
+        self.update_fields = [0]
         # Only the cells' aspect matters. In these units an output of 1 is a change of 1.
         spacing = description.grid.spacing
         self._spacing = [h / min(spacing) for h in spacing]

@@ -5,10 +5,16 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, SerializeAsAny
 
 from pdeloom.base.errors import suggest
+from pdeloom.models.hre.model import HreSettings
 from pdeloom.models.interface import Architecture
 from pdeloom.models.lno.model import LnoSettings
+from pdeloom.models.munet.model import MunetSettings
 
-ARCHITECTURES: dict[str, type[Architecture]] = {"lno": LnoSettings}
+ARCHITECTURES: dict[str, type[Architecture]] = {
+    "hre": HreSettings,
+    "lno": LnoSettings,
+    "munet": MunetSettings,
+}
 
 
 def _select(given: Any) -> Any:

@@ -1,0 +1,18 @@
+# A small HRE on Kuramoto-Sivashinsky at 32 coarse points, in minutes on two cores. It has no
+# decoder, so that it predicts on the same grid as munet-ks-quick. With --data it fits itself to
+# that data's dimension, grid and length.
+name: hre-ks-quick
+data: ks-quick
+model: {type: hre}
+history: 1
+steps: 4000
+batch_size: 16
+optimizer: {type: muon, lr: 8e-3}
+# Together the stages make one slow decay.
+schedule: {warmup: 0.03, start: 0.2, end: 0.8}
+stages:
+  - {loss: mse, share: 2, rollout: 1}
+  - {loss: mse, share: 3, rollout: 2, shorten: true, lr_scale: 0.8}
+  - {loss: mse, share: 2.5, rollout: 4, shorten: true, lr_scale: 0.55}
+  - {loss: mse, share: 1.5, rollout: 8, shorten: true, lr_scale: 0.35}
+  - {loss: mse, share: 1, rollout: 16, shorten: true, lr_scale: 0.2, schedule: {}}

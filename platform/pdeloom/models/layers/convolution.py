@@ -1,0 +1,93 @@
+"""Convolutions and changes of resolution for features [batch, x(, y), channel].
+
+With channels last, pointwise layers are plain matrix products and convolutions need no copy.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from pdeloom.models.layers.linear import Linear
+
+Periodic = Sequence[bool]
+
+_PATCHES = {
+    1: ("b (x i) c", "b x (i c)"),
+    2: ("b (x i) (y j) c", "b x y (i j c)"),
+}
+
+
+class Conv(nn.Conv2d):
+    """Keeps the grid's size. It wraps around periodic axes, and sees zeros beyond other ends."""
+
+    def __init__(
+        self, ndim: int, inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int = 1
+    ) -> None:
+        size = (kernel if ndim == 2 else 1, kernel)
+        super().__init__(inputs, outputs, size, dilation=dilation, groups=groups)
+        self.reach = dilation * (kernel // 2)
+
+    def forward(self, x: Tensor, periodic: Periodic) -> Tensor:  # type: ignore[override]
+        zeros = [0 if wraps else self.reach for wraps in periodic]
+        for dim, wraps in enumerate(periodic, 1):
+            if wraps:
+                x = _wrapped(x, dim, self.reach)
+        line = len(periodic) == 1
+        if line:
+            x, zeros = x[:, None], [0, *zeros]
+        x = nn.functional.conv2d(
+            x.movedim(-1, 1), self.weight, self.bias, 1, zeros, self.dilation, self.groups
+        ).movedim(1, -1)
+        return x.squeeze(1) if line else x
+
+
+class Pointwise(Linear):
+    def forward(self, x: Tensor, periodic: Periodic) -> Tensor:  # type: ignore[override]
+        return super().forward(x)
+
+
+def dense_conv(ndim: int, inputs: int, outputs: int, kernel: int) -> nn.Module:
+    return Pointwise(inputs, outputs) if kernel == 1 else Conv(ndim, inputs, outputs, kernel)
+
+
+class Downsample(nn.Module):
+    """A convolution whose kernel is its stride. A last, incomplete patch is filled with zeros."""
+
+    def __init__(self, ndim: int, inputs: int, outputs: int, stride: int = 2) -> None:
+        super().__init__()
+        self.stride, self.strides = stride, dict.fromkeys("ij"[:ndim], stride)
+        self.pattern = "{} -> {}".format(*_PATCHES[ndim])
+        self.linear = Linear(inputs * stride**ndim, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        missing = [n for size in reversed(x.shape[1:-1]) for n in (0, -size % self.stride)]
+        if any(missing):
+            x = nn.functional.pad(x, [0, 0, *missing])
+        return self.linear(rearrange(x, self.pattern, **self.strides))
+
+
+class Upsample(nn.Module):
+    """The transpose of `Downsample`."""
+
+    def __init__(self, ndim: int, inputs: int, outputs: int, stride: int = 2) -> None:
+        super().__init__()
+        self.strides = dict.fromkeys("ij"[:ndim], stride)
+        self.pattern = "{1} -> {0}".format(*_PATCHES[ndim])
+        self.linear = Linear(inputs, outputs * stride**ndim)
+
+    def forward(self, x: Tensor, shape: Sequence[int] = ()) -> Tensor:
+        """Cut to the grid `shape`, if one is given."""
+        x = rearrange(self.linear(x), self.pattern, **self.strides)
+        for dim, size in enumerate(shape, 1):
+            if x.shape[dim] > size:
+                x = x.narrow(dim, 0, size)
+        return x
+
+
+def _wrapped(x: Tensor, dim: int, reach: int) -> Tensor:
+    size = x.shape[dim]
+    if reach > size:
+        return x.index_select(dim, torch.arange(-reach, size + reach, device=x.device) % size)
+    return torch.cat([x.narrow(dim, size - reach, reach), x, x.narrow(dim, 0, reach)], dim)
