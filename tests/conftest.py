@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -66,3 +67,25 @@ class Cli:
 @pytest.fixture
 def cli(capfd):
     return Cli(capfd)
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    """The local stack with its S3 server running. A test starts the other services it needs."""
+    from infra.stack import INSTALL_WEED, Stack, find_weed
+
+    if find_weed() is None:
+        pytest.skip(f"there is no S3 server to test against; install one: {INSTALL_WEED}")
+    stack = Stack(tmp_path_factory.mktemp("stack-home") / "stack")
+    stack.start("s3")
+    yield stack
+    stack.stop()
+
+
+@pytest.fixture
+def s3_bucket(stack, monkeypatch):
+    """An empty folder on a real S3 server, with the AWS variables set to reach it."""
+    for name, value in stack.exports().items():
+        if name.startswith("AWS_"):
+            monkeypatch.setenv(name, value)
+    return f"s3://pdeloom/test-{uuid.uuid4().hex[:8]}"

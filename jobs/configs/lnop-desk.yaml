@@ -2,6 +2,6 @@
 extends: lnop-quick
 name: lnop-desk
 data: lnop-mix-desk
-model: {width: 128, depth: 4}
+model: {width: 128, depth: 4, pointwise_width: 32}
 steps: 20000
-optimizer: {lr: 2e-3}
+optimizer: {lr: 3e-3}

@@ -2,10 +2,10 @@
 # to that data's fields, dimension and length.
 name: lnop-quick
 data: lnop-mix-quick
-model: {type: lno, width: 64, depth: 3, heads: 4, pointwise_width: 32}
-steps: 3000
+model: {type: lno, width: 64, depth: 3, heads: 4, pointwise_width: 16}
+steps: 2000
 batch_size: 16
-optimizer: {type: muon, lr: 3e-3}
+optimizer: {type: muon, lr: 6e-3}
 stages:
   - {share: 0.9}
   # A short unrolled stage teaches the model to read its own predictions.

@@ -13,6 +13,7 @@ def bench(
     config: Annotated[str, typer.Argument(help="A YAML file or a preset's name.")],
     overrides: Overrides = None,
     data: Data = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to time for.")] = 5,
     as_json: JsonFlag = False,
 ) -> None:
     """Time training steps on this machine, and project the run's time and memory."""
@@ -24,7 +25,7 @@ def bench(
         typed = Typed(overrides=tuple(overrides or ()), flags={"data": data} if data else {})
         request = make_request(config, typed)
         sources = [outline.description for entry in request.data for outline in entry.outlines]
-        found = timing.bench(request.config, sources)
+        found = timing.bench(request.config, sources, seconds)
         duration = timedelta(seconds=round(found.projected_seconds))
         output.show(f"{found.parameters:,} parameters, {found.precision} on {found.device}")
         output.show(f"{found.samples_per_s:,.1f} samples a second")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -28,11 +29,8 @@ Data = Annotated[
 
 def split_words(words: list[str] | None) -> tuple[str | None, tuple[str, ...]]:
     """The config, if one is named, and the overrides."""
-    first, *rest = words or [""]
-    if first and (
-        "=" not in first or first.endswith((".yaml", ".yml")) and "/" in first.partition("=")[0]
-    ):
-        return first, tuple(rest)
+    if words and ("=" not in words[0] or Path(words[0]).is_file()):
+        return words[0], tuple(words[1:])
     return None, tuple(words or ())
 
 

@@ -127,7 +127,7 @@ class Manifest(Settings):
     @cached_property
     def digest(self) -> str:
         """The dataset's identity: it covers numbers, descriptions and splits, but no location."""
-        incidental = {"origin": True, "statistics": True, "shards": {"__all__": {"path"}}}
+        incidental: Any = {"origin": True, "statistics": True, "shards": {"__all__": {"path"}}}
         content = self.model_dump(mode="json", exclude={"sources": {"__all__": incidental}})
         text = json.dumps(content, sort_keys=True, separators=(",", ":"))
         return hashlib.sha256(text.encode()).hexdigest()[:32]

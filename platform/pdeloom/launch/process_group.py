@@ -26,7 +26,7 @@ class NodeAddressConfig(TorchConfig):
 
 
 class _Backend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         backend = "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo"
         host, port = worker_group.execute_single(0, _open_store)
         worker_group.execute(_join, backend=backend, host=host, port=port)

@@ -9,8 +9,8 @@ from threading import Thread
 from typing import Any
 
 import ray
-from ray.train import FailureConfig, RunConfig, ScalingConfig
-from ray.train.torch import TorchTrainer
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+from ray.train.v2.torch.torch_trainer import TorchTrainer
 
 from pdeloom.base.errors import RunError, StoppedError, UsageError
 from pdeloom.base.storage import Location, redact

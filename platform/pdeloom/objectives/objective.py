@@ -36,7 +36,7 @@ class ObjectiveSettings(Settings):
 class Objective(nn.Module):
     def __init__(self, emulator: Emulator, settings: ObjectiveSettings, bfloat16: bool) -> None:
         super().__init__()
-        self.emulator, self.settings, self.bfloat16 = emulator, settings, bfloat16
+        self.emulator, self.settings, self.in_bfloat16 = emulator, settings, bfloat16
 
     def forward(self, batch: Batch) -> Tensor:
         emulator, settings = self.emulator, self.settings
@@ -44,7 +44,7 @@ class Objective(nn.Module):
         history = _windows(binding.normalise(batch.inputs), emulator.history)
         truth = _windows(binding.normalise(batch.targets), settings.rollout)
         # Autocast starts here because DeepSpeed switches off one that starts outside it.
-        with torch.autocast(history.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(history.device.type, torch.bfloat16, enabled=self.in_bfloat16):
             if settings.objective == "reconstruction":
                 frames = [model.read(model.encode(history, binding.context))]
                 truth = history[:, -1:]

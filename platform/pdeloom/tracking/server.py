@@ -1,5 +1,6 @@
 """Reaching MLflow: the server at `MLFLOW_TRACKING_URI`, or a database in pdeloom's home."""
 
+import logging
 import os
 from contextlib import suppress
 
@@ -24,6 +25,7 @@ def has_server() -> bool:
 def connect() -> MlflowClient:
     """A client whose store has answered."""
     uri = tracking_uri()
+    logging.getLogger("mlflow.store").setLevel(logging.WARNING)
     home().mkdir(parents=True, exist_ok=True)
     # Parts of MLflow look a model's files up through this global, not through the client.
     mlflow.set_tracking_uri(uri)

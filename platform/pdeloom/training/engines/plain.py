@@ -19,7 +19,7 @@ class Engine:
         """`saved` is an earlier engine's `optimizer_state`, or empty for a fresh start."""
         self.objective, self.config = objective, config
         self.model = objective.emulator.model
-        self.optimizer = Optimizer(self.model, config.optimizer, objective.bfloat16)
+        self.optimizer = Optimizer(self.model, config.optimizer, objective.in_bfloat16)
         self.optimizer.attach(self._distribute(), saved)
 
     def step(self, batches: Sequence[Batch], rate: float, steps_done: int) -> Tensor:

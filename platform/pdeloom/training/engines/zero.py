@@ -14,7 +14,6 @@ from pdeloom.training.layout import Fragment, Layout, ShardedLayout
 
 # DeepSpeed chooses its device on import.
 os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
-logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
 
 import deepspeed
 

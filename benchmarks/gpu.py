@@ -1,0 +1,159 @@
+"""Everything to check and measure on one GPU, in under ten minutes, without Ray, DeepSpeed or MLflow.
+
+    python benchmarks/gpu.py [--minutes 3] [--out results.json]
+
+Without a GPU it runs at toy size, which shows only that the script works.
+"""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+sys.path[:0] = [str(REPOSITORY), str(REPOSITORY / "platform")]
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.lno_speed import TARGETS, compare, fitted, our_step, seconds_each
+from benchmarks.local_run import Recorder, prepared_plan, train_here
+from pdeloom import solve
+from pdeloom.base.documents import read_document
+from pdeloom.base.errors import StoppedError
+from pdeloom.base.storage import Location
+from pdeloom.data.dataset import Dataset
+from pdeloom.data.generation import generate
+from pdeloom.data.recipe import read_recipe
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.evaluation.evaluate import evaluate
+from pdeloom.training.bench import bench, random_batch, unit_emulator
+from pdeloom.training.checkpoints import Checkpoints
+from pdeloom.training.config import TrainConfig
+from pdeloom.training.fitting import Outline, fit
+from pdeloom.training.hardware import has_fast_bfloat16, local_device
+from pdeloom.training.loop import stage_objective
+
+DEVICE = local_device()
+TOY = DEVICE.type == "cpu"
+SIDE = 8 if TOY else 64
+AGREEMENT = 1e-3
+
+
+def distance(a: torch.Tensor, b: torch.Tensor) -> float:
+    return float((a.cpu() - b.cpu()).norm() / b.cpu().norm())
+
+
+def agreement() -> dict[str, float]:
+    """The device's results against the CPU's, as relative differences in float32."""
+    found = {}
+    for name in ("ns_vorticity", "shallow_water", "burgers", "reaction_diffusion"):
+        oracle = np.load(REPOSITORY / f"tests/oracles/{name}.npz")
+        meta, start = json.loads(str(oracle["meta"])), torch.from_numpy(oracle["u"][0])
+        times, settings = oracle["t"][:2], {"domain": meta["domain"], **meta["coefficients"]}
+        found[name] = distance(
+            *(solve(name, u, times, **settings) for u in (start.to(DEVICE), start))
+        )
+    for preset in ("lnop-s-paper", "lnop-quick"):
+        config, outline = fitted(preset, min(SIDE, 32))
+        emulator, stage = unit_emulator(config, [outline.description]), config.stages[0]
+        batch, gradients = random_batch(emulator, outline.description, stage, 2), []
+        for device in (DEVICE, torch.device("cpu")):
+            loss = stage_objective(emulator.to(device), stage, False)(batch.to(device))
+            parts = torch.autograd.grad(loss, list(emulator.parameters()))
+            gradients.append(torch.cat([part.flatten() for part in parts]))
+        found[f"{preset} gradient"] = distance(*gradients)
+    return found
+
+
+def peak_flops(dtype: torch.dtype) -> float:
+    size = 256 if TOY else 8192
+    matrix = torch.randn(size, size, device=DEVICE, dtype=dtype)
+    step = {"product": lambda: (matrix @ matrix)[0, 0].item()}
+    return 2 * size**3 / seconds_each(step, 10)["product"]
+
+
+def speed() -> dict[str, Any]:
+    """Against the transcription, and as a share of the measured matrix-multiply peak."""
+    dtypes = {"fp32": torch.float32} | (
+        {"bf16": torch.bfloat16} if has_fast_bfloat16(DEVICE) else {}
+    )
+    peaks = {name: peak_flops(dtype) for name, dtype in dtypes.items()}
+    results: dict[str, Any] = {"peak_flops": peaks}
+    for preset in list(TARGETS)[: 1 if TOY else None]:
+        found = results[preset] = compare(preset, SIDE, 1 if TOY else 20, DEVICE)
+        with FlopCounterMode(display=False) as counter:
+            our_step(preset, SIDE, "bf16" in peaks, DEVICE)()
+        rates = {name: counter.get_total_flops() / found["seconds"][name] for name in peaks}
+        found["share_of_peak"] = {name: rates[name] / peaks[name] for name in peaks}
+    return results
+
+
+def paper_mix(folder: Location) -> Dataset:
+    toy = {"grid": [SIDE, SIDE], "refine": 1, "train": 4, "validation": 2, "test": 2}
+    sizes = toy if TOY else {"per_shard": 400}
+    names = read_recipe("lnop-mix-paper").sources
+    overrides = [f"sources.{name}.{key}={value}" for name in names for key, value in sizes.items()]
+    return generate(read_recipe("lnop-mix-paper", overrides), folder / "data")
+
+
+def pretrain(dataset: Dataset, folder: Location, seconds: float) -> dict[str, Any]:
+    """As many steps as fit in the time, so that the schedule runs to its end."""
+    preset = "lnop-quick" if TOY else "lnop-desk"
+    config = TrainConfig.parse(
+        read_document(preset, "config", [] if TOY else ["batch_size=64"]), preset
+    )
+    outlines = [Outline.of(source) for source in dataset.manifest.sources]
+    timed = bench(
+        fit(config, outlines), [outline.description for outline in outlines], seconds / 30
+    )
+    steps = max(2, int(0.75 * seconds * config.steps / timed.projected_seconds))
+    plan = prepared_plan(config.replace(steps=steps, cache_mb=4096), [dataset], folder / "run")
+    deadline = time.monotonic() + seconds
+    try:
+        train_here(plan, str(DEVICE), Recorder(lambda _: time.monotonic() > deadline))
+    except StoppedError as stopped:
+        print(stopped, file=sys.stderr)
+    last = Checkpoints(folder / "run").latest(print)
+    emulator = Emulator.with_weights(last.blueprint, last.best or last.weights).to(DEVICE)
+    scores = {name: asdict(s) for name, s in evaluate(emulator, dataset.sources.values()).items()}
+    keys = ("rel_l2", "persistence_rel_l2")
+    errors = {name: {key: score[key] for key in keys} for name, score in scores.items()}
+    return {"preset": preset, "steps": last.position.step, "planned": steps, "test": errors}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=0.05 if TOY else 3, help="of pretraining")
+    parser.add_argument("--out", type=Path, help="a JSON file, written again after each part")
+    options = parser.parse_args()
+    name = "cpu, toy size" if TOY else torch.cuda.get_device_name(DEVICE)
+    results: dict[str, Any] = {"device": name, "torch": torch.__version__, "seconds": {}}
+
+    def part(title: str, work: Callable[[], Any], shown: Callable[[Any], Any] = lambda x: x) -> Any:
+        began, outcome = time.perf_counter(), work()
+        results[title], results["seconds"][title] = shown(outcome), time.perf_counter() - began
+        print(f"{title}: {results[title]}", file=sys.stderr)
+        if options.out:
+            options.out.write_text(json.dumps(results, indent=1))
+        return outcome
+
+    differences = part("agreement", agreement)
+    part("speed", speed)
+    with TemporaryDirectory() as scratch:
+        folder = Location.of(scratch)
+        dataset = part("generation", lambda: paper_mix(folder), lambda made: made.digest)
+        part("pretraining", lambda: pretrain(dataset, folder, 60 * options.minutes))
+    print(json.dumps(results, indent=1))
+    if not all(value < AGREEMENT for value in differences.values()):
+        sys.exit(f"The device and the CPU differ by more than {AGREEMENT}: {differences}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""`ray job submit` against the local stack: real Ray, DeepSpeed, MLflow and S3."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import pdeloom
+from pdeloom.base.storage import Location
+from pdeloom.tracking.server import connect
+from tests.support import REPOSITORY, TINY_LNO
+
+pytestmark = pytest.mark.integration
+
+RECIPE = """
+sources:
+  burgers: {equation: burgers, grid: [8, 8], dt: 0.05, frames: 8, train: 8, validation: 5, test: 2}
+  patterns: {equation: reaction_diffusion, grid: [8, 6], dt: 0.5, frames: 8, train: 8, validation: 5, test: 2}
+"""
+
+
+@pytest.fixture(scope="module")
+def whole_stack(stack):
+    stack.start("mlflow", "ray")
+    yield stack
+    stack.stop("mlflow", "ray")
+
+
+@pytest.fixture
+def exported(whole_stack, monkeypatch):
+    for name, value in whole_stack.exports().items():
+        monkeypatch.setenv(name, value)
+    return whole_stack
+
+
+def submit(options, *words):
+    command = [Path(sys.executable).with_name("ray"), "job", "submit", *options, "--"]
+    return subprocess.run(
+        [*command, "python", "jobs/pretrain_lnop.py", *map(str, words)],
+        cwd=REPOSITORY,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+
+
+@pytest.mark.parametrize("options", [[], ["--working-dir", "."]], ids=["as typed", "working dir"])
+def test_a_job_trains_from_s3_into_the_mlflow_server(exported, options, tmp_path):
+    (tmp_path / "small.yaml").write_text(RECIPE)
+    settings = [f"model={json.dumps(TINY_LNO)}", "steps=10", "batch_size=4", "--json"]
+    done = submit(options, "--data", tmp_path / "small.yaml", "--workers", 2, *settings)
+    assert done.returncode == 0, done.stdout + done.stderr
+    result = json.loads(next(line for line in done.stdout.splitlines() if line.startswith('{"run')))
+
+    run = connect().get_run(result["run_id"])
+    assert run.info.status == "FINISHED"
+    assert (run.data.params["engine"], run.data.params["zero_stage"]) == ("deepspeed", "2")
+    uri = json.loads(run.inputs.dataset_inputs[0].dataset.source)["uri"]
+    folder = Location.of(run.data.tags["pdeloom.folder"])
+    assert uri.startswith("s3://")
+    assert not folder.is_local
+    assert "step-000000010" in (folder / "checkpoints").children()
+    truth = pdeloom.open_dataset(uri).trajectories("patterns", "test")[0]
+    from_s3, registered = (pdeloom.load(result[key]) for key in ("model", "registered"))
+    frames = registered.rollout(truth[:4], 2, "patterns")
+    assert (frames == from_s3.rollout(truth[:4], 2, "patterns")).all()
+    records = done.stdout + str(run.to_dictionary()) + (folder / "plan.json").read().decode()
+    assert exported.settings["secret"] not in records
+    assert exported.settings["token"] not in records
+
+
+def test_more_workers_than_the_cluster_holds_are_refused(exported, cli):
+    count = 2 * os.cpu_count()
+    words = ["lnop-quick", "--workers", count, f"batch_size={count}"]
+    assert "the cluster holds" in cli.refusal("train", *words, fresh=True)
+
+
+def test_the_stack_listens_on_loopback_only(whole_stack):
+    heads = [
+        psutil.Process(int(f.read_text().split()[0])) for f in whole_stack.folder.glob("*.pid")
+    ]
+    family = {p.pid for head in heads for p in (head, *head.children(recursive=True))}
+    listening = [c for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in family]
+    assert len(heads) == 3
+    assert {c.laddr.ip.removeprefix("::ffff:") for c in listening} - {"::1"} == {"127.0.0.1"}

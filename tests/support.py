@@ -1,0 +1,99 @@
+"""Small datasets and runs that tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.local_run import prepared_plan
+from pdeloom.base.storage import Location
+from pdeloom.data.writer import write_arrays
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.fields.description import Description, Field, Grid
+from pdeloom.training.checkpoints import Checkpoints
+from pdeloom.training.config import TrainConfig
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+TINY_LNO = {"tokens": 6, "width": 16, "depth": 1, "heads": 2, "pointwise_width": 9}
+
+
+def describe(name, shape, fields=("u",), boundary="periodic", **more):
+    ndim = len(shape)
+    grid = Grid(shape=shape, domain=((0, 1),) * ndim, boundary=(boundary,) * ndim)
+    named = tuple(Field(name=field, offset=(0.5,) * ndim) for field in fields)
+    return Description(name=name, grid=grid, fields=named, dt=0.1, **more)
+
+
+def waves(description, count, frames=8, seed=0):
+    """Travelling waves of random phase and height, [trajectory, time, field, x(, y)]."""
+    random, grid = np.random.default_rng(seed), description.grid
+    place = sum(np.meshgrid(*(grid.positions(a, 0.5) for a in range(grid.ndim)), indexing="ij"))
+    ones = (1,) * grid.ndim
+    phase, height = random.uniform(0.5, 1.5, (2, count, 1, len(description.fields), *ones))
+    time = 0.1 * np.arange(frames).reshape(-1, 1, *ones)
+    return (height * np.sin(2 * np.pi * (place + phase - time))).astype(np.float32)
+
+
+def wave_dataset(uri, descriptions, frames=8, sizes=(12, 5, 3)):
+    splits = list(enumerate(zip(("train", "validation", "test"), sizes, strict=True)))
+    sources = [
+        (source, {split: waves(source, n, frames, seed) for seed, (split, n) in splits if n})
+        for source in descriptions
+    ]
+    return write_arrays(uri, sources)
+
+
+def mixed_dataset(uri):
+    """Sources that differ in field count, grid and dimension."""
+    sources = [
+        describe("one", (6, 4)),
+        describe("two", (5, 7), "uv"),
+        describe("line", (10,), "abc"),
+    ]
+    return wave_dataset(uri, sources)
+
+
+def make_plan(folder, dataset, **settings):
+    """A run that is ready to train, with its checkpoint at step 0."""
+    usual = {"data": "given", "model": TINY_LNO, "history": 2, "steps": 6, "batch_size": 4}
+    config = TrainConfig.parse(usual | {"precision": "fp32"} | settings, "test")
+    return prepared_plan(config, [dataset], Location.of(folder))
+
+
+def last_checkpoint(plan):
+    return Checkpoints(Location.of(plan.folder)).latest(print)
+
+
+def predictions(plan, dataset):
+    """What the run's newest checkpoint makes of each source's first test trajectory."""
+    last = last_checkpoint(plan)
+    emulator = Emulator.with_weights(last.blueprint, last.weights)
+    starts = {name: dataset.trajectories(name, "test")[0] for name in dataset.sources}
+    rollouts = [emulator.rollout(u[: emulator.history], 3, name) for name, u in starts.items()]
+    return np.concatenate([frames.ravel() for frames in rollouts])
+
+
+def train_on_two_workers(folder, plans, stop_at=None):
+    """Runs the plans under DeepSpeed in two real processes. Each leaves events.json in its folder.
+
+    `stop_at` maps a plan's folder to a step after which it saves and stops.
+    """
+    folder.mkdir(exist_ok=True)
+    lines = [f"{(stop_at or {}).get(plan.folder, 0)} {plan.model_dump_json()}" for plan in plans]
+    (folder / "plans").write_text("\n".join(lines))
+    environment = os.environ | {"WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
+    workers = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.zero_worker", str(folder)],
+            cwd=REPOSITORY,
+            env=environment | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
+        )
+        for rank in range(2)
+    ]
+    try:
+        assert [worker.wait(600) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
