@@ -10,9 +10,12 @@ from pdeloom.base.progress import Progress, console
 from pdeloom.tracking.run import Run
 from pdeloom.training.events import Event
 
+# Sees every event, and returns True to have the run save and stop.
+Listener = Callable[[Event], bool | None]
+
 
 class Monitor:
-    def __init__(self, run: Run, steps: int, listener: Callable[[Event], None] | None) -> None:
+    def __init__(self, run: Run, steps: int, listener: Listener | None) -> None:
         self._run, self._listener = run, listener
         self._progress = Progress("step", steps)
         self._figures: dict[str, str] = {}
@@ -44,8 +47,8 @@ class Monitor:
                 self._progress.update(event.step, "  ".join(self._figures.values()))
         elif event.step >= 0:
             self._progress.start_from(event.step)
-        if self._listener:
-            self._listener(event)
+        if self._listener and self._listener(event):
+            self._stop = True
 
     def flush(self) -> None:
         """Events are on disk as soon as `report` returns."""

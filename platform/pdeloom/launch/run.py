@@ -1,6 +1,6 @@
 """A run from start to end, on the driver: data, MLflow, the workers, the result."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from mlflow import MlflowClient
@@ -12,7 +12,7 @@ from pdeloom.base.storage import Location, redact
 from pdeloom.data.generation import generate
 from pdeloom.launch.cluster import ray_session
 from pdeloom.launch.generate import generate_on_ray
-from pdeloom.launch.monitor import Monitor
+from pdeloom.launch.monitor import Listener, Monitor
 from pdeloom.launch.request import Request
 from pdeloom.launch.result import Result, conclude
 from pdeloom.launch.sharing import check_shared
@@ -21,7 +21,6 @@ from pdeloom.tracking.server import connect
 from pdeloom.tracking.sync import sync
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.engines.plain import Engine
-from pdeloom.training.events import Event
 from pdeloom.training.group import Group
 from pdeloom.training.hardware import local_device
 from pdeloom.training.initial import initial_emulator, prepare
@@ -29,8 +28,6 @@ from pdeloom.training.loop import Trainer
 from pdeloom.training.plan import Plan, RunData
 
 PLAN_FILE, CONFIG_FILE, FOLDER_TAG = "plan.json", "config.yaml", "pdeloom.folder"
-
-Listener = Callable[[Event], None]
 
 
 def start_run(

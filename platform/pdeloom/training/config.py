@@ -82,6 +82,9 @@ class TrainConfig(Settings):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     validate_every: Count = "auto"
     validation_trajectories: PositiveInt = 128
+    # Validate rollouts on the stored grid coarsened by this, rather than on the model's own.
+    validation_factor: PositiveInt | None = None
+    register_model: bool = True
 
     engine: Literal["deepspeed", "plain"] = "deepspeed"
     device: Literal["auto", "cpu", "cuda"] = "auto"

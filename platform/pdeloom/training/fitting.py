@@ -8,6 +8,7 @@ import torch
 
 from pdeloom.base.errors import UsageError, suggest
 from pdeloom.data.manifest import Source
+from pdeloom.fields.coarsening import check_factor
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Model
 from pdeloom.training.config import Stage, TrainConfig
@@ -53,6 +54,8 @@ def fit(config: TrainConfig, offered: Sequence[Outline]) -> TrainConfig:
             f"'{name}' has {frames}. Set horizon to {frames - history} or less."
         )
     descriptions = [outline.description for outline in outlines]
+    for description in descriptions:
+        check_factor(description, config.validation_factor or 1)
     architecture = config.model.fitted(descriptions)
     with torch.random.fork_rng(devices=[]):
         model = architecture.build(descriptions, history)

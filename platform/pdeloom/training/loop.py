@@ -138,6 +138,8 @@ class Trainer:
             stage.target_factor(emulator.model.resolutions),
             self.config.validation_trajectories,
         )
+        if stage.objective == "rollout":
+            factor = self.config.validation_factor or factor
         if not (errors := validate(emulator, self.data.readers, factor, limit, self.group)):
             return
         position, score = self.state.position, fmean(errors.values())
