@@ -18,3 +18,13 @@ def load(model: str | os.PathLike[str], device: str = "cpu") -> Emulator:
 
     with TemporaryDirectory() as folder:
         return load_emulator(download(reference, Path(folder))).to(device)
+
+
+def pinned(model: str) -> str:
+    """The same model by a name that keeps its meaning: a version's number, or an absolute path."""
+    if not model.startswith("models:/"):
+        return Location.of(model).uri
+    from pdeloom.tracking.registry import find_version, version_uri
+    from pdeloom.tracking.server import connect
+
+    return version_uri(find_version(connect(), model))

@@ -70,7 +70,7 @@ def _set_card(emulator: Emulator, card: Card) -> None:
 
 def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Position) -> Card:
     config, parent = plan.config, Card.of(emulator.blueprint).parent
-    factor = config.stages[position.stage].target_factor(emulator.model.resolutions)
+    factor = config.validated_factor(config.stages[position.stage], emulator.model.resolutions)
     return Card(
         name=config.name,
         run_id=run.id,
@@ -96,7 +96,11 @@ def _data_records(plan: Plan, data: RunData) -> Iterator[DataRecord]:
                 uri=str(root),
                 digest=dataset.digest,
                 trajectories={reader.name: len(data.training_clips(reader)) for reader in readers},
-                **{key: origin[key] for key in ("recipe", "recipe_digest", "files") if key in origin},
+                **{
+                    key: origin[key]
+                    for key in ("recipe", "recipe_digest", "files")
+                    if key in origin
+                },
             )
 
 

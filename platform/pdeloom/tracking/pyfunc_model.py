@@ -1,22 +1,27 @@
-"""The code that MLflow runs to serve an emulator. It stands in for a pickle."""
+"""The module that MLflow imports to serve an emulator. It stands in for a pickle."""
 
 from typing import Any
 
-import mlflow
-from mlflow.pyfunc import PythonModel
+import numpy as np
 
-import pdeloom
-
-
-class EmulatorModel(PythonModel):
-    def load_context(self, context: Any) -> None:
-        self.emulator = pdeloom.load(context.artifacts["model"])
-
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN201
-        # MLflow would read annotations here as the model's schema.
-        params = params or {}
-        steps = params.get("steps") or self.emulator.horizon
-        return self.emulator.rollout(model_input, steps, params.get("source") or None)
+from pdeloom.base.storage import Location
+from pdeloom.emulator.saving import load_emulator
 
 
-mlflow.models.set_model(EmulatorModel())
+class ServedEmulator:
+    def __init__(self, folder: str) -> None:
+        self.emulator = load_emulator(Location.of(folder))
+
+    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> np.ndarray:
+        params, history = params or {}, np.asarray(model_input)
+        source, steps = params.get("source") or None, params.get("steps", self.emulator.horizon)
+        # A signature has one rank, so a model of 1D and 2D sources takes a line as [..., x, 1].
+        is_line = self.emulator.known(source).description.grid.ndim == 1
+        if is_line and history.ndim == 4 and history.shape[-1] == 1:
+            return self.emulator.rollout(history[..., 0], steps, source)[..., None]
+        return self.emulator.rollout(history, steps, source)
+
+
+def _load_pyfunc(path: str) -> ServedEmulator:
+    """MLflow calls this by name, with the model folder."""
+    return ServedEmulator(path)

@@ -1,58 +1,78 @@
 """The model registry. A version holds a model folder and the code to serve it, and no pickle."""
 
-import shutil
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import mlflow
-import numpy as np
 from mlflow import MlflowClient
+from mlflow.entities import LoggedModel, LoggedModelInput, LoggedModelOutput, Run
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model, ModelSignature
-from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
+from mlflow.models import Model
 
-import pdeloom
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location, redact
-from pdeloom.emulator.blueprint import Blueprint
+from pdeloom.emulator.card import Card
 from pdeloom.emulator.saving import HEADER, WEIGHTS, read_blueprint
+from pdeloom.tracking.champion import challenge
+from pdeloom.tracking.model_card import card_markdown, card_tags
+from pdeloom.tracking.package import MODEL_FOLDER, package
 from pdeloom.tracking.server import connect, tracking_uri
-
-# What `pdeloom.load` imports. pdeloom itself is not on PyPI, so it travels inside the model.
-_REQUIREMENTS = [
-    "einops",
-    "fsspec",
-    "jaxtyping",
-    "mlflow",
-    "numpy",
-    "pydantic",
-    "safetensors",
-    "torch",
-]
 
 
 def register(client: MlflowClient, run_id: str, name: str, folder: Location) -> None:
-    """Add a run's model as the next version of `name`, unless it is there already."""
-    if version_of(client, run_id, name):
-        return
-    experiment = client.get_run(run_id).info.experiment_id
-    logged = client.create_logged_model(experiment, name, source_run_id=run_id)
+    """Add a run's model as the next version of `name`. A second call finishes a broken first."""
+    version = next((v for v in run_versions(client, run_id) if v.name == name), None)
+    if version is None:
+        run, blueprint = client.get_run(run_id), read_blueprint(folder)
+        logged = _log_model(client, run, name, folder)
+        parent = Card.of(blueprint).parent
+        if parent and parent.card.run_id and not run.inputs.model_inputs:
+            link_model(client, run_id, parent.card.run_id)
+        with suppress(MlflowException):  # every version but the first finds it there
+            client.create_registered_model(name)
+        version = client.create_model_version(
+            name,
+            logged.model_uri,
+            run_id,
+            tags=card_tags(blueprint),
+            description=card_markdown(blueprint, run.info.experiment_id),
+            model_id=logged.model_id,
+        )
+    challenge(client, client.get_model_version(name, version.version))
+
+
+def _log_model(client: MlflowClient, run: Run, name: str, folder: Location) -> LoggedModel:
+    run_id, experiment = run.info.run_id, run.info.experiment_id
+    if outputs := run.outputs and run.outputs.model_outputs:
+        logged = client.get_logged_model(outputs[0].model_id)
+    else:
+        logged = client.create_logged_model(experiment, name, source_run_id=run_id)
+        client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
     with TemporaryDirectory() as scratch:
-        package = _package(folder, Path(scratch), Model(run_id=run_id, model_id=logged.model_id))
-        client.log_model_artifacts(logged.model_id, str(package))
-    client.finalize_logged_model(logged.model_id, "READY")
-    client.log_outputs(run_id, [mlflow.entities.LoggedModelOutput(logged.model_id, 0)])
-    with suppress(MlflowException):  # every version but the first finds it there
-        client.create_registered_model(name)
-    client.create_model_version(name, logged.model_uri, run_id, model_id=logged.model_id)
+        files = package(folder, Path(scratch), Model(run_id=run_id, model_id=logged.model_id))
+        client.log_model_artifacts(logged.model_id, str(files))
+    return client.finalize_logged_model(logged.model_id, "READY")
+
+
+def link_model(client: MlflowClient, run_id: str, maker_id: str) -> None:
+    """Record the model that another run made as this run's input, if this store knows it."""
+    with suppress(MlflowException):
+        made = client.get_run(maker_id).outputs.model_outputs
+        client.log_inputs(run_id, models=[LoggedModelInput(model.model_id) for model in made])
+
+
+def run_versions(client: MlflowClient, run_id: str) -> list[ModelVersion]:
+    return list(client.search_model_versions(f"run_id = '{run_id}'"))
+
+
+def version_uri(version: ModelVersion) -> str:
+    return f"models:/{version.name}/{version.version}"
 
 
 def version_of(client: MlflowClient, run_id: str, name: str) -> str | None:
-    versions = client.search_model_versions(f"run_id = '{run_id}'")
-    return next((f"models:/{name}/{v.version}" for v in versions if v.name == name), None)
+    return next((version_uri(v) for v in run_versions(client, run_id) if v.name == name), None)
 
 
 def find_version(client: MlflowClient, reference: str) -> ModelVersion:
@@ -84,7 +104,7 @@ def download(reference: str, target: Path) -> Location:
     for name in (HEADER, WEIGHTS):
         try:
             mlflow.artifacts.download_artifacts(
-                f"{root}/artifacts/model/{name}", dst_path=str(target)
+                f"{root}/{MODEL_FOLDER}/{name}", dst_path=str(target)
             )
         except (MlflowException, OSError) as error:
             raise UsageError(
@@ -92,38 +112,3 @@ def download(reference: str, target: Path) -> Location:
                 "gone, or pdeloom did not register it."
             ) from None
     return Location.of(next(target.rglob(HEADER)).parent)
-
-
-def _package(folder: Location, scratch: Path, record: Model) -> Path:
-    for name in (HEADER, WEIGHTS):
-        Location.of(scratch / "model" / name).write((folder / name).read())
-    code = shutil.copytree(
-        Path(pdeloom.__file__).parent,
-        scratch / "pdeloom",
-        ignore=shutil.ignore_patterns("__pycache__", "presets"),
-    )
-    mlflow.pyfunc.save_model(
-        str(scratch / "package"),
-        python_model=str(Path(__file__).with_name("pyfunc_model.py")),
-        artifacts={"model": str(scratch / "model")},
-        code_paths=[str(code)],
-        signature=_signature(read_blueprint(folder)),
-        pip_requirements=[f"{n}=={metadata.version(n).partition('+')[0]}" for n in _REQUIREMENTS],
-        mlflow_model=record,
-    )
-    return scratch / "package"
-
-
-def _signature(blueprint: Blueprint) -> ModelSignature:
-    """[time, field, x(, y)] of the first source; an axis on which the sources differ is free."""
-    shapes = [s.description.frame_shape for s in blueprint.sources]
-    alike = [shape for shape in shapes if len(shape) == len(shapes[0])]
-    shape = [sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*alike, strict=True)]
-    frames = Schema([TensorSpec(np.dtype("float32"), (-1, *shape))])
-    params = [
-        ParamSpec("steps", "long", blueprint.horizon),
-        ParamSpec(
-            "source", "string", blueprint.trained_on[0] if len(blueprint.trained_on) == 1 else ""
-        ),
-    ]
-    return ModelSignature(frames, frames, ParamSchema(params))

@@ -48,6 +48,8 @@ class Run:
         self.client, self.id = client, run_id
         # models:/NAME/VERSION, once the run has ended and its model is registered.
         self.registered: str | None = None
+        # The tags that it was created with, if this process created it.
+        self.first_tags: Mapping[str, str] = {}
         self._outbox = Outbox(client, run_id)
         self._model_name: str | None = None
         self._ending = Event()
@@ -68,7 +70,9 @@ class Run:
         run_id = client.create_run(experiment, tags=tags).info.run_id
         client.log_batch(run_id, params=[Param(*item) for item in _flattened(settings)])
         client.log_inputs(run_id, [_as_input(dataset) for dataset in datasets])
-        return cls(client, run_id)
+        run = cls(client, run_id)
+        run.first_tags = tags
+        return run
 
     def __enter__(self) -> Self:
         try:

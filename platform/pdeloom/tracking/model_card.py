@@ -1,0 +1,108 @@
+"""A model's card as the registry shows it: Markdown for people, and tags to search by."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pdeloom.base.storage import redact
+from pdeloom.emulator.blueprint import Blueprint
+from pdeloom.emulator.card import Card, DataRecord
+
+VALIDATION_TAG, KEY_TAG, WEIGHTS_TAG = "validation_rel_l2", "validation_key", "weights_sha256"
+# The width of MLflow's columns for descriptions and tags.
+_LIMIT = 5000
+
+
+def card_tags(blueprint: Blueprint) -> dict[str, str]:
+    card, sources = Card.of(blueprint), {s.description.name: s for s in blueprint.sources}
+    trained = [sources[name].description for name in blueprint.trained_on]
+    tags = {
+        "architecture": blueprint.model.type,
+        "sources": ", ".join(blueprint.trained_on),
+        "fields": "; ".join(", ".join(source.field_names) for source in trained),
+        "grid": "; ".join("x".join(map(str, source.grid.shape)) for source in trained),
+        "dt": "; ".join(f"{source.dt:g}" for source in trained),
+        "history": blueprint.history,
+        "horizon": blueprint.horizon,
+        "data": ", ".join(dataset.uri for dataset in card.datasets),
+        "data_digest": ", ".join(dataset.digest for dataset in card.datasets),
+        "parent": card.parent and card.parent.reference,
+        VALIDATION_TAG: card.validation_rel_l2,
+        KEY_TAG: card.validation_key,
+        WEIGHTS_TAG: blueprint.weights_sha256,
+    }
+    return {key: redact(str(value))[:_LIMIT] for key, value in tags.items() if value is not None}
+
+
+def card_markdown(blueprint: Blueprint, experiment_id: str) -> str:
+    text = "\n".join(_lines(blueprint, Card.of(blueprint), experiment_id))
+    if len(text) <= _LIMIT:
+        return text
+    rest = "\n\nThe rest is in the model's model.json."
+    return text[: _LIMIT - len(rest)].rpartition("\n")[0] + rest
+
+
+def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str]:
+    run = f"#/experiments/{experiment_id}/runs/{card.run_id}"
+    yield (
+        f"**{blueprint.model.type}** emulator that reads {blueprint.history} frame(s). "
+        f"Step {card.step} of [run {card.run_id}]({run})."
+    )
+    yield ""
+    yield f"- Parent: {_parent(card)}"
+    for dataset in card.datasets:
+        # MLflow has no page for a dataset, and shows it on that of the run.
+        yield f"- Data: {_text(dataset.uri)}, digest [{dataset.digest}]({run}){_origin(dataset)}"
+    if card.validation_rel_l2 is not None:
+        error = _number(card.validation_rel_l2)
+        yield f"- Validation: relative L2 {error} over {blueprint.horizon} steps"
+    split, errors = next(iter(card.errors.items()), ("test", {}))
+    counts = {name: n for dataset in card.datasets for name, n in dataset.trajectories.items()}
+    yield ""
+    yield (
+        f"| source | fields | grid | dt | trained on | {split} relative L2 | persistence | RMSE "
+        "| blown up |"
+    )
+    yield "|---" * 9 + "|"
+    for source in (s.description for s in blueprint.sources):
+        if source.name in blueprint.trained_on:
+            found = errors.get(source.name, {})
+            cells = [
+                _text(source.name),
+                ", ".join(map(_text, source.field_names)),
+                " × ".join(map(str, source.grid.shape)),
+                f"{source.dt:g}",
+                f"{counts.get(source.name)} trajectories",
+                *(_number(found.get(key)) for key in ("rel_l2", "persistence_rel_l2", "rmse")),
+                f"{found.get('blown_up')} of {found.get('trajectories')}",
+            ]
+            yield f"| {' | '.join(cells)} |"
+    for name, found in errors.items():
+        if seen := found.get("seen_in_training"):
+            yield f"\n**{seen} {split} trajectories of {_text(name)} were seen in training.**"
+
+
+def _parent(card: Card) -> str:
+    if card.parent is None:
+        return "none, trained from scratch"
+    if version := re.fullmatch(r"models:/([\w.-]+)/(\d+)", card.parent.reference):
+        return f"[{_text(version[0])}](#/models/{version[1]}/versions/{version[2]})"
+    return _text(card.parent.reference)
+
+
+def _origin(dataset: DataRecord) -> str:
+    if dataset.recipe:
+        return f", from the recipe {_text(str(dataset.recipe.get('name')))}"
+    return f", imported from {len(dataset.files)} file(s)" if dataset.files else ""
+
+
+def _number(value: Any) -> str:
+    return "infinite" if value is None else f"{value:.4g}"
+
+
+def _text(text: str) -> str:
+    """Markdown that shows exactly this, in a table's cell too."""
+    text = redact(text)
+    if re.fullmatch(r"[\w ./:@=+,-]+", text):
+        return f"`{text}`"
+    return "".join(letter if letter.isalnum() else f"&#{ord(letter)};" for letter in text)
