@@ -5,7 +5,7 @@ name: hre-ks-quick
 data: ks-quick
 model: {type: hre}
 history: 1
-steps: 4000
+steps: 2000
 batch_size: 16
 optimizer: {type: muon, lr: 8e-3}
 # Together the stages make one slow decay.

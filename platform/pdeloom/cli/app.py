@@ -6,6 +6,7 @@ from pdeloom.cli.export import export
 from pdeloom.cli.bench import bench
 from pdeloom.cli.evaluate import evaluate
 from pdeloom.cli.generate import generate
+from pdeloom.cli.sweep import sweep_command
 from pdeloom.cli.tracking import sync, ui
 from pdeloom.cli.train import train_command
 from pdeloom.cli.import_ import import_
@@ -24,6 +25,7 @@ app.command("import")(import_)
 app.command()(inspect)
 app.command()(export)
 app.command()(train_command())
+app.command()(sweep_command())
 app.command()(bench)
 app.command()(evaluate)
 app.command()(ui)

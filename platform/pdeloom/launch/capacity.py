@@ -22,16 +22,20 @@ def node_resources() -> list[dict[str, float]]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
+def room_for_workers(nodes: list[dict[str, float]], cpus: float, gpu: bool) -> int:
+    return sum(
+        int(min(node.get("CPU", 0) // cpus, node.get("GPU", 0) if gpu else math.inf))
+        for node in nodes
+    )
+
+
 def allocate(config: TrainConfig, nodes: list[dict[str, float]]) -> Allocation:
     """Refuses more workers than the nodes hold, unless the config waits for the cluster to grow."""
     gpu = config.device == "cuda" or (config.device == "auto" and any(n.get("GPU") for n in nodes))
     least = 1.0 if config.cpus_per_worker == "auto" else config.cpus_per_worker
 
     def room(cpus: float) -> int:
-        return sum(
-            int(min(node.get("CPU", 0) // cpus, node.get("GPU", 0) if gpu else math.inf))
-            for node in nodes
-        )
+        return room_for_workers(nodes, cpus, gpu)
 
     fitting = [count for count in config.worker_counts() if count <= room(least)]
     if config.workers != "auto":

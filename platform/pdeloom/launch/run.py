@@ -35,7 +35,7 @@ def start_run(
 ) -> Result:
     config, client = request.config, connect()
     sync(client)
-    with _workers_for(config, [request.storage, *(entry.location for entry in request.data)]):
+    with workers_for(config, [request.storage, *(entry.location for entry in request.data)]):
         solve = generate if config.engine == "plain" else generate_on_ray
         datasets = [entry.open(solve) for entry in request.data]
         draft = Plan.of(config, datasets, request.storage, request.typed)
@@ -63,13 +63,14 @@ def continue_run(
 ) -> Result:
     RunData(plan)  # refuses a dataset that has changed
     places = [Location.of(uri) for uri in (plan.folder, *(data.uri for data in plan.datasets))]
-    with _workers_for(plan.config, places), Run(client, run_id) as run:
+    with workers_for(plan.config, places), Run(client, run_id) as run:
+        run.first_tags = client.get_run(run_id).data.tags
         result = _train(plan, run, listener)
     return result._replace(registered=run.registered)
 
 
 @contextmanager
-def _workers_for(config: TrainConfig, places: list[Location]) -> Iterator[None]:
+def workers_for(config: TrainConfig, places: list[Location]) -> Iterator[None]:
     if config.engine == "plain":
         local_device(config.device)
         yield

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from pdeloom.base.settings import Settings
+from pdeloom.models.interface import Resolutions
 from pdeloom.models.registry import AnyArchitecture
 from pdeloom.objectives.objective import ObjectiveSettings
 from pdeloom.training.optimizer import OptimizerSettings
@@ -122,6 +123,10 @@ class TrainConfig(Settings):
     def worker_counts(self) -> list[int]:
         size = self.batch_size // self.micro_batches
         return [count for count in range(1, size + 1) if size % count == 0]
+
+    def validated_factor(self, stage: Stage, resolutions: Resolutions) -> int:
+        common = self.validation_factor if stage.objective == "rollout" else None
+        return common or stage.target_factor(resolutions)
 
     def stage_steps(self) -> list[range]:
         """The steps of each stage. With very few steps, a stage may have none."""

@@ -134,12 +134,8 @@ class Trainer:
         if stage.objective == "reconstruction":
             return
         emulator = Emulator.with_weights(self.state.blueprint, weights).to(self.group.device)
-        factor, limit = (
-            stage.target_factor(emulator.model.resolutions),
-            self.config.validation_trajectories,
-        )
-        if stage.objective == "rollout":
-            factor = self.config.validation_factor or factor
+        factor = self.config.validated_factor(stage, emulator.model.resolutions)
+        limit = self.config.validation_trajectories
         if not (errors := validate(emulator, self.data.readers, factor, limit, self.group)):
             return
         position, score = self.state.position, fmean(errors.values())

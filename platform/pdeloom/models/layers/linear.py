@@ -50,6 +50,7 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
         and a.dtype == b.dtype == torch.float32
         and a.numel() * b.shape[1] >= _WORTHWHILE
         and _onednn_is_faster()
+        and torch.backends.mkldnn.enabled
         and not torch.is_autocast_enabled("cpu")
     ):
         return _OneDnnProduct.apply(a.flatten(0, -2), b, bias).unflatten(0, a.shape[:-1])

@@ -1,0 +1,75 @@
+"""HRE's cost per rollout step against mUnet's, and the bytes fetched for a sample against its own.
+
+python -m benchmarks.hre_cost ks-quick id-quick=/data/id-quick
+"""
+
+import argparse
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks.local_run import prepared_plan
+from pdeloom.base.storage import Location
+from pdeloom.data.generation import generate
+from pdeloom.data.stream import Stream
+from pdeloom.launch.request import Request, make_request
+from pdeloom.sweep.cost import mflop_per_step, seconds, stepping
+from pdeloom.training.bench import unit_emulator
+from pdeloom.training.hardware import keep_freed_memory, local_device
+from pdeloom.training.plan import Plan, RunData, Typed
+
+
+def step_costs(hre: Request, munet: Request, batch: int, repeats: int) -> str:
+    source, device = hre.data[0].outlines[0].description, local_device()
+    models = [unit_emulator(request.config, [source]).to(device) for request in (hre, munet)]
+    steps = [stepping(model, source.name, batch) for model in models]
+    # Taking turns exposes both to the same load.
+    pairs = [[seconds(step, device) for step in steps] for _ in range(repeats + 1)][1:]
+    ours, theirs = (1e3 * median(times) for times in zip(*pairs, strict=True))
+    flops = [mflop_per_step(model) for model in models]
+    return (
+        f"batch {batch}: {ours:.3f} against {theirs:.3f} ms, ratio "
+        f"{median(a / b for a, b in pairs):.3f}; {flops[0]:.4g} against {flops[1]:.4g} MFLOP "
+        f"a sample, ratio {flops[0] / flops[1]:.3f}"
+    )
+
+
+def fetched_over_used(plan: Plan, steps: int = 8) -> list[float]:
+    """For each stage. Give the plan no cache, or the second reading of a frame is free."""
+    config, ratios = plan.config, []
+    for stage in config.stages:
+        data = RunData(plan)
+        model = unit_emulator(config, [reader.description for reader in data.readers]).model
+        feeds = data.feeds(stage, model.resolutions)
+        stream = Stream(feeds, stage.clip_shape(int(config.history)), config.seed, batch_size=1)
+        samples = [batch for step in range(steps) for batch in stream.micro_batches(step)]
+        readers = {reader for feed in feeds for reader in (feed.inputs, feed.targets)}
+        used = sum(sample.inputs.nbytes + sample.targets.nbytes for sample in samples)
+        ratios.append(sum(reader.bytes_fetched for reader in readers) / used)
+    return ratios
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("presets", nargs="+", metavar="SYSTEM-SIZE[=DATASET]")
+    parser.add_argument("--batch", type=int, nargs="+", default=[1, 16])
+    parser.add_argument("--repeats", type=int, default=200)
+    parser.add_argument("--no-data", action="store_true", help="time the steps, and no more")
+    arguments = parser.parse_args()
+    keep_freed_memory()
+    for name, _, data in (preset.partition("=") for preset in arguments.presets):
+        typed = Typed(overrides=("cache_mb=0",), flags={"data": data} if data else {})
+        hre, munet = (make_request(f"{kind}-{name}", typed) for kind in ("hre", "munet"))
+        for batch in arguments.batch:
+            print(f"{name}, step, {step_costs(hre, munet, batch, arguments.repeats)}")
+        if arguments.no_data:
+            continue
+        datasets = [entry.open(generate) for entry in hre.data]
+        for request in (hre, munet):
+            with TemporaryDirectory() as folder:
+                plan = prepared_plan(request.config, datasets, Location.of(folder))
+                ratios = ", ".join(f"{ratio:.2f}" for ratio in fetched_over_used(plan, 200))
+            print(f"{request.config.name}, bytes fetched over bytes used, by stage: {ratios}")
+
+
+if __name__ == "__main__":
+    main()

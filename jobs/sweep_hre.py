@@ -1,0 +1,12 @@
+"""Sweep HRE: `pdeloom sweep`, with sweep-hre-quick unless another config is named."""
+
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "platform"))
+
+from pdeloom.cli.job import run_job
+from pdeloom.cli.sweep import sweep_command
+
+if __name__ == "__main__":
+    run_job(sweep_command("sweep-hre-quick"))

@@ -1,0 +1,1 @@
+"""Searching over a config's settings with Optuna, on Ray Tune."""

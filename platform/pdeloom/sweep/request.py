@@ -1,0 +1,59 @@
+"""From what the user typed to a sweep that can run, before anything is started."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pdeloom.base.errors import UsageError, suggest
+from pdeloom.data.dataset import open_dataset
+from pdeloom.launch.request import Request, read_settings, request_for
+from pdeloom.sweep.search import Search
+from pdeloom.sweep.settings import SweepSettings
+from pdeloom.sweep.space import Space
+from pdeloom.training.config import TrainConfig
+from pdeloom.training.plan import Typed
+
+
+@dataclass(frozen=True)
+class SweepRequest:
+    settings: SweepSettings
+    # The training config as every trial starts from it, and the same fitted to the data.
+    document: dict[str, Any]
+    base: Request
+    search: Search
+
+
+def make_sweep_request(reference: str, typed: Typed) -> SweepRequest:
+    document = read_settings(reference, typed)
+    known = [*SweepSettings.model_fields, *TrainConfig.model_fields]
+    for key in document.keys() - set(known):
+        raise UsageError(f"{reference}: unknown key '{key}'. {suggest(str(key), known)}")
+    own = {key: document.pop(key) for key in SweepSettings.model_fields if key in document}
+    settings = SweepSettings.parse(own, reference)
+    base = request_for(TrainConfig.parse(document, reference), typed)
+    _check_validation_data(base)
+
+    config = base.config
+    # Left to itself, each trial would take the whole cluster.
+    sizes = {key: 1 for key in ("workers", "cpus_per_worker") if getattr(config, key) == "auto"}
+    document |= sizes | {"horizon": config.horizon, "register_model": False}
+    space = Space(settings, document, base)
+    document = document | {"validation_factor": config.validation_factor or space.common_factor}
+    search = Search(settings, space, config.seed)
+    search.propose([])  # refuses a cost limit that nothing meets
+    base = request_for(TrainConfig.parse(document, reference), typed)
+    return SweepRequest(settings.replace(space=space.values), document, base, search)
+
+
+def _check_validation_data(base: Request) -> None:
+    for entry in base.data:
+        if entry.recipe:
+            counts = {name: source.validation for name, source in entry.recipe.sources.items()}
+        else:
+            sources = open_dataset(entry.location).manifest.sources
+            counts = {source.name: len(source.clips("validation")) for source in sources}
+        if any(count and base.config.weights.get(name, 1) for name, count in counts.items()):
+            return
+    raise UsageError(
+        "The data have no validation split, and a sweep must not choose on test data. Generate "
+        "or import them again with one."
+    )
