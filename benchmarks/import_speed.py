@@ -2,7 +2,7 @@
 
     python benchmarks/import_speed.py [--gigabytes 4] [--folder DIR]
 
-It needs twice the file's size in free disk space, and removes what it writes.
+It needs 2.5 times the file's size in free disk space, and removes what it writes.
 """
 
 import argparse

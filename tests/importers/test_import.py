@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pdeloom
 from pdeloom.base.storage import Location
 from pdeloom.data.audit.scan import Scan
-from pdeloom.importers import blocks, storing
+from pdeloom.importers import blocks, direct, staging, storing
 from pdeloom.importers.api import AuditWarning
 from pdeloom.importers.arrays import Array, Container
 from pdeloom.importers.inputs import Inputs, read_input
@@ -157,8 +157,9 @@ def test_uneven_times_are_found_then_and_later(cli, load, saved):
 @pytest.fixture(params=[False, True], ids=["whole trajectories", "pieces"])
 def small_blocks(request, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 700 if request.param else 4000)
-    monkeypatch.setattr(blocks, "TILE_BYTES", 3000)
+    monkeypatch.setattr(staging, "TILE_BYTES", 3000)
     monkeypatch.setattr(storing, "SHARD_BYTES", 5000)
+    monkeypatch.setattr(direct, "_BUFFER_BYTES", 4096)
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -194,8 +195,10 @@ def test_a_reversed_file_is_read_once_and_in_bounded_parts(load, tmp_path, monke
     )
     assert_array_equal(got.values[:, :, 0], waves())
     assert sum(size for size, _ in sizes) == waves().size
-    assert max(4 * size for size, _ in sizes) <= blocks.TILE_BYTES
+    assert max(4 * size for size, _ in sizes) <= staging.TILE_BYTES
     assert {fastest for _, fastest in sizes} == {20}
+    cut = load(tmp_path / "u.mat", *AXES, "--frames", "1::2", "--x", "2::3", "--end-point", "keep")
+    assert_array_equal(cut.values[:, :, 0], waves()[:, 1::2, 2::3])
     train = waves()[got.members("train")]
     assert_allclose(
         got.source.statistics.change, np.sqrt((np.diff(train, axis=1) ** 2).mean()), 1e-5
@@ -244,6 +247,19 @@ def test_arrays_and_xarray_from_python(tmp_path):
     assert_array_equal(by_name.trajectories()[3], np.stack([u[3], v[3]], 1))
     with pytest.warns(AuditWarning, match="leakage"):
         pdeloom.import_data(u, tmp_path / "c", test=u[:2], axes=AXES[1])
+
+
+def test_masked_values_are_missing_values(tmp_path):
+    with pytest.raises(pdeloom.UsageError, match="NaN"):
+        pdeloom.import_data(np.ma.masked_greater(waves(), 2), tmp_path / "a", axes=AXES[1])
+
+
+def test_a_vertical_plane_is_2d_and_a_grid_one_point_wide_is_1d(load, saved, tmp_path):
+    plane = xr.DataArray(coded()[:, :, 0], dims=("sample", "time", "x", "z"))
+    assert_array_equal(pdeloom.import_data(plane, tmp_path / "a").trajectories()[1], coded()[1])
+    assert_array_equal(load(saved(plane.values, t=TIMES, x=XS, z=YS)).values, coded())
+    line = load(saved(plane.values[..., :1]), "--axes", "sample,time,x,y")
+    assert_array_equal(line.values, coded(ndim=1))
 
 
 def test_a_file_can_be_read_without_making_a_dataset(saved):

@@ -11,7 +11,7 @@ from pdeloom.data.manifest import Clip, Statistics
 MEAN, VARIANCE, CHANGE, MINIMUM, MAXIMUM = range(5)
 
 # Frames are taken in runs that stay in the processor's cache through all the passes over them.
-_RUN_BYTES = 256 << 10
+_RUN_BYTES = 512 << 10
 
 
 def summarise(frames: np.ndarray, previous: np.ndarray | None = None) -> np.ndarray:

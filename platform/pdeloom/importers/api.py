@@ -64,5 +64,7 @@ def _container(data: Any) -> Container:
         array = values.numpy(force=True) if is_tensor else np.asarray(values)
         if not is_numeric(array.dtype):
             raise UsageError(f"'{name}' holds {array.dtype}, not numbers. Pass numeric arrays.")
+        if np.ma.is_masked(values):
+            array = np.where(values.mask, np.nan, array)
         arrays[str(name)] = Array.of(str(name), array)
     return Container("memory", arrays)

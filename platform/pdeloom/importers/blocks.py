@@ -10,12 +10,11 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from pdeloom.importers.arrays import Array
 from pdeloom.importers.describing import Plan
 from pdeloom.importers.reading import Reading, Variable
+from pdeloom.importers.staging import restaged
 
 BLOCK_BYTES = 4 << 20
-TILE_BYTES = 64 << 20
 
 
 def block_shape(plan: Plan) -> tuple[int, int]:
@@ -59,7 +58,8 @@ def blocks(reading: Reading, plan: Plan) -> Iterator[tuple[int, int, np.ndarray]
             reading = replace(reading, variables=list(map(copy, reading.variables)))
             for variable in reading.variables:
                 if _is_scattered(variable, spans):
-                    variable.array = _restaged(variable, spans, stack)
+                    scratch = stack.enter_context(TemporaryFile(prefix="pdeloom-"))
+                    variable.array = restaged(variable, scratch)
         for sample, frame in starts:
             cut = slice(sample, sample + count), slice(frame, frame + length)
             yield sample, frame, read_block(reading, plan, *cut)
@@ -79,25 +79,3 @@ def _is_scattered(variable: Variable, spans: dict[str, int]) -> bool:
         if spans.get(name, length) < length:
             break
     return run < min(BLOCK_BYTES // 8, 32 << 10)
-
-
-def _restaged(variable: Variable, spans: dict[str, int], stack: ExitStack) -> Array:
-    """A scratch copy, read in the file's own order and chunked so that blocks are cheap."""
-    import h5py
-
-    array = variable.array
-    shape = array.shape
-    tile = [min(c, n) for c, n in zip(array.chunks or [1] * len(shape), shape, strict=True)]
-    for axis in range(len(shape)) if array.column_major else reversed(range(len(shape))):
-        room = max(1, TILE_BYTES // (array.dtype.itemsize * math.prod(tile)))
-        tile[axis] = min(shape[axis], tile[axis] * room)
-    chunks = [min(n, spans.get(name, n)) for name, n in zip(variable.axes, tile, strict=True)]
-    scratch = stack.enter_context(TemporaryFile(prefix="pdeloom-"))  # noqa: SIM115
-    file = stack.enter_context(h5py.File(scratch, "w", rdcc_nbytes=0))
-    staged = file.create_dataset(
-        "copy", shape, array.dtype, chunks=tuple(chunks), fill_time="never"
-    )
-    for corner in product(*(range(0, n, step) for n, step in zip(shape, tile, strict=True))):
-        box = tuple(slice(low, low + step) for low, step in zip(corner, tile, strict=True))
-        staged[box] = array.read(*box)
-    return replace(array, fetch=staged.__getitem__)

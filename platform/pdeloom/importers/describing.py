@@ -88,7 +88,7 @@ def _fields(
             channel_vectors[_printable(variable.vector)] = tuple(names[-count:])
         if variable.is_complex:
             parts = " and ".join(names[-count:])
-            notes.append(f"'{variable.array.name}' is complex, and becomes the fields {parts}.")
+            notes.append(f"'{variable.array.name}' is complex, and becomes {parts}. See --only.")
         if "time" not in variable.axes:
             notes.append(f"'{variable.array.name}' has no time axis; every frame repeats it.")
     vectors = {
@@ -102,6 +102,11 @@ def _fields(
             f"{', '.join(names)}. Give one for each."
         )
     names = list(options.fields or names)
+    if len(set(names)) < len(names):
+        raise UsageError(
+            f"its fields would be named {', '.join(names)}, and names must differ. Rename them "
+            "with --fields, or choose arrays with --key."
+        )
     _check_known("only", options.only, names)
     channels = [names.index(name) for name in options.only] or list(range(len(names)))
     kept = [names[channel] for channel in channels]

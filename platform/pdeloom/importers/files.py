@@ -85,7 +85,7 @@ def _walk(root: Location) -> Iterator[Location]:
             if not name.startswith(".") and (
                 ending.endswith(_SUFFIXES)
                 # A README is text too, and only COMSOL's starts with a % header.
-                or (ending.endswith(_TEXT) and b"%" in file.fs.cat_file(file.path, 0, 4))
+                or (ending.endswith(_TEXT) and b"%" in file.fs.cat_file(file.path, start=0, end=4))
             ):
                 yield file
 

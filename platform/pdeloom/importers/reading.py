@@ -40,7 +40,8 @@ class Variable:
             refuse_3d(f"'{name}' of shape {shape}")
         if self.length("_") > 1:
             raise UsageError(f"'{name}' has shape {shape}; only an axis of length 1 can be '_'.")
-        self.axes = tuple("_" if axis == "z" else axis for axis in self.axes)
+        flat = [axis for axis in "yz" if self.length(axis) == 1]
+        self.axes = tuple("_" if axis in flat else axis for axis in self.axes)
         channels = self.length("field")
         if channels > MAX_FIELDS:
             raise UsageError(

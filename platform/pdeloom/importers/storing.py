@@ -1,33 +1,30 @@
 """Streaming a user's trajectories into shards, past the audit's scan."""
 
 import math
-import os
 from collections.abc import Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
+import pyarrow as pa
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.progress import Progress
 from pdeloom.base.storage import Location
 from pdeloom.data.audit.scan import Scan
 from pdeloom.data.manifest import Shard
-from pdeloom.data.shards import SHARD_BYTES, ShardWriter, write_shard
+from pdeloom.data.shards import BATCH_BYTES, SHARD_BYTES, ShardWriter
 from pdeloom.data.writer import Draft
+from pdeloom.importers.direct import uncached
 from pdeloom.importers.inputs import Inputs
 
 
 def store(inputs: Inputs, draft: Draft, scan: Scan) -> tuple[tuple[Shard, ...], dict[int, str]]:
     """The shards, and where each dropped trajectory is first not finite."""
-    frame_shape, starts = inputs.description.frame_shape, np.cumsum([0, *inputs.lengths])
+    starts = np.cumsum([0, *inputs.lengths])
     writers: list[ShardWriter] = []
     dropped: dict[int, str] = {}
-    flushes: list[Future[None]] = []
     frames, room = 0, 0
     with (
-        ThreadPoolExecutor(1) as flusher,
         ExitStack() as shard,
         Progress("importing frames", int(starts[-1])) as progress,
     ):
@@ -42,34 +39,26 @@ def store(inputs: Inputs, draft: Draft, scan: Scan) -> tuple[tuple[Shard, ...], 
                 shard.close()
                 frames, room = inputs.lengths[first], SHARD_BYTES
                 path = draft.shard_path(0, len(writers))
-                shard.enter_context(_flushed(draft.root / path, flusher, flushes))
-                writer = shard.enter_context(write_shard(draft.root, path, frame_shape, frames))
+                writer = shard.enter_context(_shard(draft.root, path, inputs, frames))
                 writers.append(writer)
             writer.write(block)
             room -= block.nbytes
             progress.update(int(starts[first]) + frame + math.prod(block.shape[:2]))
-    for flush in flushes:
-        flush.result()
     return tuple(writer.shard for writer in writers), dropped
 
 
 @contextmanager
-def _flushed(file: Location, flusher: Executor, flushes: list[Future[None]]) -> Iterator[None]:
-    yield
-    if file.is_local:
-        flushes.append(flusher.submit(_flush, Path(file.uri)))
-
-
-def _flush(path: Path) -> None:
-    """Send a shard to the disk and free its pages, for the next shard to reuse.
-
-    Otherwise a large import fills the memory with pages that nobody reads, which is slower and
-    pushes out the file being read.
-    """
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
-        if hasattr(os, "posix_fadvise") and path.stat().st_size >= SHARD_BYTES:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+def _shard(root: Location, path: str, inputs: Inputs, frames: int) -> Iterator[ShardWriter]:
+    direct = root.is_local and inputs.nbytes > SHARD_BYTES
+    with (root / path).create() as file, uncached(file) if direct else nullcontext(file) as sink:
+        shape = inputs.description.frame_shape
+        # Arrow writes a batch in four pieces, and each call into Python costs more than a copy.
+        stream = pa.BufferedOutputStream(pa.PythonFile(sink, mode="w"), 512 << 10)
+        try:
+            yield (writer := ShardWriter(stream, path, shape, frames, BATCH_BYTES))
+            writer.close()
+        finally:
+            stream.detach()
 
 
 def _finite_blocks(

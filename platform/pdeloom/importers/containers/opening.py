@@ -23,7 +23,8 @@ def is_zarr(folder: Location) -> bool:
 
 def open_container(file: Location, stack: ExitStack) -> Container:
     """The file's arrays, which can be read until `stack` is closed."""
-    head = None if file.fs.isdir(file.path) else file.fs.cat_file(file.path, 0, _HEAD_BYTES)
+    fs, path = file.fs, file.path
+    head = None if fs.isdir(path) else fs.cat_file(path, start=0, end=_HEAD_BYTES)
     with reading("the file"):
         container = _open(file, head, stack)
     container.file_name = file.name

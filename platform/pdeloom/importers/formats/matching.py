@@ -27,7 +27,10 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     ]
     if not arrays:
         held = f"only {file.listing()}" if file.arrays else "no numeric arrays"
-        raise UsageError(f"it holds {held}, and a field needs a time and a space axis.")
+        raise UsageError(
+            f"it holds {held}, and a field needs a time and a space axis. Save each field as an "
+            "array of its own, outside any struct or cell."
+        )
     main = max(arrays, key=lambda array: array.size)
     if options.axes:
         reading = _as_told(file, arrays, options, coordinates)
@@ -71,6 +74,8 @@ def _coordinates(
             values = lines[0]
         found.setdefault(role, values)
         holders.append(array)
+    if "z" in found and "y" not in found:  # a vertical plane
+        found["y"] = found.pop("z")
     return found, holders
 
 

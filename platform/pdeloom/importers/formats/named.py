@@ -63,6 +63,8 @@ def _roles(file: Container, main: Array, options: ImportOptions) -> dict[str, st
             if "x" not in file:
                 refuse_mesh(f"'{main.name}' lies on the dimension '{dim}'")
             return {}
+    if "y" not in roles.values():  # a vertical plane
+        roles = {dim: "y" if role == "z" else role for dim, role in roles.items()}
     if all(roles.values()):
         if "time" not in roles.values():
             refuse_steady(f"'{main.name}' has the dimensions {', '.join(main.dims)}")
