@@ -1,6 +1,8 @@
 """`pdeloom.load`. It sits above the layers because a registry name needs MLflow."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,13 +13,20 @@ from pdeloom.emulator.saving import load_emulator
 
 def load(model: str | os.PathLike[str], device: str = "cpu") -> Emulator:
     """The emulator in a folder, at a URI, or registered as models:/NAME/VERSION or NAME@ALIAS."""
-    reference = os.fspath(model)
-    if not reference.startswith("models:/"):
-        return load_emulator(Location.of(reference)).to(device)
+    with model_folder(os.fspath(model)) as folder:
+        return load_emulator(folder).to(device)
+
+
+@contextmanager
+def model_folder(model: str) -> Iterator[Location]:
+    """A registered version's folder is a copy, which lasts as long as the block."""
+    if not model.startswith("models:/"):
+        yield Location.of(model)
+        return
     from pdeloom.tracking.registry import download
 
-    with TemporaryDirectory() as folder:
-        return load_emulator(download(reference, Path(folder))).to(device)
+    with TemporaryDirectory() as scratch:
+        yield download(model, Path(scratch))
 
 
 def pinned(model: str) -> str:

@@ -4,8 +4,11 @@ import typer
 
 from pdeloom.cli.export import export
 from pdeloom.cli.bench import bench
+from pdeloom.cli.doctor import doctor
 from pdeloom.cli.evaluate import evaluate
 from pdeloom.cli.generate import generate
+from pdeloom.cli.lineage import lineage
+from pdeloom.cli.predict import predict
 from pdeloom.cli.sweep import sweep_command
 from pdeloom.cli.tracking import sync, ui
 from pdeloom.cli.train import train_command
@@ -28,8 +31,11 @@ app.command()(train_command())
 app.command()(sweep_command())
 app.command()(bench)
 app.command()(evaluate)
+app.command()(predict)
+app.command()(lineage)
 app.command()(ui)
 app.command()(sync)
+app.command()(doctor)
 
 
 def main() -> None:

@@ -1,12 +1,19 @@
 """`pdeloom evaluate`."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pdeloom.base.errors import UsageError
+from pdeloom.base.progress import console
+from pdeloom.base.storage import Location
 from pdeloom.cli.output import JsonFlag, command
-from pdeloom.cli.scores import score_table
+from pdeloom.cli.scores import measure_table, score_table
+
+if TYPE_CHECKING:
+    from pdeloom.data.dataset import Dataset
+    from pdeloom.evaluation.evaluate import Case, Score
 
 Model = Annotated[str, typer.Argument(help="A folder, a URI or models:/NAME@ALIAS.")]
 AsSource = Annotated[
@@ -32,26 +39,68 @@ def evaluate(
             help="Score on the stored grid coarsened R times. Default: the model's finest.",
         ),
     ] = None,
+    report: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Write a page, with CSV and JSON, here and to MLflow."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Roll a model out on a dataset, and compare its error with that of persistence."""
     with command(as_json) as output:
         from pdeloom.base.home import storage_root
-        from pdeloom.base.storage import Location
         from pdeloom.data.generation import generate
-        from pdeloom.evaluation.evaluate import evaluate as score
-        from pdeloom.loading import load
+        from pdeloom.evaluation.evaluate import cases
+        from pdeloom.loading import load, pinned
         from pdeloom.training.hardware import local_device
         from pdeloom.training.sources import DataEntry
 
         entry = DataEntry.of(data, Location.of(storage_root()))
+        folder = None if report is None else _report_folder(report)
+        model = pinned(model)
         emulator = load(model).to(local_device())
         dataset = entry.open(generate)
         readers = [dataset.source(name) for name in dict.fromkeys(source or dataset.sources)]
-        scores = score(emulator, readers, split, steps, as_source, factor=factor)
+        chosen = cases(emulator, readers, split, steps, as_source, factor=factor)
+        if folder is None:
+            scores, written = {c.reader.name: c.score(c.measure()) for c in chosen}, {}
+        else:
+            scores, written = _report(chosen, model, dataset, split, folder)
+        warnings = [f"'{name}': {w}" for name, found in scores.items() for w in found.warnings()]
         output.show(score_table(scores, split))
+        output.show(measure_table(scores))
+        for warning in warnings:
+            output.show(f"Warning: {warning}")
+        if written:
+            output.show(f"Report: {written['report']}")
         output.result = {
             "digest": dataset.digest,
             "split": split,
             "sources": {name: asdict(found) for name, found in scores.items()},
+            "warnings": warnings,
+            **written,
         }
+
+
+def _report_folder(reference: str) -> Location:
+    folder = Location.of(reference)
+    folder.check_reachable()
+    if folder.fs.isfile(folder.path):
+        raise UsageError(f"--report {folder} is a file, and a report is a folder. Choose another.")
+    return folder
+
+
+def _report(
+    chosen: list["Case"], model: str, dataset: "Dataset", split: str, folder: Location
+) -> tuple[dict[str, "Score"], dict[str, str | None]]:
+    from pdeloom.emulator.card import Card
+    from pdeloom.evaluation.report.page import PAGE, make_report
+
+    report, run_id = make_report(chosen, model, dataset, split), None
+    report.write(folder)
+    try:
+        from pdeloom.tracking.reports import log_report
+
+        run_id = log_report(report, model, Card.of(chosen[0].emulator.blueprint), dataset, split)
+    except (ImportError, UsageError) as error:
+        console.print(f"The report is written, but not logged to MLflow: {error}")
+    return report.scores, {"report": str(folder / PAGE), "run_id": run_id}

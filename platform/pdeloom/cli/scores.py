@@ -20,3 +20,22 @@ def score_table(scores: Mapping[str, "Score"], split: str) -> Table:
         counts = (str(score.trajectories), str(score.steps))
         table.add_row(Text(name), *counts, f"{error:.4g}", f"{baseline:.4g}", ratio)
     return table
+
+
+def measure_table(scores: Mapping[str, "Score"]) -> Table:
+    table = Table("source")
+    headings = ("grid", "RMSE", "VRMSE", "correlation", "< 0.8 at step", "divergence", "drift")
+    for heading in headings:
+        table.add_column(heading, justify="right")
+    for name, s in scores.items():
+        figures = (
+            s.rmse,
+            s.vrmse,
+            s.correlation,
+            s.steps_until_decorrelated,
+            s.divergence,
+            s.drift,
+        )
+        cells = ("-" if figure is None else f"{figure:.4g}" for figure in figures)
+        table.add_row(Text(name), "x".join(map(str, s.grid)), *cells)
+    return table

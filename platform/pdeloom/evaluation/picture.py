@@ -1,64 +1,138 @@
-"""Truth, prediction and error for one trajectory of each source."""
+"""Truth, prediction and error side by side."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from io import BytesIO
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from PIL import Image
 
 from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.evaluation.rollouts import bind_source, rollouts
+from pdeloom.evaluation.rollouts import Rollouts, bind_source, rollouts
 from pdeloom.fields.description import Description
 
-_MAX_ROWS = 12
+_MAX_ROWS, _MAX_FRAMES, _DPI = 12, 32, 90
+
+
+class Row(NamedTuple):
+    """One field of one rollout. Both arrays are [step, x(, y)]."""
+
+    label: str
+    source: Description
+    truth: np.ndarray
+    prediction: np.ndarray
+
+    def panels(self, step: int) -> list[np.ndarray]:
+        """Truth, prediction and error: one frame in 2D, and all against time in 1D."""
+        truth, prediction = self.truth, self.prediction
+        if self.source.grid.ndim == 2:
+            truth, prediction = truth[step].T, prediction[step].T
+        # Clipped so that matplotlib's own arithmetic cannot overflow on a blow-up.
+        prediction = np.where(np.isfinite(prediction), prediction.clip(-1e30, 1e30), np.nan)
+        return [truth, prediction, prediction - truth]
+
+
+def rows_of(result: Rollouts, source: Description, prefix: str = "") -> list[Row]:
+    truth, prediction = (t[0].transpose(0, 1).cpu().numpy() for t in result[1:])
+    fields = zip(source.field_names, truth, prediction, strict=True)
+    return [Row(prefix + name, source, *frames) for name, *frames in fields]
 
 
 def rollout_picture(emulator: Emulator, readers: Sequence[SourceReader], split: str) -> bytes:
-    """A PNG with a row per field: the last predicted frame in 2D, space against time in 1D."""
+    """A PNG of each source's first trajectory, with a row per field."""
     rows = []
-    for reader in readers:
+    for reader in readers[:_MAX_ROWS]:
         binding, first = bind_source(emulator, reader), reader.source.clips(split)[:1]
         (result,) = rollouts(emulator, binding, reader, first, emulator.horizon)
-        truth, prediction = (t[0].transpose(0, 1).cpu().numpy() for t in result[1:])
-        for row in zip(reader.description.field_names, truth, prediction, strict=True):
-            rows.append((reader.description, *row))
-    rows = rows[:_MAX_ROWS]
-    figure = Figure(figsize=(9.5, 0.4 + 2.5 * len(rows)), layout="constrained")
-    figure.suptitle(f"First {split} trajectory, {emulator.horizon} steps ahead")
+        rows += rows_of(result, reader.description, f"{reader.name}: ")
+    return still(rows, f"First {split} trajectory, {emulator.horizon} steps ahead")
+
+
+def still(rows: list[Row], title: str, step: int = -1) -> bytes:
+    figure, _ = _draw(rows[:_MAX_ROWS], step)
+    figure.suptitle(title)
+    return png(figure)
+
+
+def animation(rows: list[Row], title: str) -> bytes:
+    """A GIF of 2D fields, on colour scales that hold still."""
+    rows, steps = rows[:_MAX_ROWS], len(rows[0].truth)
+    figure, images = _draw(rows, 0)
+    canvas, caption = FigureCanvasAgg(figure), figure.suptitle(title, animated=True)
+    with _any_alphabet():
+        canvas.draw()
+    # Only the images and the caption are drawn again: a whole figure takes ten times as long.
+    background, frames = canvas.copy_from_bbox(figure.bbox), []
+    for step in np.linspace(0, steps - 1, min(steps, _MAX_FRAMES)).round().astype(int):
+        canvas.restore_region(background)
+        for image, values in zip(images, (p for r in rows for p in r.panels(step)), strict=True):
+            image.set_data(values)
+            figure.draw_artist(image)
+        caption.set_text(f"{title}, step {step + 1} of {steps}")
+        figure.draw_artist(caption)
+        frame = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        frames.append(frame.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE))
+    timing = {"duration": max(120, min(500, 3000 // len(frames))), "loop": 0}
+    frames[0].save(gif := BytesIO(), "GIF", save_all=True, append_images=frames[1:], **timing)
+    return gif.getvalue()
+
+
+def png(figure: Figure) -> bytes:
+    with _any_alphabet():
+        figure.savefig(content := BytesIO(), format="png")
+    return content.getvalue()
+
+
+@contextmanager
+def _any_alphabet() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def _draw(rows: list[Row], step: int) -> tuple[Figure, list[AxesImage]]:
+    figure = Figure(figsize=(10, 0.5 + 2.7 * len(rows)), dpi=_DPI, layout="constrained")
+    images = []
     for axes, row in zip(figure.subplots(len(rows), 3, squeeze=False), rows, strict=True):
-        _draw_row(figure, list(axes), *row)
-    figure.savefig(png := BytesIO(), format="png", dpi=90)
-    return png.getvalue()
+        images += _draw_row(figure, list(axes), row, step)
+    return figure, images
 
 
-def _draw_row(
-    figure: Figure,
-    axes: list[Axes],
-    source: Description,
-    field: str,
-    truth: np.ndarray,
-    prediction: np.ndarray,
-) -> None:
-    if source.grid.ndim == 2:
-        truth, prediction = truth[-1].T, prediction[-1].T
-        vertical, label = source.grid.domain[1], "y"
-    else:
-        vertical, label = (0.5, len(truth) + 0.5), "step"
-    error = prediction - truth
-    reach = np.abs(error[np.isfinite(error)]).max(initial=0) or 1.0
-    panels = [
-        ("truth", truth, "viridis", truth.min(), truth.max()),
-        ("prediction", prediction, "viridis", truth.min(), truth.max()),
-        ("error", error, "RdBu_r", -reach, reach),
-    ]
-    extent = (*source.grid.domain[0], *vertical)
-    for axis, (title, values, colours, low, high) in zip(axes, panels, strict=True):
+def _draw_row(figure: Figure, axes: list[Axes], row: Row, step: int) -> list[AxesImage]:
+    grid = row.source.grid
+    vertical, label = (
+        (grid.domain[1], "y") if grid.ndim == 2 else ((0.5, len(row.truth) + 0.5), "step")
+    )
+    low, high = float(row.truth.min()), float(row.truth.max())
+    with np.errstate(over="ignore"):
+        error = np.abs(row.prediction - row.truth)
+    # A blow-up saturates the scale rather than hide the steps before it.
+    reach = min(error[np.isfinite(error)].max(initial=0), high - low or np.inf) or 1.0
+    scales = [("viridis", low, high), ("viridis", low, high), ("RdBu_r", -reach, reach)]
+    images = []
+    for axis, title, values, (colours, least, most) in zip(
+        axes, ("truth", "prediction", "error"), row.panels(step), scales, strict=True
+    ):
         image = axis.imshow(
-            values, origin="lower", extent=extent, aspect="auto", cmap=colours, vmin=low, vmax=high
+            values,
+            colormaps[colours].with_extremes(bad="magenta"),
+            aspect="auto",
+            origin="lower",
+            extent=(*grid.domain[0], *vertical),
         )
+        image.set_clim(least, most)
         axis.set(title=title, xlabel="x")
         if title != "truth":
             figure.colorbar(image, ax=axis)
-    axes[0].set_ylabel(f"{source.name}: {field}\n{label}", parse_math=False)
+            axis.set_yticks([])
+        images.append(image)
+    axes[0].set_ylabel(f"{row.label[:40]}\n{label}", parse_math=False)
+    return images

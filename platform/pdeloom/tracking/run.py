@@ -69,7 +69,7 @@ class Run:
         tags = {**code_version(), **_sign_of_life(), **(tags or {})}
         run_id = client.create_run(experiment, tags=tags).info.run_id
         client.log_batch(run_id, params=[Param(*item) for item in _flattened(settings)])
-        client.log_inputs(run_id, [_as_input(dataset) for dataset in datasets])
+        client.log_inputs(run_id, [as_input(dataset) for dataset in datasets])
         run = cls(client, run_id)
         run.first_tags = tags
         return run
@@ -163,8 +163,8 @@ def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
             yield f"{prefix}{key}", redact(value if isinstance(value, str) else json.dumps(value))
 
 
-def _as_input(dataset: Dataset) -> DatasetInput:
+def as_input(dataset: Dataset, context: str = "training") -> DatasetInput:
     source = json.dumps({"uri": str(dataset.root)})
     kind = "local" if dataset.root.is_local else dataset.root.uri.partition(":")[0]
     logged = LoggedDataset(dataset.root.name, dataset.digest, kind, source)
-    return DatasetInput(logged, [InputTag("mlflow.data.context", "training")])
+    return DatasetInput(logged, [InputTag("mlflow.data.context", context)])

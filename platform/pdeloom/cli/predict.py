@@ -1,0 +1,81 @@
+"""`pdeloom predict`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+from pdeloom.base.progress import Progress, console
+from pdeloom.cli.evaluate import AsSource, Model
+from pdeloom.cli.output import JsonFlag, command
+from pdeloom.cli.reading_flags import with_reading_flags
+
+
+@with_reading_flags
+def predict(
+    model: Model,
+    input_: Annotated[
+        str, typer.Option("--input", metavar="FILE", help="The history: a file or a dataset.")
+    ],
+    out: Annotated[str, typer.Option(metavar="FILE", help="An .npz or .nc file to write.")],
+    flags: dict[str, Any],
+    steps: Annotated[int | None, typer.Option(min=1, help="Default: the model's horizon.")] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which source the history is of.")
+    ] = None,
+    as_source: AsSource = None,
+    resolution: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Points along x. Default: the model's finest."),
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="A dataset's split. Default: test.")] = None,
+    trajectory: Annotated[int, typer.Option(min=0, help="Which one, if there are several.")] = 0,
+    start: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="FRAME",
+            help="The history's first frame. Default: a file's last frames, a dataset's first.",
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Predict the frames that follow a history, and write them with their coordinates."""
+    with command(as_json) as output:
+        import torch
+
+        from pdeloom.base.storage import Location
+        from pdeloom.importers.options import ImportOptions
+        from pdeloom.loading import load
+        from pdeloom.prediction.forecast import forecast
+        from pdeloom.prediction.reading import read_start
+        from pdeloom.prediction.start import Choice
+        from pdeloom.prediction.writing import writer_for
+
+        origin, target = Location.of(input_), Location.of(out)
+        write, options = writer_for(target, origin), ImportOptions.parse(flags, "predict")
+        emulator = load(model, "cuda" if torch.cuda.is_available() else "cpu")
+        choice = Choice(source, as_source, split, trajectory, start)
+        history = read_start(emulator, origin, choice, options, console.print)
+        result = forecast(emulator, history, steps or emulator.horizon, resolution)
+        write(replace(result, frames=_counted(result.frames, len(result.times))), target)
+        fields, first, last = result.description.field_names, *result.times[[0, -1]].tolist()
+        output.show(
+            f"Wrote {len(result.times)} frames of {', '.join(fields)} on "
+            f"{list(result.description.grid.shape)}, t = {first:g} to {last:g}, to {target}"
+        )
+        output.result = {
+            "out": str(target),
+            "source": history.source,
+            "fields": list(fields),
+            "shape": list(result.shape),
+            "times": [first, last],
+        }
+
+
+def _counted(frames: Iterator[Any], total: int) -> Iterator[Any]:
+    with Progress("step", total) as bar:
+        for step, frame in enumerate(frames, 1):
+            yield frame
+            bar.update(step)

@@ -1,0 +1,121 @@
+"""Filling in the page, and writing the report's folder."""
+
+import json
+import math
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, StrictUndefined
+
+import pdeloom
+from pdeloom.base.storage import Location, redact
+from pdeloom.data.dataset import Dataset
+from pdeloom.emulator.card import Card
+from pdeloom.evaluation import picture
+from pdeloom.evaluation.cost import step_cost
+from pdeloom.evaluation.evaluate import Case
+from pdeloom.evaluation.measured import BLOW_UP, VARIANCE_FLOOR, Measured
+from pdeloom.evaluation.report import plots
+from pdeloom.evaluation.report.tables import csv_files, trajectory_rows
+from pdeloom.evaluation.score import CORRELATED, Score
+
+PAGE, FIGURES = "report.html", "report.json"
+_WORST = 5
+
+
+class Report(NamedTuple):
+    scores: dict[str, Score]
+    files: dict[str, bytes]
+
+    def write(self, folder: Location) -> None:
+        for name, content in self.files.items():
+            (folder / name).write(content)
+
+
+def make_report(cases: Sequence[Case], model: str, dataset: Dataset, split: str) -> Report:
+    """`model` is what to call it: its folder, or its name in the registry."""
+    found = {}
+    for case in cases:
+        measured = case.measure()
+        found[case.reader.name] = measured, case.score(measured)
+    costs = {case.reader.name: step_cost(case) for case in cases}
+    emulator = cases[0].emulator
+    card = Card.of(emulator.blueprint)
+    facts = {
+        "model": redact(model),
+        "weights_sha256": emulator.blueprint.weights_sha256,
+        "run_id": card.run_id,
+        "architecture": emulator.blueprint.model.type,
+        "parameters": sum(parameter.numel() for parameter in emulator.parameters()),
+        "data": str(dataset.root),
+        "digest": dataset.digest,
+        "split": split,
+        "history": emulator.history,
+        "horizon": cases[0].steps,
+        "factor": cases[0].factor,
+        "pdeloom": pdeloom.__version__,
+    }
+    sections = [_section(c, *found[c.reader.name], costs[c.reader.name]) for c in cases]
+    figures = {name: asdict(score) | {"cost": costs[name]} for name, (_, score) in found.items()}
+    # JSON has no infinity, so it becomes null, as it does with --json.
+    plain = json.loads(json.dumps(facts | {"sources": figures}), parse_constant=lambda _: None)
+    contents = csv_files(found) | {
+        FIGURES: json.dumps(plain, indent=1).encode(),
+        PAGE: _render(facts, sections).encode(),
+    }
+    return Report({name: score for name, (_, score) in found.items()}, contents)
+
+
+def _section(case: Case, measured: Measured, score: Score, cost: dict[str, Any]) -> dict[str, Any]:
+    ranked = sorted(
+        trajectory_rows(measured, score),
+        key=lambda row: (row["blow_up_step"] is None, -row["rel_l2"], row["blow_up_step"]),
+    )
+    worst, typical = ranked[0], ranked[len(ranked) // 2]
+
+    def rows(trajectory: dict[str, Any]) -> list[picture.Row]:
+        (result,) = case.rollouts([case.clips[trajectory["index_in_split"]]])
+        return picture.rows_of(result, measured.source)[: plots.MAX_FIELDS]
+
+    is_plane, step = measured.source.grid.ndim == 2, worst["blow_up_step"] or score.steps
+    show = picture.animation if is_plane else picture.still
+    caption = f"Trajectory {worst['trajectory']}" + (f", step {step}" if is_plane else "")
+    return {
+        "source": measured.source,
+        "score": score,
+        "cost": cost,
+        "worst": ranked[:_WORST],
+        "errors": plots.error_plot(measured),
+        "physics": plots.physics_plot(measured),
+        "typical_picture": show(rows(typical), f"Trajectory {typical['trajectory']}"),
+        "worst_picture": picture.still(rows(worst), caption, step - 1),
+    }
+
+
+def _render(facts: dict[str, Any], sections: list[dict[str, Any]]) -> str:
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"number": _number, "embedded": _embedded}
+    template = environment.from_string((files(__package__) / "page.html").read_text("utf-8"))
+    return template.render(
+        **facts,
+        sections=sections,
+        measures=plots.TITLES,
+        max_fields=plots.MAX_FIELDS,
+        correlated=CORRELATED,
+        blow_up=BLOW_UP,
+        variance_floor=VARIANCE_FLOOR,
+    )
+
+
+def _number(value: float | None, digits: int = 4) -> str:
+    return "–" if value is None else f"{value:.{digits}g}" if math.isfinite(value) else "∞"
+
+
+def _embedded(image: bytes) -> str:
+    kind = "gif" if image.startswith(b"GIF") else "png"
+    return f"data:image/{kind};base64,{b64encode(image).decode()}"

@@ -1,0 +1,101 @@
+"""The report's curves."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator
+from torch import Tensor
+
+from pdeloom.evaluation.measured import ERRORS, Measured
+from pdeloom.evaluation.physics import wavenumber_step
+from pdeloom.evaluation.picture import png
+from pdeloom.evaluation.score import CORRELATED
+
+TITLES = {"rel_l2": "relative L2", "rmse": "RMSE", "vrmse": "VRMSE", "correlation": "correlation"}
+MAX_FIELDS = 8
+
+_COLOURS = {"model": "#1f6fb2", "persistence": "#8a8f98", "truth": "#1b1f24"}
+_PHYSICS = {"tendency": "tendency norm", "drift": "drift of totals", "divergence": "divergence"}
+
+
+def spread(values: Tensor) -> np.ndarray:
+    """The 10th, 50th and 90th percentiles over trajectories. Infinities keep their rank."""
+    return np.quantile(values.numpy(), [0.1, 0.5, 0.9], axis=0, method="inverted_cdf")
+
+
+def error_plot(measured: Measured) -> bytes:
+    names = measured.source.field_names[:MAX_FIELDS]
+    figure = Figure(figsize=(12, 0.3 + 2.4 * len(names)), dpi=90, layout="constrained")
+    grid = figure.subplots(len(names), len(ERRORS), squeeze=False)
+    blow_ups = sorted(set(measured.blow_up_step.tolist()) - {0})
+    for measure, column in zip(ERRORS, grid.T, strict=True):
+        errors = {
+            w: measured.error(measure, w, ("step", "field")) for w in ("persistence", "model")
+        }
+        for field, axis in enumerate(column):
+            baseline, model = (values[..., field] for values in errors.values())
+            sane = np.concatenate([spread(baseline), *map(spread, _some(model[measured.stable]))])
+            top = 1.08 * sane.max() or 1.0
+            for who, values in (("persistence", baseline), ("model", model)):
+                # What has blown up leaves the picture at the top.
+                _band(axis, spread(values).clip(max=10 * top), who)
+            if measure == "correlation":
+                axis.axhline(CORRELATED, color="#c9ccd1", linewidth=0.8, zorder=0)
+            else:
+                axis.set_ylim(0, top)
+            if blow_ups:
+                at = {"transform": axis.get_xaxis_transform(), "clip_on": False}
+                axis.plot(blow_ups, [1] * len(blow_ups), "v", c="#c62828", label="blow-up", **at)
+            _tidy(axis, "step", TITLES[measure] if field == 0 else "")
+    for name, axis in zip(names, grid[:, 0], strict=True):
+        axis.set_ylabel(name[:30], parse_math=False)
+    grid[0, 0].legend(frameon=False, fontsize=9)
+    return png(figure)
+
+
+def physics_plot(measured: Measured) -> bytes | None:
+    """None if every rollout blew up."""
+    measures = [name for name in _PHYSICS if measured.physics(name, "model") is not None]
+    spectra = {who: measured.spectra(who) for who in ("truth", "model")}
+    quantities = list(spectra["model"])[:MAX_FIELDS]
+    if not (count := len(quantities) + len(measures)):
+        return None
+    rows = -(-count // 4)
+    figure = Figure(figsize=(12, 2.8 * rows), dpi=90, layout="constrained")
+    axes = iter(figure.add_subplot(rows, max(3, min(count, 4)), n + 1) for n in range(count))
+    for name, axis in zip(quantities, axes, strict=False):
+        for who, found in spectra.items():
+            energy = found[name][1:].numpy()
+            k = wavenumber_step(measured.source.grid) * np.arange(1, len(energy) + 1)
+            axis.plot(k, energy, color=_COLOURS[who], label=who)
+        if any((found[name][1:] > 0).any() for found in spectra.values()):
+            axis.set_xscale("log")
+            axis.set_yscale("log", nonpositive="mask")
+            axis.minorticks_off()
+        _tidy(axis, "wavenumber", f"energy spectrum of {name[:16]}")
+    for measure, axis in zip(measures, axes, strict=True):
+        for who in ("truth", "model"):
+            _band(axis, spread(measured.values[measure, who][measured.stable]), who)
+        axis.set_ylim(bottom=0)
+        _tidy(axis, "step", _PHYSICS[measure])
+    figure.axes[0].legend(frameon=False, fontsize=9)
+    return png(figure)
+
+
+def _some(values: Tensor) -> list[Tensor]:
+    return [values] if len(values) else []
+
+
+def _band(axis: Axes, percentiles: np.ndarray, who: str) -> None:
+    low, median, high = percentiles
+    steps, colour = np.arange(1, len(median) + 1), _COLOURS[who]
+    axis.fill_between(steps, low, high, color=colour, alpha=0.18, linewidth=0)
+    axis.plot(steps, median, color=colour, label=who, marker="o" if len(steps) < 4 else "")
+    axis.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axis.xaxis.set_minor_locator(NullLocator())
+
+
+def _tidy(axis: Axes, label: str, title: str) -> None:
+    axis.set_xlabel(label)
+    axis.set_title(title, fontsize=11, parse_math=False)
+    axis.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,85 @@
+"""The report's figures as CSV files."""
+
+import csv
+from collections.abc import Iterable, Iterator, Mapping
+from io import StringIO
+from itertools import product
+from typing import Any
+
+from pdeloom.evaluation.measured import ERRORS, Measured
+from pdeloom.evaluation.report.plots import spread
+from pdeloom.evaluation.score import Score
+
+Rows = Iterator[dict[str, Any]]
+
+
+def csv_files(sources: Mapping[str, tuple[Measured, Score]]) -> dict[str, bytes]:
+    tables = {
+        "summary.csv": _summary,
+        "by_step.csv": _by_step,
+        "trajectories.csv": trajectory_rows,
+        "spectra.csv": _spectra,
+    }
+    return {
+        file: _csv({"source": name} | row for name, both in sources.items() for row in rows(*both))
+        for file, rows in tables.items()
+    }
+
+
+def trajectory_rows(measured: Measured, score: Score) -> Rows:
+    seen = {number for found in score.overlap for number in found.trajectories}
+    columns = {measure: measured.error(measure, "model").tolist() for measure in ERRORS}
+    columns["persistence_rel_l2"] = measured.error("rel_l2", "persistence").tolist()
+    columns["blow_up_step"] = [step or None for step in measured.blow_up_step.tolist()]
+    for index, clip in enumerate(measured.clips):
+        figures = {name: column[index] for name, column in columns.items()}
+        place = {"trajectory": clip.trajectory, "index_in_split": index}
+        yield place | figures | {"seen_in_training": clip.trajectory in seen}
+
+
+def _summary(measured: Measured, score: Score) -> Rows:
+    yield {"field": None} | score.headline()
+    for name, figures in score.fields.items():
+        yield {"field": name} | figures
+
+
+def _by_step(measured: Measured, score: Score) -> Rows:
+    curves = []
+    for measure, who in product(ERRORS, ("model", "persistence")):
+        curves.append((None, measure, who, measured.error(measure, who, ("step",))))
+        by_field = measured.error(measure, who, ("step", "field")).unbind(2)
+        names = measured.source.field_names
+        curves += [(name, measure, who, one) for name, one in zip(names, by_field, strict=True)]
+    for measure, who in product(("tendency", "drift", "divergence"), ("model", "truth")):
+        if (values := measured.physics(measure, who)) is not None:
+            curves.append((None, measure, who, values))
+    for field, measure, who, values in curves:
+        columns = zip(values.mean(0).tolist(), *spread(values).tolist(), strict=True)
+        for step, figures in enumerate(columns, 1):
+            yield {"field": field, "measure": measure, "of": who, "step": step} | dict(
+                zip(("mean", "p10", "median", "p90"), figures, strict=True)
+            )
+
+
+def _spectra(measured: Measured, score: Score) -> Rows:
+    if spectrum := score.energy_spectrum:
+        for name, model in spectrum["model"].items():
+            for k, ours, truth in zip(
+                spectrum["wavenumber"], model, spectrum["truth"][name], strict=True
+            ):
+                yield {"quantity": name, "wavenumber": k, "model": ours, "truth": truth}
+
+
+def _csv(given: Iterable[dict[str, Any]]) -> bytes:
+    rows = [{key: _inert(value) for key, value in row.items()} for row in given]
+    columns = list(dict.fromkeys(key for row in rows for key in row)) or ["source"]
+    writer = csv.DictWriter(text := StringIO(), columns)
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode()
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value

@@ -1,0 +1,1 @@
+"""Where a model came from. Its card says it all, so the tracking store may be gone."""
