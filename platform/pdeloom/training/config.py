@@ -27,6 +27,8 @@ def _listed(given: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+# A null clears the weights of a config that this one extends.
+Weights = Annotated[dict[str, NonNegativeFloat], BeforeValidator(lambda w: {} if w is None else w)]
 Count = PositiveInt | Literal["auto"]
 
 # Settings that change how fast a run goes, but not its numbers. A resumed run may change them.
@@ -64,7 +66,7 @@ class Stage(ObjectiveSettings):
 class TrainConfig(Settings):
     name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")] = "emulator"
     data: Annotated[Names, Field(min_length=1)]
-    weights: dict[str, NonNegativeFloat] = {}  # noqa: RUF012
+    weights: Weights = {}  # noqa: RUF012
     data_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
 
     model: AnyArchitecture = Field(default_factory=dict, validate_default=True)
