@@ -70,7 +70,9 @@ def _set_card(emulator: Emulator, card: Card) -> None:
 
 def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Position) -> Card:
     config, parent = plan.config, Card.of(emulator.blueprint).parent
-    factor = config.validated_factor(config.stages[position.stage], emulator.model.resolutions)
+    stage = config.stages[position.stage]
+    factor = config.validated_factor(stage, emulator.model.resolutions)
+    config = config.replace(horizon=config.validated_steps(stage))
     return Card(
         name=config.name,
         run_id=run.id,

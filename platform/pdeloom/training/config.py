@@ -59,6 +59,8 @@ class Stage(ObjectiveSettings):
     freeze: Names = ()
     # End the stage after this many validations in a row without a new best.
     patience: PositiveInt | None = None
+    # Validate over fewer steps than the run's horizon, which a short rollout may not yet serve.
+    horizon: PositiveInt | None = None
     # Shorten the rollout to fit short trajectories, rather than refuse them.
     shorten: bool = False
 
@@ -129,6 +131,9 @@ class TrainConfig(Settings):
     def validated_factor(self, stage: Stage, resolutions: Resolutions) -> int:
         common = self.validation_factor if stage.objective == "rollout" else None
         return common or stage.target_factor(resolutions)
+
+    def validated_steps(self, stage: Stage) -> int:
+        return min(int(self.horizon), stage.horizon or int(self.horizon))
 
     def stage_steps(self) -> list[range]:
         """The steps of each stage. With very few steps, a stage may have none."""

@@ -113,8 +113,9 @@ class Trainer:
         if self.state.position.step > steps.start:
             return
         stages = self.config.stages
-        if stages[index].objective != stages[self.state.position.stage].objective:
-            # Scores under another objective are on another grid, or mean nothing.
+        now, before = stages[index], stages[self.state.position.stage]
+        if (now.objective, now.horizon) != (before.objective, before.horizon):
+            # Scores under another objective or horizon cannot be compared with those to come.
             self.state = replace(self.state, best={})
             self._move(best_score=None, best_step=None)
         self._move(stage=index, stale=0)
@@ -135,8 +136,8 @@ class Trainer:
             return
         emulator = Emulator.with_weights(self.state.blueprint, weights).to(self.group.device)
         factor = self.config.validated_factor(stage, emulator.model.resolutions)
-        limit = self.config.validation_trajectories
-        if not (errors := validate(emulator, self.data.readers, factor, limit, self.group)):
+        steps, limit = self.config.validated_steps(stage), self.config.validation_trajectories
+        if not (errors := validate(emulator, self.data.readers, steps, factor, limit, self.group)):
             return
         position, score = self.state.position, fmean(errors.values())
         metrics: Metrics = {("validation/rel_l2", name): error for name, error in errors.items()}

@@ -11,14 +11,19 @@ from pdeloom.training.group import Group
 
 
 def validate(
-    emulator: Emulator, readers: Sequence[SourceReader], factor: int, limit: int, group: Group
+    emulator: Emulator,
+    readers: Sequence[SourceReader],
+    steps: int,
+    factor: int,
+    limit: int,
+    group: Group,
 ) -> dict[str, float]:
-    """Each source's mean relative L2 over the horizon, on at most `limit` trajectories."""
+    """Each source's mean relative L2 over `steps`, on at most `limit` trajectories."""
     mine: dict[str, list[float]] = {}
     for reader in readers:
         if clips := reader.source.clips("validation")[:limit]:
             share, binding = clips[group.rank :: group.size], emulator.bind(reader.name)
-            results = rollouts(emulator, binding, reader, share, emulator.horizon, factor)
+            results = rollouts(emulator, binding, reader, share, steps, factor)
             mine[reader.name] = [
                 error for r in results for error in relative_l2(r.prediction, r.truth).tolist()
             ]
