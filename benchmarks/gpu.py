@@ -1,4 +1,4 @@
-"""Everything to check and measure on one GPU, in under ten minutes, without Ray, DeepSpeed or MLflow.
+"""Checks and measurements on one GPU, sized for ten minutes, without Ray, DeepSpeed or MLflow.
 
     python benchmarks/gpu.py [--minutes 3] [--out results.json]
 
@@ -23,7 +23,6 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.lno_speed import TARGETS, compare, fitted, our_step, seconds_each
-from benchmarks.local_run import Recorder, prepared_plan, train_here
 from pdeloom import solve
 from pdeloom.base.documents import read_document
 from pdeloom.base.errors import StoppedError
@@ -36,8 +35,11 @@ from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.training.bench import bench, random_batch, unit_emulator
 from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.config import TrainConfig
+from pdeloom.training.events import Recorder
 from pdeloom.training.fitting import Outline, fit
 from pdeloom.training.hardware import has_fast_bfloat16, local_device
+from pdeloom.training.initial import prepared_plan
+from pdeloom.training.local import train_here
 from pdeloom.training.loop import stage_objective
 
 DEVICE = local_device()

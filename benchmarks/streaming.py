@@ -15,7 +15,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.local_run import prepared_plan, train_here
 from infra.stack import Stack
 from pdeloom.base.documents import read_document
 from pdeloom.base.storage import Location
@@ -23,6 +22,8 @@ from pdeloom.data.dataset import open_dataset
 from pdeloom.data.recipe import read_recipe
 from pdeloom.data.writer import write_arrays
 from pdeloom.training.config import TrainConfig
+from pdeloom.training.initial import prepared_plan
+from pdeloom.training.local import train_here
 
 CACHE_MB = 32
 

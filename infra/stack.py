@@ -24,7 +24,7 @@ from pathlib import Path
 import psutil
 
 from pdeloom.base.home import home
-from pdeloom.launch.cluster import QUIET, quiet_home
+from pdeloom.launch.cluster import ON_LOOPBACK, QUIET, quiet_home
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 HOST, BUCKET = "127.0.0.1", "pdeloom"
@@ -45,8 +45,9 @@ def find_weed() -> str | None:
 
 
 class Stack:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, host: str = HOST, database: str = "") -> None:
+        self.folder, self.host = folder, host
+        self.database = database or f"sqlite:///{folder / 'mlflow.db'}"
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         file = folder / "settings.json"
         if not file.exists():
@@ -61,21 +62,22 @@ class Stack:
             "AWS_ACCESS_KEY_ID": self.settings["key"],
             "AWS_SECRET_ACCESS_KEY": self.settings["secret"],
             "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_ENDPOINT_URL": f"http://{HOST}:{self.ports['s3']}",
+            "AWS_ENDPOINT_URL": f"http://{self.host}:{self.ports['s3']}",
             "AWS_EC2_METADATA_DISABLED": "true",
             "PDELOOM_STORAGE": f"s3://{BUCKET}",
-            "MLFLOW_TRACKING_URI": f"http://{HOST}:{self.ports['mlflow']}",
-            "RAY_ADDRESS": f"{HOST}:{self.ports['gcs']}",
-            "RAY_API_SERVER_ADDRESS": f"http://{HOST}:{self.ports['ray']}",
+            "MLFLOW_TRACKING_URI": f"http://{self.host}:{self.ports['mlflow']}",
+            "RAY_ADDRESS": f"{self.host}:{self.ports['gcs']}",
+            "RAY_API_SERVER_ADDRESS": f"http://{self.host}:{self.ports['ray']}",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": self.settings["token"],
             **QUIET,
+            **(ON_LOOPBACK if self.host == HOST else {}),
         }
 
     def start(self, *services: str) -> None:
         """Start those that are not running, and wait until each answers."""
         launchers = {"s3": self._s3, "mlflow": self._mlflow, "ray": self._ray}
-        fresh = [name for name in services or SERVICES if not self._process(name)]
+        fresh = [name for name in services or SERVICES if not self.process(name)]
         for name in fresh:
             if not _is_free(self.ports[name]):
                 raise StackError(f"Port {self.ports[name]}, for {name}, is in use. Free it.")
@@ -89,7 +91,7 @@ class Stack:
 
     def stop(self, *services: str) -> None:
         for name in reversed(services or SERVICES):
-            if process := self._process(name):
+            if process := self.process(name):
                 family = [process, *process.children(recursive=True)]
                 process.terminate()
                 # SeaweedFS lingers for clients that it will never have.
@@ -107,8 +109,8 @@ class Stack:
         (self.folder / "s3").mkdir(exist_ok=True)
         options = {name: self.ports[name] for name in _WEED_PORTS} | {
             "dir": "s3",
-            "ip": HOST,
-            "ip.bind": HOST,
+            "ip": self.host,
+            "ip.bind": self.host,
             "s3.port": self.ports["s3"],
             "s3.port.iceberg": 0,
             "s3.config": "s3.json",
@@ -123,21 +125,21 @@ class Stack:
     def _mlflow(self) -> Callable[[], object]:
         command = [
             *(sys.executable, "-m", "mlflow", "server", "--workers=1"),
-            f"--backend-store-uri=sqlite:///{self.folder / 'mlflow.db'}",
+            f"--backend-store-uri={self.database}",
             f"--artifacts-destination=s3://{BUCKET}/artifacts",
-            f"--host={HOST}",
+            f"--host={self.host}",
             f"--port={self.ports['mlflow']}",
         ]
         self._spawn("mlflow", command, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
-        return lambda: socket.create_connection((HOST, self.ports["mlflow"]), 1).close()
+        return lambda: socket.create_connection((self.host, self.ports["mlflow"]), 1).close()
 
     def _ray(self) -> Callable[[], object]:
         command = [
             *(sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"),
             "--disable-usage-stats",
-            f"--node-ip-address={HOST}",
+            f"--node-ip-address={self.host}",
             f"--port={self.ports['gcs']}",
-            f"--dashboard-host={HOST}",
+            f"--dashboard-host={self.host}",
             f"--dashboard-port={self.ports['ray']}",
             "--dashboard-agent-listen-port=0",
             f"--object-store-memory={256 << 20}",
@@ -194,7 +196,7 @@ class Stack:
         # With its start time, a process id cannot be mistaken for a later owner of it.
         (self.folder / f"{name}.pid").write_text(f"{process.pid} {process.create_time()}")
 
-    def _process(self, name: str) -> psutil.Process | None:
+    def process(self, name: str) -> psutil.Process | None:
         with suppress(FileNotFoundError, psutil.NoSuchProcess):
             pid, started = (self.folder / f"{name}.pid").read_text().split()
             process = psutil.Process(int(pid))
@@ -205,7 +207,7 @@ class Stack:
 
     def _await(self, name: str, ready: Callable[[], object]) -> None:
         deadline = time.monotonic() + 240
-        while self._process(name) and time.monotonic() < deadline:
+        while self.process(name) and time.monotonic() < deadline:
             with suppress(Exception):  # each service has its own ways of not being ready
                 ready()
                 return

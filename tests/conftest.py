@@ -89,3 +89,18 @@ def s3_bucket(stack, monkeypatch):
         if name.startswith("AWS_"):
             monkeypatch.setenv(name, value)
     return f"s3://pdeloom/test-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture(scope="module")
+def whole_stack(stack):
+    stack.start("mlflow", "ray")
+    yield stack
+    stack.stop("mlflow", "ray")
+
+
+@pytest.fixture
+def exported(whole_stack, monkeypatch):
+    """The whole stack, with its variables set."""
+    for name, value in whole_stack.exports().items():
+        monkeypatch.setenv(name, value)
+    return whole_stack

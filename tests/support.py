@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.local_run import prepared_plan
 from pdeloom.base.storage import Location
 from pdeloom.data.writer import write_arrays
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.fields.description import Description, Field, Grid
 from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.config import TrainConfig
+from pdeloom.training.initial import prepared_plan
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 TINY_LNO = {"tokens": 6, "width": 16, "depth": 1, "heads": 2, "pointwise_width": 9}

@@ -12,9 +12,9 @@ os.environ.update(
 
 import torch
 
-from benchmarks.local_run import Recorder
 from pdeloom.base.errors import DivergedError, StoppedError
 from pdeloom.training.engines.zero import ZeroEngine
+from pdeloom.training.events import Recorder
 from pdeloom.training.group import Group
 from pdeloom.training.loop import Trainer
 from pdeloom.training.plan import Plan

@@ -147,7 +147,8 @@ def test_the_published_burgers_files_are_learned(cli, real_data, tmp_path):
 def test_the_gpu_benchmark_runs_at_toy_size_without_the_cluster_stack():
     script = (
         "import runpy, sys; sys.modules.update(ray=None, deepspeed=None, mlflow=None);"
-        "sys.argv[1:] = ['--minutes', '0.02']; runpy.run_path('benchmarks/gpu.py', run_name='__main__')"
+        "sys.argv[1:] = ['--minutes', '0.02'];"
+        "runpy.run_path('benchmarks/gpu.py', run_name='__main__')"
     )
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=REPOSITORY, capture_output=True, text=True

@@ -18,23 +18,9 @@ pytestmark = pytest.mark.integration
 
 RECIPE = """
 sources:
-  burgers: {equation: burgers, grid: [8, 8], dt: 0.05, frames: 8, train: 8, validation: 5, test: 2}
-  patterns: {equation: reaction_diffusion, grid: [8, 6], dt: 0.5, frames: 8, train: 8, validation: 5, test: 2}
+  burgers: {equation: burgers, grid: [8, 8], dt: 0.05, frames: 8, train: 8, test: 2}
+  patterns: {equation: reaction_diffusion, grid: [8, 6], dt: 0.5, frames: 8, train: 8, test: 2}
 """
-
-
-@pytest.fixture(scope="module")
-def whole_stack(stack):
-    stack.start("mlflow", "ray")
-    yield stack
-    stack.stop("mlflow", "ray")
-
-
-@pytest.fixture
-def exported(whole_stack, monkeypatch):
-    for name, value in whole_stack.exports().items():
-        monkeypatch.setenv(name, value)
-    return whole_stack
 
 
 def submit(options, *words):
@@ -80,10 +66,20 @@ def test_more_workers_than_the_cluster_holds_are_refused(exported, cli):
 
 
 def test_the_stack_listens_on_loopback_only(whole_stack):
-    heads = [
-        psutil.Process(int(f.read_text().split()[0])) for f in whole_stack.folder.glob("*.pid")
-    ]
+    heads = [whole_stack.process(name) for name in ("s3", "mlflow", "ray")]
     family = {p.pid for head in heads for p in (head, *head.children(recursive=True))}
     listening = [c for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in family]
-    assert len(heads) == 3
     assert {c.laddr.ip.removeprefix("::ffff:") for c in listening} - {"::1"} == {"127.0.0.1"}
+
+
+def test_the_doctor_passes_a_sound_stack(exported, cli):
+    report = cli.json("doctor", "--workers", 2, fresh=True)
+    passed = [check["name"] for check in report["checks"] if check["passed"]]
+    assert passed == ["storage", "tracking", "cluster", "nodes", "training"]
+
+
+def test_the_doctor_names_a_missing_bucket_and_checks_the_rest(exported, cli, monkeypatch):
+    monkeypatch.setenv("PDELOOM_STORAGE", "s3://no-such-bucket")
+    done = cli.run("doctor", "--json", fresh=True)
+    verdicts = {check["name"]: check["passed"] for check in json.loads(done.stdout)["checks"]}
+    assert (done.returncode, verdicts) == (1, {"storage": False, "tracking": True, "cluster": True})

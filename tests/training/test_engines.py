@@ -10,10 +10,11 @@ import pytest
 import safetensors.torch
 import torch
 
-from benchmarks.local_run import Recorder, train_here
 from pdeloom.base.errors import StoppedError
 from pdeloom.base.storage import Location
 from pdeloom.training.checkpoints import Checkpoints
+from pdeloom.training.events import Recorder
+from pdeloom.training.local import train_here
 from tests.support import make_plan, mixed_dataset, predictions, train_on_two_workers
 
 pytestmark = pytest.mark.integration

@@ -5,12 +5,13 @@ import pytest
 import torch
 
 import pdeloom
-from benchmarks.local_run import Recorder, train_here
 from pdeloom.base.errors import DivergedError, RunError, StoppedError, UsageError
 from pdeloom.base.storage import Location
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.training.checkpoints import Checkpoints
+from pdeloom.training.events import Recorder
+from pdeloom.training.local import train_here
 from tests.support import last_checkpoint, make_plan, mixed_dataset, predictions
 
 TWO_STAGES = {"steps": 10, "validate_every": 2, "stages": [{}, {"rollout": 2}]}

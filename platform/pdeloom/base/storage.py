@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
-from urllib.parse import urlsplit
+from typing import IO
 
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
@@ -17,10 +16,6 @@ from pdeloom.base.errors import UsageError
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
-
-# Fifteen attempts with botocore's back-off outlast an outage of about two minutes.
-_PATIENT = {"retries": {"max_attempts": 15, "mode": "standard"}, "max_pool_connections": 32}
-_HASTY = {"retries": {"max_attempts": 1}, "connect_timeout": 3, "read_timeout": 5}
 
 
 def redact(text: str) -> str:
@@ -68,23 +63,24 @@ class Location:
 
     @property
     def fs(self) -> AbstractFileSystem:
-        return self._resolve(_PATIENT)[0]
+        return self._resolve()[0]
 
     @property
     def path(self) -> str:
         """The path as `fs` knows it."""
-        return self.uri if self.is_local else self._resolve(_PATIENT)[1]
+        return self.uri if self.is_local else self._resolve()[1]
 
     def check_reachable(self) -> None:
         """Refuse at once a store that is down or closed to us; later calls wait out an outage."""
         if self.is_local:
             return
         try:
-            fs, path = self._resolve(_HASTY)
             if self.uri.startswith("s3://"):
-                bucket, _, prefix = path.partition("/")
-                fs.retries = 1
-                fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
+                from pdeloom.base.s3 import probe
+
+                probe(self.uri.removeprefix("s3://"))
+            else:
+                self._resolve()
         except Exception as error:  # each fsspec back end has its own exception types
             raise UsageError(
                 f"{self}: cannot reach this store ({redact(str(error))}). Check the address; "
@@ -143,12 +139,11 @@ class Location:
             for folder, _, _ in os.walk(self.uri, topdown=False):
                 Path(folder).rmdir()
 
-    def _resolve(self, s3_config: dict[str, Any]) -> tuple[AbstractFileSystem, str]:
+    def _resolve(self) -> tuple[AbstractFileSystem, str]:
         if self.is_local:
             return url_to_fs("/")[0], self.uri
         if not self.uri.startswith("s3://"):
             return url_to_fs(self.uri)
-        if urlsplit(os.environ.get("AWS_ENDPOINT_URL", "")).hostname in ("127.0.0.1", "localhost"):
-            # A store on this machine never takes credentials from a cloud's metadata service.
-            os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-        return url_to_fs(self.uri, config_kwargs=s3_config, use_listings_cache=False)
+        from pdeloom.base.s3 import patient_s3
+
+        return patient_s3(), self.uri.removeprefix("s3://")

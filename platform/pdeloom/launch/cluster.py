@@ -16,9 +16,9 @@ from pdeloom.base.storage import redact
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-    # Despite its name, on any system this makes Ray listen on 127.0.0.1 alone.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
+# Despite its name, on any system this makes Ray listen on 127.0.0.1 alone.
+ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 def is_embedded() -> bool:
@@ -41,7 +41,7 @@ def ray_session(dashboard: bool = False) -> Iterator[None]:
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
     os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
     if is_embedded():
-        os.environ.update(QUIET)
+        os.environ.update(QUIET | ON_LOOPBACK)
         os.environ.setdefault("RAY_AUTH_MODE", "token")
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray

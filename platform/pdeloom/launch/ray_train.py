@@ -33,6 +33,9 @@ def train_on_ray(plan: Plan, reporter: Reporter) -> None:
     try:
         while True:
             allocation = _await_workers(plan, patience, reporter)
+            # After a loss, wait for the same workers rather than crawl on with what is left.
+            same = {"workers": allocation.workers, "device": "cuda" if allocation.gpu else "cpu"}
+            plan = plan.replace(config=config.replace(**same))
             if (error := _attempt(plan, allocation, relay, reporter)) is None:
                 return
             if final := ray.get(relay.failure.remote()):

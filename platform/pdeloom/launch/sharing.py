@@ -26,7 +26,7 @@ def check_shared(places: Sequence[Location]) -> None:
         if place.is_local and not _seen_by_all(Path(place.uri), nodes):
             raise UsageError(
                 f"{place} is on one node's disk, and this cluster has {len(nodes)} nodes. Put "
-                "datasets in a bucket (--data s3://...) and set PDELOOM_STORAGE=s3://BUCKET/FOLDER, "
+                "datasets in a bucket (--data s3://...) and set PDELOOM_STORAGE=s3://..., "
                 "or use a file system that every node mounts."
             )
 

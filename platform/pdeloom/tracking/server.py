@@ -3,6 +3,7 @@
 import logging
 import os
 from contextlib import suppress
+from unittest.mock import patch
 
 import mlflow
 from filelock import FileLock
@@ -28,7 +29,9 @@ def connect() -> MlflowClient:
     logging.getLogger("mlflow.store").setLevel(logging.WARNING)
     home().mkdir(parents=True, exist_ok=True)
     # Parts of MLflow look a model's files up through this global, not through the client.
-    mlflow.set_tracking_uri(uri)
+    # Setting it also sets a variable, which would outlast a change of PDELOOM_HOME.
+    with patch.dict(os.environ):
+        mlflow.set_tracking_uri(uri)
     try:
         # Two processes that open a new database at once crash in its migration.
         with FileLock(home() / "mlflow.lock"):

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import fmean
 from typing import NamedTuple, Protocol, TypeVar
@@ -28,6 +28,27 @@ class Reporter(Protocol):
 
     def wants_stop(self) -> bool:
         """Whether the user has asked the run to save and stop."""
+
+
+class Recorder:
+    """Keeps a run's events, and asks it to stop once `stop` says so."""
+
+    def __init__(self, stop: Callable[[Event], bool] = lambda event: False) -> None:
+        self.events: list[Event] = []
+        self._stop = stop
+
+    def report(self, event: Event) -> None:
+        self.events.append(event)
+
+    def flush(self) -> None:
+        """Nothing here outlives the process."""
+
+    def wants_stop(self) -> bool:
+        return bool(self.events) and self._stop(self.events[-1])
+
+    def curve(self, measure: str, source: str | None = None) -> dict[int, float]:
+        key = (measure, source)
+        return {e.step: e.metrics[key] for e in self.events if e.metrics and key in e.metrics}
 
 
 class Meter:

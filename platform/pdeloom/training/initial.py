@@ -1,14 +1,17 @@
 """The model that a run starts from, stored as its checkpoint at step 0."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
 from pdeloom.base.storage import Location
+from pdeloom.data.dataset import Dataset
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.transfer import adapt
 from pdeloom.training.checkpoints import Checkpoint, Checkpoints, Position
+from pdeloom.training.config import TrainConfig
+from pdeloom.training.fitting import Outline, fit
 from pdeloom.training.plan import Plan, RunData
 
 
@@ -43,3 +46,12 @@ def prepare(plan: Plan, data: RunData, emulator: Emulator) -> None:
         Checkpoint(Position(), emulator.blueprint, emulator.model.state_dict(), {}, {})
     )
     checkpoints.wait()
+
+
+def prepared_plan(config: TrainConfig, datasets: Sequence[Dataset], folder: Location) -> Plan:
+    """A run from scratch in `folder`, ready to train, that MLflow knows nothing of."""
+    outlines = [Outline.of(source) for dataset in datasets for source in dataset.manifest.sources]
+    plan = Plan.of(fit(config, outlines), datasets, folder)
+    data = RunData(plan)
+    prepare(plan, data, initial_emulator(plan, data, None, print))
+    return plan

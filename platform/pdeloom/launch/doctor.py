@@ -1,0 +1,162 @@
+"""Checking a set-up from end to end, before a long run pays for what is wrong with it."""
+
+import platform
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from importlib import metadata
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from pdeloom.base.errors import RunError
+from pdeloom.base.home import storage_root
+from pdeloom.base.storage import Location, redact
+from pdeloom.data.dataset import Dataset
+from pdeloom.data.generation import generate
+from pdeloom.data.recipe import Recipe
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.launch.cluster import ray_session
+from pdeloom.launch.sharing import check_shared
+from pdeloom.tracking.server import connect, experiment_id, tracking_uri
+from pdeloom.training.checkpoints import Checkpoints
+from pdeloom.training.config import TrainConfig
+from pdeloom.training.events import Recorder
+from pdeloom.training.initial import prepared_plan
+from pdeloom.training.local import train_here
+from pdeloom.training.plan import Plan
+
+_PACKAGES = ("torch", "ray", "deepspeed", "pyarrow", "pydantic")
+_AGREEMENT = 1e-4
+_SOURCE = {"equation": "burgers", "grid": [8, 8], "dt": 0.1, "frames": 6, "train": 8, "test": 1}
+
+
+class Check(NamedTuple):
+    name: str
+    passed: bool
+    detail: str
+
+
+def examine(resources: dict[str, Any]) -> Iterator[Check]:
+    """Each check in turn, but none that depends on one that failed.
+
+    `resources` are the config settings that say which workers to ask for.
+    """
+    scratch = Location.of(storage_root()) / f"doctor/{uuid.uuid4().hex[:8]}"
+    yield (storage := _check("storage", lambda: _round_trip(scratch)))
+    yield _check("tracking", _tracking)
+    with ExitStack() as session:
+        yield (cluster := _check("cluster", lambda: _connect(session)))
+        if not (storage.passed and cluster.passed):
+            return
+        try:
+            yield (nodes := _check("nodes", lambda: _nodes(scratch)))
+            if nodes.passed:
+                yield _check("training", lambda: _training(scratch, resources))
+        finally:
+            scratch.remove()
+
+
+def _check(name: str, work: Callable[[], str]) -> Check:
+    try:
+        return Check(name, True, redact(work()))
+    except Exception as error:  # whatever is wrong, the other checks still have something to say
+        return Check(name, False, redact(str(getattr(error, "cause", error))))
+
+
+def _round_trip(folder: Location) -> str:
+    folder.check_reachable()
+    file, content = folder / uuid.uuid4().hex, np.random.default_rng().bytes(1 << 20)
+    file.write(content)
+    same = file.read() == content
+    file.remove()
+    if not same:
+        raise RunError(f"{file} did not read back as it was written.")
+    return f"wrote, read and deleted a file in {storage_root()}"
+
+
+def _tracking() -> str:
+    client = connect()
+    experiment = experiment_id(client, "pdeloom-doctor", Location.of(storage_root()))
+    run_id = client.create_run(experiment).info.run_id
+    try:
+        client.log_metric(run_id, "check", 1)
+        client.log_text(run_id, "check", "check.txt")
+    finally:
+        client.set_terminated(run_id)
+        client.delete_run(run_id)
+    return f"logged a metric and an artifact to {tracking_uri()}"
+
+
+def _connect(session: ExitStack) -> str:
+    session.enter_context(ray_session())
+    from pdeloom.launch.capacity import node_resources
+
+    nodes = node_resources()
+    cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+    return f"{len(nodes)} node(s), {cpus:g} CPUs, {gpus:g} GPUs"
+
+
+def _versions() -> dict[str, str]:
+    found = {name: metadata.version(name).partition("+")[0] for name in _PACKAGES}
+    return {"python": ".".join(platform.python_version_tuple()[:2]), **found}
+
+
+def _inspect_node(scratch: Location) -> tuple[dict[str, str], bool]:
+    _round_trip(scratch)
+    return _versions(), torch.cuda.is_available()
+
+
+def _nodes(scratch: Location) -> str:
+    import ray
+
+    check_shared([scratch])
+    own, task = _versions(), ray.remote(num_cpus=0)(_inspect_node)
+    for node in (node for node in ray.nodes() if node["Alive"]):
+        address, has_gpu = node["NodeManagerAddress"], bool(node["Resources"].get("GPU"))
+        there = task.options(label_selector={"ray.io/node-id": node["NodeID"]})
+        try:
+            versions, cuda = ray.get(there.remote(scratch), timeout=180)
+        except ray.exceptions.RayError as error:
+            raise RunError(f"On node {address}: {getattr(error, 'cause', error)}") from None
+        if odd := [f"{k} {v}, not {own[k]}" for k, v in versions.items() if v != own[k]]:
+            raise RunError(f"Node {address} has {'; '.join(odd)}. Use one image on all nodes.")
+        if has_gpu and not cuda:
+            raise RunError(f"Node {address} has a GPU that torch cannot use. Install a CUDA build.")
+    return "each reaches the storage and has " + ", ".join(f"{k} {v}" for k, v in own.items())
+
+
+def _training(scratch: Location, resources: dict[str, Any]) -> str:
+    """A few steps on the workers, against the same steps in this process on its CPU."""
+    from pdeloom.launch.capacity import allocate, node_resources
+    from pdeloom.launch.ray_train import train_on_ray
+
+    dataset = generate(
+        Recipe.parse({"name": "d", "sources": {"d": _SOURCE}}, "d"), scratch / "data"
+    )
+    settings: dict[str, Any] = {
+        "data": "given",
+        "model": {"tokens": 4, "width": 16, "depth": 1},
+        "steps": 5,
+        "batch_size": 48 if resources["workers"] == "auto" else 2 * resources["workers"],
+        "optimizer": {"type": "adamw"},
+        "precision": "fp32",
+        "max_failures": 0,
+    }
+    config = TrainConfig.parse(settings | resources, "doctor")
+    given = allocate(config, node_resources())
+    one, many = (prepared_plan(config, [dataset], scratch / name) for name in ("one", "many"))
+    train_here(one)
+    train_on_ray(many, Recorder())
+    gap = float(np.abs(_prediction(many, dataset) - _prediction(one, dataset)).max())
+    how = f"{given.workers} worker(s) under ZeRO-2 and {'NCCL' if given.gpu else 'Gloo'}"
+    if not gap < _AGREEMENT:
+        raise RunError(f"{how} differ from one process by {gap:.1e}. Do not train here.")
+    return f"{how} match one process to {gap:.0e}"
+
+
+def _prediction(plan: Plan, dataset: Dataset) -> np.ndarray:
+    last = Checkpoints(Location.of(plan.folder)).latest(print)
+    emulator = Emulator.with_weights(last.blueprint, last.weights)
+    return np.asarray(emulator.rollout(dataset.trajectories(split="test")[0], 2))

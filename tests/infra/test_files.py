@@ -1,0 +1,60 @@
+"""The cluster files, under their own tools' offline checks."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from pdeloom.base.documents import parse_yaml
+from pdeloom.cli.train import split_words
+from pdeloom.launch.request import read_config
+from pdeloom.training.plan import Typed
+from tests.support import REPOSITORY
+
+INFRA = REPOSITORY / "infra"
+SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "RAY_AUTH_TOKEN", "POSTGRES_PASSWORD")
+
+
+def read(name):
+    return parse_yaml((INFRA / name).read_bytes(), name)
+
+
+def compose_config(secrets):
+    places = os.pathsep.join([str(REPOSITORY / ".tools/bin"), os.environ["PATH"]])
+    if not (compose := shutil.which("docker-compose", path=places)):
+        pytest.skip("docker-compose is not installed")
+    command = [compose, "-f", INFRA / "compose.yaml", "config", "--format", "json"]
+    environment = os.environ | dict.fromkeys(secrets, "given")
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def test_compose_is_valid_and_publishes_on_loopback_only():
+    done = compose_config(SECRETS)
+    assert done.returncode == 0, done.stderr
+    services = json.loads(done.stdout)["services"]
+    assert {p["host_ip"] for s in services.values() for p in s.get("ports", ())} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize("missing", SECRETS)
+def test_compose_has_no_default_secret(missing):
+    assert missing in compose_config(set(SECRETS) - {missing}).stderr
+
+
+def test_the_aws_file_passes_rays_schema():
+    from ray.autoscaler._private.util import validate_config
+
+    config = read("aws.yaml")
+    validate_config(config)
+    with pytest.raises(Exception, match="max_worker"):
+        validate_config(config | {"max_worker": 1})
+
+
+def test_the_kuberay_job_and_cluster_agree_and_the_job_fits():
+    job, cluster = read("kuberay/rayjob.yaml")["spec"], read("kuberay/raycluster.yaml")["spec"]
+    assert job["rayClusterSpec"] == cluster
+    assert f"ray=={cluster['rayVersion']}\n" in (REPOSITORY / "requirements.lock").read_text()
+    config, overrides = split_words(job["entrypoint"].replace("--workers ", "workers=").split()[2:])
+    workers = read_config(config, Typed(overrides=overrides)).workers
+    assert workers <= cluster["workerGroupSpecs"][0]["maxReplicas"]
