@@ -1,0 +1,6 @@
+# Fit the propagator of a two-stage model to one system, with its autoencoder frozen.
+extends: finetune-quick
+name: finetune-propagator-quick
+init_from: models:/lnop-two-stage-quick@champion
+stages:
+  - {train: propagator, rollout: 4, shorten: true}

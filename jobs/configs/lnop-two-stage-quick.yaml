@@ -1,0 +1,7 @@
+# The LNOP paper's two-stage variant: an autoencoder, then a propagator that stays in latent space.
+extends: lnop-quick
+name: lnop-two-stage-quick
+model: {latent_rollout: true, skip: false, residual: false}
+stages:
+  - {objective: reconstruction, freeze: propagator}
+  - {train: propagator, rollout: 4, shorten: true}

@@ -1,0 +1,47 @@
+"""Models whose predictions can be worked out by hand."""
+
+import torch
+
+from pdeloom.base.storage import Location
+from pdeloom.emulator.saving import save_emulator
+from pdeloom.models.interface import Model
+from pdeloom.training.bench import unit_emulator
+from pdeloom.training.config import TrainConfig
+from tests.support import TINY_LNO
+
+
+def untrained(sources, history=2, horizon=3, model=TINY_LNO):
+    """Its statistics are mean 0 and spread 1."""
+    settings = {"data": "none", "steps": 1, "history": history, "horizon": horizon, "model": model}
+    config = TrainConfig.parse(settings, "test")
+    torch.manual_seed(0)
+    return unit_emulator(config.replace(model=config.model.fitted(sources)), sources).eval()
+
+
+def saved(emulator, folder):
+    save_emulator(emulator, Location.of(folder))
+    return folder
+
+
+class _Rule(Model):
+    any_resolution = True
+
+    def __init__(self, rule):
+        super().__init__()
+        self.rule = rule
+
+    def encode(self, history, context):
+        return history[:, -1]
+
+    def step(self, state):
+        return self.rule(state)
+
+    def read(self, state):
+        return state
+
+
+def following(rule, sources, **settings):
+    """An emulator whose next frame is `rule` of the last one."""
+    emulator = untrained(sources, **settings)
+    emulator.model = _Rule(rule)
+    return emulator
