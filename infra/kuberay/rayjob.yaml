@@ -1,6 +1,6 @@
 # One run on a cluster of its own, which is deleted when the run ends.
 # Needs KubeRay 1.6 or later, the image in a registry that your cluster can pull from, and a
-# Secret named pdeloom: see docs/clusters.md. KubeRay generates the Ray token.
+# Secret named pdeloom-settings: see docs/clusters.md. KubeRay generates the Ray token.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -26,7 +26,7 @@ spec:
             - name: ray-head
               image: pdeloom:cuda
               envFrom:
-                - secretRef: {name: pdeloom}
+                - secretRef: {name: pdeloom-settings}
               resources:
                 requests: {cpu: "4", memory: 16Gi}
                 limits: {cpu: "4", memory: 16Gi}
@@ -44,7 +44,7 @@ spec:
               - name: ray-worker
                 image: pdeloom:cuda
                 envFrom:
-                  - secretRef: {name: pdeloom}
+                  - secretRef: {name: pdeloom-settings}
                 resources:
                   requests: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}
