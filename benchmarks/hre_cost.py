@@ -7,7 +7,6 @@ import argparse
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.local_run import prepared_plan
 from pdeloom.base.storage import Location
 from pdeloom.data.generation import generate
 from pdeloom.data.stream import Stream
@@ -15,6 +14,7 @@ from pdeloom.launch.request import Request, make_request
 from pdeloom.sweep.cost import mflop_per_step, seconds, stepping
 from pdeloom.training.bench import unit_emulator
 from pdeloom.training.hardware import keep_freed_memory, local_device
+from pdeloom.training.initial import prepared_plan
 from pdeloom.training.plan import Plan, RunData, Typed
 
 

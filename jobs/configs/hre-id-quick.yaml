@@ -2,6 +2,6 @@
 extends: hre-ks-quick
 name: hre-id-quick
 data: id-quick
-steps: 3000
+steps: 2200
 batch_size: 4
 optimizer: {lr: 6e-3}

@@ -29,10 +29,10 @@ steps: 360000
 validate_every: 600
 batch_size: 64
 stages:
-  - {loss: mse, patience: 75, freeze: decoder, rollout: 1}
-  - {loss: mse, patience: 75, freeze: decoder, rollout: 2}
-  - {loss: mse, patience: 75, freeze: decoder, rollout: 4}
-  - {loss: mse, patience: 75, freeze: decoder, rollout: 8, activation_checkpointing: true}
+  - {loss: mse, patience: 75, freeze: decoder, rollout: 1, horizon: 1}
+  - {loss: mse, patience: 75, freeze: decoder, rollout: 2, horizon: 2}
+  - {loss: mse, patience: 75, freeze: decoder, rollout: 4, horizon: 4}
+  - {loss: mse, patience: 75, freeze: decoder, rollout: 8, horizon: 8, activation_checkpointing: true}
   - {loss: mse, patience: 75, freeze: decoder, rollout: 16, activation_checkpointing: true}
   - {loss: mse, patience: 75, objective: decoding, train: decoder, rollout: 16}
 # The decoder stage keeps the activations of 16 fine frames for each sample.

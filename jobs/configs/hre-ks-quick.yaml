@@ -5,14 +5,15 @@ name: hre-ks-quick
 data: ks-quick
 model: {type: hre}
 history: 1
-steps: 2000
+steps: 1600
 batch_size: 16
 optimizer: {type: muon, lr: 8e-3}
 # Together the stages make one slow decay.
 schedule: {warmup: 0.03, start: 0.2, end: 0.8}
+# Latents drift beyond the steps that they were trained for, so each stage validates over its own.
 stages:
-  - {loss: mse, share: 2, rollout: 1}
-  - {loss: mse, share: 3, rollout: 2, shorten: true, lr_scale: 0.8}
-  - {loss: mse, share: 2.5, rollout: 4, shorten: true, lr_scale: 0.55}
-  - {loss: mse, share: 1.5, rollout: 8, shorten: true, lr_scale: 0.35}
-  - {loss: mse, share: 1, rollout: 16, shorten: true, lr_scale: 0.2, schedule: {}}
+  - {loss: mse, share: 1.5, rollout: 1, horizon: 1}
+  - {loss: mse, share: 2, rollout: 2, horizon: 2, shorten: true, lr_scale: 0.85}
+  - {loss: mse, share: 2.5, rollout: 4, horizon: 4, shorten: true, lr_scale: 0.65}
+  - {loss: mse, share: 2.5, rollout: 8, horizon: 8, shorten: true, lr_scale: 0.45}
+  - {loss: mse, share: 1.5, rollout: 16, shorten: true, lr_scale: 0.25, schedule: {}}

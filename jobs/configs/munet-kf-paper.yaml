@@ -22,8 +22,8 @@ seed: 42
 optimizer: {type: adamw, lr: 1e-4, betas: [0.9, 0.999], weight_decay: 0.01, clip: 0}
 schedule: {shape: cosine, warmup: 0, end: 0.01}
 stages:
-  - {loss: mse, patience: 75, rollout: 1}
-  - {loss: mse, patience: 75, rollout: 2}
-  - {loss: mse, patience: 75, rollout: 4}
-  - {loss: mse, patience: 75, rollout: 8, activation_checkpointing: true}
+  - {loss: mse, patience: 75, rollout: 1, horizon: 1}
+  - {loss: mse, patience: 75, rollout: 2, horizon: 2}
+  - {loss: mse, patience: 75, rollout: 4, horizon: 4}
+  - {loss: mse, patience: 75, rollout: 8, horizon: 8, activation_checkpointing: true}
   - {loss: mse, patience: 75, rollout: 16, activation_checkpointing: true}

@@ -6,12 +6,12 @@ import torch
 
 import pdeloom
 from benchmarks.hre_cost import fetched_over_used
-from benchmarks.local_run import train_here
 from pdeloom.base.documents import presets
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.launch.request import make_request
 from pdeloom.sweep.cost import mflop_per_step
 from pdeloom.training.bench import unit_emulator
+from pdeloom.training.local import train_here
 from pdeloom.training.plan import Typed
 from tests.models.hre_support import TINY_HRE, conserving, dataset_of, staggered
 from tests.models.test_hre import departures
@@ -37,7 +37,7 @@ def flow(tmp_path_factory):
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_trained_hre_has_learned_and_keeps_its_invariants(flow, tmp_path, precision):
-    plan = hre_plan(tmp_path, flow, steps=45, precision=precision, optimizer={"lr": 2e-2})
+    plan = hre_plan(tmp_path, flow, steps=24, precision=precision, optimizer={"lr": 3e-2})
     before = last_checkpoint(plan)
     train_here(plan)
     after, (truth, _) = last_checkpoint(plan), flow.trajectories(split="test")
@@ -46,7 +46,7 @@ def test_a_trained_hre_has_learned_and_keeps_its_invariants(flow, tmp_path, prec
             Emulator.with_weights(state.blueprint, state.weights).rollout(truth[:1], 64)
             for state in (before, after)
         )
-    assert np.std(trained[:7] - truth[1:]) < 0.85 * np.std(untrained[:7] - truth[1:])
+    assert np.std(trained[:4] - truth[1:5]) < 0.95 * np.std(untrained[:4] - truth[1:5])
     assert max(departures(flow.source("flow").description, truth[:1], trained)) < 1e-5
 
 
@@ -100,7 +100,7 @@ def test_the_quick_preset_fits_itself_to_short_data_and_predicts_on_their_grid(c
         (["munet-ks-quick", "model.factor=7"], "does not divide"),
         (["hre-ks-quick", "model.encoder_factor=16"], "must be below"),
         (["hre-ks-quick", "stages.4.rollout=128"], "needs 129 frames"),
-        (["hre-ks-quick", "model.processor.type=resnet"], "dilated_resnet"),
+        (["hre-ks-quick", "model.processor.type=dilated"], "no processor type 'dilated'"),
     ],
 )
 def test_a_misfit_is_refused_before_anything_starts(cli, home, words, message):

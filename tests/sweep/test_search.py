@@ -66,7 +66,7 @@ def test_the_key_that_decides_the_error_is_the_most_important():
 
 def test_the_first_cut_comes_after_the_four_step_stage():
     config = make_request("hre-ks-quick", Typed(overrides=("steps=100",))).config
-    assert rung_steps(config, 4) == [75, 90]
+    assert rung_steps(config, 4) == [60, 85]
     assert rung_steps(config, None) == []
 
 

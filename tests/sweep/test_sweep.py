@@ -70,12 +70,12 @@ def test_an_interrupted_sweep_goes_on_and_remembers_its_rungs(cli, words, monkey
     result = cli.json(*words)
     first, second = result["trials"]
     assert (first["state"], second["state"]) == ("finished", "cut")
-    # It goes on from the checkpoint at step 6, and stops one step after the rung at 15.
-    assert steps == [*range(1, 21), *range(1, 8), *range(7, 17)]
+    # It goes on from the checkpoint at step 6, and stops one step after the rung at 12.
+    assert steps == [*range(1, 21), *range(1, 8), *range(7, 14)]
     statuses = {run_id: run.info.status for run_id, run in children(result).items()}
     assert statuses == {first["run_id"]: "FINISHED", second["run_id"]: "KILLED"}
     assert cli.json(*words) == result
-    assert len(steps) == 37
+    assert len(steps) == 34
 
 
 @pytest.mark.integration

@@ -29,7 +29,7 @@ def mflop_per_step(emulator: Emulator) -> float:
         step = stepping(emulator, source, 1)
         # The counter does not know oneDNN's matrix product, nor the CPU's fused attention.
         with (
-            torch.backends.mkldnn.flags(enabled=False),
+            torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
             torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
             FlopCounterMode(display=False) as counter,
         ):

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Mapping, Sequence
 from io import BytesIO, StringIO
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -57,7 +58,7 @@ def _draw_trials(axes: Axes, trials: Sequence[Trial]) -> None:
     front = pareto_front(trials)
     others = [t for t in trials if t.state == "finished" and t not in front]
     cut = [t for t in trials if t.state == "cut" and t.score is not None]
-    groups = [
+    groups: list[tuple[str, list[Trial], dict[str, Any]]] = [
         ("Pareto front", front, {"color": _BLUE, "linestyle": "-", "drawstyle": "steps-post"}),
         ("finished", others, {"color": _GREY}),
         ("cut early, so trained less", cut, {"color": _GREY, "markerfacecolor": "none"}),
@@ -65,8 +66,8 @@ def _draw_trials(axes: Axes, trials: Sequence[Trial]) -> None:
     ]
     for label, members, style in groups:
         if members:
-            points = [t.mflop_per_step for t in members], [t.score for t in members]
-            axes.plot(*points, label=label, **{"marker": "o", "linestyle": "none"} | style)
+            points = [t.mflop_per_step for t in members], [t.score or 0 for t in members]
+            axes.plot(*points, **{"marker": "o", "linestyle": "none", "label": label, **style})
     # In a large sweep the labels would hide the points, and the table has them all.
     for trial in [*front, *others, *cut] if len(trials) <= 16 else front:
         axes.annotate(

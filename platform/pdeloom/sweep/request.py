@@ -1,5 +1,6 @@
 """From what the user typed to a sweep that can run, before anything is started."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,10 @@ def make_sweep_request(reference: str, typed: Typed) -> SweepRequest:
     # Left to itself, each trial would take the whole cluster.
     sizes = {key: 1 for key in ("workers", "cpus_per_worker") if getattr(config, key) == "auto"}
     document |= sizes | {"horizon": config.horizon, "register_model": False}
+    # ASHA compares over the whole horizon, so the stages that it judges have none of their own.
+    for given, stage in zip(document.get("stages", ()), config.stages, strict=False):
+        if stage.rollout >= (settings.first_cut or math.inf):
+            given.pop("horizon", None)
     space = Space(settings, document, base)
     document = document | {"validation_factor": config.validation_factor or space.common_factor}
     search = Search(settings, space, config.seed)

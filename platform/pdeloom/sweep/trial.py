@@ -26,6 +26,7 @@ from pdeloom.sweep.settings import SweepSettings
 from pdeloom.sweep.space import trial_request
 from pdeloom.tracking.server import connect
 from pdeloom.training.checkpoints import Checkpoints
+from pdeloom.training.config import TrainConfig
 from pdeloom.training.events import Event
 from pdeloom.training.hardware import local_device
 from pdeloom.training.plan import Plan
@@ -47,16 +48,23 @@ class Shared:
 class _Judge:
     """Keeps a trial's score in the ledger as its run goes, and consults ASHA at each rung."""
 
-    def __init__(self, shared: Shared, trial: Trial, rungs: list[int]) -> None:
-        self._shared, self.trial, self._rungs = shared, trial, rungs
-        self.cut = False
+    def __init__(self, shared: Shared, trial: Trial, config: TrainConfig) -> None:
+        self._shared, self.trial, self.cut = shared, trial, False
+        self._rungs = rung_steps(config, shared.settings.first_cut)
+        # The stretches whose validations are on the common grid and horizon.
+        self._comparable = [
+            steps
+            for stage, steps in zip(config.stages, config.stage_steps(), strict=True)
+            if stage.objective == "rollout" and stage.horizon is None
+        ]
 
     def __call__(self, event: Event) -> bool:
         trial, ledger = self.trial, self._shared.ledger
         if self.cut:
             return True
         score = (event.metrics or {}).get(("validation/rel_l2", None), math.inf)
-        if score < (math.inf if trial.score is None else trial.score):
+        counts = any(event.step - 1 in steps for steps in self._comparable)
+        if counts and score < (math.inf if trial.score is None else trial.score):
             self.trial = ledger.write(trial.replace(score=score))
         # An event without metrics opens a stage, however early the one before it has ended.
         due = self._rungs[len(trial.rungs) :]
@@ -70,7 +78,7 @@ def run_trial(shared: Shared, number: int) -> Trial:
     """Train, or go on from the newest checkpoint. Only the user's wish to stop is raised."""
     trial, client = shared.ledger.read(number), connect()
     request = trial_request(shared.document, trial.params)
-    judge = _Judge(shared, trial, rung_steps(request.config, shared.settings.first_cut))
+    judge = _Judge(shared, trial, request.config)
     outcome: dict[str, Any]
     try:
         outcome = _train(client, shared, request, judge)
