@@ -16,6 +16,7 @@ from pdeloom.training.initial import initial_emulator, prepare
 from pdeloom.training.local import train_here
 from pdeloom.training.plan import Plan, RunData, Typed
 from tests.evaluation.models import saved, untrained
+from tests.models.hre_support import conserving, random_emulator
 from tests.support import (
     TINY_LNO,
     describe,
@@ -130,6 +131,20 @@ def test_a_fraction_of_the_data_is_part_of_a_larger_one(start):
 def test_what_fine_tuning_cannot_do_is_refused(start, source, overrides, message):
     with pytest.raises(UsageError, match=message):
         start(source, *overrides)
+
+
+def test_an_hre_is_fine_tuned_on_other_fields_and_another_grid(start, tmp_path):
+    model = saved(random_emulator([conserving((16,))], factor=2), tmp_path / "hre")
+    source = describe("line", (32,))
+    plan, _, log = start(source, model=model)
+    assert "New for 'line': the input and output weights of u" in log
+    assert trained(plan).rollout(waves(source, 1)[0], 2).shape == (2, 1, 16)
+
+
+def test_a_convolutional_model_is_refused_data_of_another_dimension(start, tmp_path):
+    model = saved(random_emulator([conserving((16,))], factor=2), tmp_path / "hre")
+    with pytest.raises(UsageError, match="serves one dimension"):
+        start(describe("plane", (16, 16)), model=model)
 
 
 def test_the_two_stage_preset_learns_to_step_in_latent_space(tmp_path):

@@ -37,9 +37,9 @@ MARKUP = "<b>x</b> | [a](b) `*c*"
 PLANE, LINE = describe(MARKUP, (6, 4)), describe("line", (10,), "uv")
 
 
-def train(config, *overrides, **flags):
+def train(config, *overrides, tags=None, **flags):
     typed = Typed(overrides=("engine=plain", "batch_size=4", *overrides), flags=flags)
-    return start_run(make_request(str(config), typed))
+    return start_run(make_request(str(config), typed), tags)
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +54,10 @@ def family(tmp_path_factory):
         pdeloom.import_data(folder / "own.npy", folder / "own", axes="sample,time,field,x")
         tiny = f"model={json.dumps(TINY_LNO)}"
         parent = train("lnop-quick", tiny, "steps=4", "history=2", data=str(folder / "mixed"))
-        child = train("finetune-quick", "steps=4", "data_fraction=0.5", data=str(folder / "own"))
-    return SimpleNamespace(folder=folder, parent=parent, child=child, warned=warned)
+        sweep = connect().create_run("1").info.run_id
+        own = {"data": str(folder / "own"), "tags": {"mlflow.parentRunId": sweep}}
+        child = train("finetune-quick", "steps=4", "data_fraction=0.5", **own)
+    return SimpleNamespace(folder=folder, parent=parent, child=child, sweep=sweep, warned=warned)
 
 
 @pytest.fixture
@@ -117,13 +119,15 @@ def test_the_resolved_config_repeats_a_fine_tuning_run_after_its_alias_has_moved
     client.delete_registered_model_alias("lnop-quick", "champion")
     try:
         again = train(folder / "config.yaml", "register_model=false")
-        shorter = train(folder / "config.yaml", "register_model=false", "horizon=2", "steps=1")
+        changes = ("horizon=2", f"init_from={os.path.relpath(family.parent.model.uri)}")
+        shorter = train(folder / "config.yaml", "register_model=false", *changes)
     finally:
         client.set_registered_model_alias("lnop-quick", "champion", "1")
     first, second, third = (read_blueprint(r.model) for r in (family.child, again, shorter))
     assert first.weights_sha256 == second.weights_sha256
     keys = [Card.of(blueprint).validation_key for blueprint in (first, second, third)]
     assert keys[0] == keys[1] != keys[2]
+    assert Card.of(third).parent.reference == family.parent.model.uri
 
 
 def test_pyfunc_predicts_what_the_folder_does(family, client, tmp_path, monkeypatch):
@@ -201,6 +205,7 @@ def test_lineage_leads_to_the_files_and_verify_finds_what_changed(family, client
     assert [node for node in nodes(found["lineage"]) if node[0] != "code"] == [
         ("model", "models:/finetune-quick/1"),
         ("run", family.child.run_id),
+        ("sweep", family.sweep),
         ("dataset", str(family.folder / "own")),
         ("file", str(family.folder / "own.npy")),
         ("model", "models:/lnop-quick/1"),

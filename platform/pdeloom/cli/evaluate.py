@@ -61,8 +61,9 @@ def evaluate(
         dataset = entry.open(generate)
         readers = [dataset.source(name) for name in dict.fromkeys(source or dataset.sources)]
         chosen = cases(emulator, readers, split, steps, as_source, factor=factor)
+        written: dict[str, str | None] = {}
         if folder is None:
-            scores, written = {c.reader.name: c.score(c.measure()) for c in chosen}, {}
+            scores = {case.reader.name: case.score(case.measure()) for case in chosen}
         else:
             scores, written = _report(chosen, model, dataset, split, folder)
         warnings = [f"'{name}': {w}" for name, found in scores.items() for w in found.warnings()]

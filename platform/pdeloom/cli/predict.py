@@ -60,7 +60,7 @@ def predict(
         history = read_start(emulator, origin, choice, options, console.print)
         result = forecast(emulator, history, steps or emulator.horizon, resolution)
         write(replace(result, frames=_counted(result.frames, len(result.times))), target)
-        fields, first, last = result.description.field_names, *result.times[[0, -1]].tolist()
+        fields, (first, last) = result.description.field_names, result.times[[0, -1]].tolist()
         output.show(
             f"Wrote {len(result.times)} frames of {', '.join(fields)} on "
             f"{list(result.description.grid.shape)}, t = {first:g} to {last:g}, to {target}"

@@ -60,7 +60,7 @@ def adapt(
     lent: dict[str, list[int | None]] = {
         name: list(range(rows.start, rows.stop)) for name, rows in old_rows.items()
     }
-    lines = []
+    lines: list[str] = []
     for source in wanted.sources:
         name, known = source.description.name, lender(parent, source.description, as_source)
         lent[name] = lent_fields(parent, source.description, as_source)

@@ -28,7 +28,7 @@ def register(client: MlflowClient, run_id: str, name: str, folder: Location) -> 
         run, blueprint = client.get_run(run_id), read_blueprint(folder)
         logged = _log_model(client, run, name, folder)
         parent = Card.of(blueprint).parent
-        if parent and parent.card.run_id and not run.inputs.model_inputs:
+        if parent and parent.card.run_id and not (run.inputs and run.inputs.model_inputs):
             link_model(client, run_id, parent.card.run_id)
         with suppress(MlflowException):  # every version but the first finds it there
             client.create_registered_model(name)
@@ -45,8 +45,8 @@ def register(client: MlflowClient, run_id: str, name: str, folder: Location) -> 
 
 def _log_model(client: MlflowClient, run: Run, name: str, folder: Location) -> LoggedModel:
     run_id, experiment = run.info.run_id, run.info.experiment_id
-    if outputs := run.outputs and run.outputs.model_outputs:
-        logged = client.get_logged_model(outputs[0].model_id)
+    if earlier := _models_of(run):
+        logged = client.get_logged_model(earlier[0])
     else:
         logged = client.create_logged_model(experiment, name, source_run_id=run_id)
         client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
@@ -59,8 +59,12 @@ def _log_model(client: MlflowClient, run: Run, name: str, folder: Location) -> L
 def link_model(client: MlflowClient, run_id: str, maker_id: str) -> None:
     """Record the model that another run made as this run's input, if this store knows it."""
     with suppress(MlflowException):
-        made = client.get_run(maker_id).outputs.model_outputs
-        client.log_inputs(run_id, models=[LoggedModelInput(model.model_id) for model in made])
+        if made := _models_of(client.get_run(maker_id)):
+            client.log_inputs(run_id, models=list(map(LoggedModelInput, made)))
+
+
+def _models_of(run: Run) -> list[str]:
+    return [model.model_id for model in run.outputs.model_outputs] if run.outputs else []
 
 
 def run_versions(client: MlflowClient, run_id: str) -> list[ModelVersion]:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-import pdeloom
 from pdeloom.base.storage import Location, redact
 from pdeloom.data.dataset import Dataset
 from pdeloom.emulator.card import Card
@@ -56,7 +55,6 @@ def make_report(cases: Sequence[Case], model: str, dataset: Dataset, split: str)
         "history": emulator.history,
         "horizon": cases[0].steps,
         "factor": cases[0].factor,
-        "pdeloom": pdeloom.__version__,
     }
     sections = [_section(c, *found[c.reader.name], costs[c.reader.name]) for c in cases]
     figures = {name: asdict(score) | {"cost": costs[name]} for name, (_, score) in found.items()}

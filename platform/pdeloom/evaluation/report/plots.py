@@ -67,9 +67,10 @@ def physics_plot(measured: Measured) -> bytes | None:
         for who, found in spectra.items():
             energy = found[name][1:].numpy()
             k = wavenumber_step(measured.source.grid) * np.arange(1, len(energy) + 1)
-            axis.plot(k, energy, color=_COLOURS[who], label=who)
+            axis.plot(k, energy, ".-", markersize=3, color=_COLOURS[who], label=who)
         if any((found[name][1:] > 0).any() for found in spectra.values()):
-            axis.set_xscale("log")
+            axis.set_xscale("log", base=2)
+            axis.xaxis.set_major_formatter("{x:g}")
             axis.set_yscale("log", nonpositive="mask")
             axis.minorticks_off()
         _tidy(axis, "wavenumber", f"energy spectrum of {name[:16]}")

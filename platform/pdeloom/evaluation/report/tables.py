@@ -6,6 +6,8 @@ from io import StringIO
 from itertools import product
 from typing import Any
 
+from torch import Tensor
+
 from pdeloom.evaluation.measured import ERRORS, Measured
 from pdeloom.evaluation.report.plots import spread
 from pdeloom.evaluation.score import Score
@@ -44,7 +46,7 @@ def _summary(measured: Measured, score: Score) -> Rows:
 
 
 def _by_step(measured: Measured, score: Score) -> Rows:
-    curves = []
+    curves: list[tuple[str | None, str, str, Tensor]] = []
     for measure, who in product(ERRORS, ("model", "persistence")):
         curves.append((None, measure, who, measured.error(measure, who, ("step",))))
         by_field = measured.error(measure, who, ("step", "field")).unbind(2)

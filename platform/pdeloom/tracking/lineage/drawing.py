@@ -1,5 +1,7 @@
 """A lineage as a picture: one box per node, indented under the one that it explains."""
 
+from typing import Any
+
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 
@@ -31,7 +33,7 @@ def lineage_picture(root: Node) -> bytes:
         axis.add_patch(
             FancyBboxPatch((x, y), _BOX, 0.5, boxstyle="round,pad=0,rounding_size=0.06", color=fill)
         )
-        texts = [
+        texts: list[tuple[float, float, str, dict[str, Any]]] = [
             (0.1, 0.16, node.kind, {"weight": "bold"}),
             (0.85, 0.16, _cut(node.name), {}),
             (0.85, 0.36, node.summary, {"color": "#5c636e", "size": 8.5}),
