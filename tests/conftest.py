@@ -17,6 +17,8 @@ for name in list(os.environ):
         del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# The models here are too small to gain from threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)

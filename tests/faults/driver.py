@@ -27,6 +27,7 @@ SETTINGS = {
     "precision": "fp32",
     "optimizer": {"type": "muon", "lr": 1e-3},
     "stages": [{"share": 4}, {"rollout": 2}],
+    "cpus_per_worker": 1,
     "checkpoint_every": 5,
     "zero_persistence_threshold": 0,
     # Every step reads from the store, so an outage is felt at once.

@@ -43,9 +43,9 @@ def test_compose_has_no_default_secret(missing):
 
 
 def test_the_aws_file_passes_rays_schema():
-    from ray.autoscaler._private.util import validate_config
+    from ray.autoscaler._private.util import fillout_defaults, validate_config
 
-    config = read("aws.yaml")
+    config = fillout_defaults(read("aws.yaml"))
     validate_config(config)
     with pytest.raises(Exception, match="max_worker"):
         validate_config(config | {"max_worker": 1})

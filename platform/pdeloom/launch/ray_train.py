@@ -9,11 +9,13 @@ from threading import Thread
 from typing import Any
 
 import ray
+from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
 from pdeloom.base.errors import RunError, StoppedError, UsageError
 from pdeloom.base.storage import Location, redact
+from pdeloom.base.threads import BRIEF_SPINNING
 from pdeloom.launch.capacity import Allocation, allocate, node_resources
 from pdeloom.launch.process_group import NodeAddressConfig
 from pdeloom.launch.relay import POLL_SECONDS, start_relay
@@ -24,6 +26,13 @@ from pdeloom.training.plan import Plan
 
 # How long a run that has lost a node waits for it, if its config does not say.
 _RECOVERY_SECONDS = 1800
+
+
+class _Trainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        # Workers read data themselves, and Ray Data's manager is a process that starts slowly.
+        callbacks = super()._create_default_callbacks()
+        return [callback for callback in callbacks if not isinstance(callback, DatasetsCallback)]
 
 
 def train_on_ray(plan: Plan, reporter: Reporter) -> None:
@@ -83,7 +92,7 @@ def _attempt(plan: Plan, given: Allocation, relay: Any, reporter: Reporter) -> B
         "OMP_NUM_THREADS": str(threads),
         "DS_ACCELERATOR": "cuda" if given.gpu else "cpu",
     }
-    trainer = TorchTrainer(
+    trainer = _Trainer(
         work,
         train_loop_config={"plan": plan.model_dump_json(), "relay": relay, "threads": threads},
         torch_config=NodeAddressConfig(),
@@ -95,10 +104,11 @@ def _attempt(plan: Plan, given: Allocation, relay: Any, reporter: Reporter) -> B
             name=f"attempt-{uuid.uuid4().hex[:8]}",
             storage_path=f"{plan.folder}/ray",
             failure_config=FailureConfig(max_failures=0, controller_failure_limit=0),
-            worker_runtime_env={"env_vars": environment},
+            worker_runtime_env={"env_vars": BRIEF_SPINNING | environment},
         ),
     )
     os.environ.setdefault("RAY_TRAIN_METRICS_ENABLED", "0")
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     outcome: Future[None] = Future()
 
