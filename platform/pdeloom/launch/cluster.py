@@ -43,7 +43,7 @@ def ray_session(dashboard: bool = False) -> Iterator[None]:
     if is_embedded():
         os.environ.update(QUIET | ON_LOOPBACK)
         # Ray's workers give way to all other programs, and on a busy machine hardly run at all.
-        os.environ.setdefault("RAY_worker_niceness", "0")  # noqa: SIM112
+        os.environ.setdefault("RAY_worker_niceness", "0")
         os.environ.setdefault("RAY_AUTH_MODE", "token")
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
