@@ -82,7 +82,8 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
                 )
             output.show(score_table(result.scores, result.split))
             output.show(f"Model:       {result.model}")
-            output.show(f"Registered:  {result.registered or 'not yet; run `pdeloom sync`'}")
+            if request is None or request.config.register_model:
+                output.show(f"Registered:  {result.registered or 'not yet; run `pdeloom sync`'}")
             output.show(f"Picture:     {result.picture}")
             output.show(f"Browse runs: {ui_hint()}")
             output.result = {
