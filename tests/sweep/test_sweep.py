@@ -79,7 +79,7 @@ def test_an_interrupted_sweep_goes_on_and_remembers_its_rungs(cli, words, monkey
 
 
 @pytest.mark.integration
-def test_under_tune_a_cut_trial_frees_its_workers_for_the_next(cli, words):
+def test_under_tune_each_kind_of_ending_closes_its_run_and_the_sweep_goes_on(cli, words):
     stages = "stages=[{rollout: 4, share: 1}, {rollout: 1, share: 15}]"
     space = "space={optimizer.lr: [1e-9, 1e-2, 1e30]}"
     result = cli.json(*words, stages, "steps=160", space, "concurrent=1", fresh=True)

@@ -13,8 +13,6 @@ from pdeloom.sweep.ledger import Trial
 from pdeloom.sweep.settings import SweepSettings
 from pdeloom.training.config import TrainConfig
 
-optuna.logging.set_verbosity(optuna.logging.ERROR)
-
 
 def rung_steps(config: TrainConfig, first_cut: int | None) -> list[int]:
     """Latents pay off only on longer rollouts, so the stages before `first_cut` end in no rung."""

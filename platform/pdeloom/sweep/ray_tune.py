@@ -58,6 +58,8 @@ def places(config: TrainConfig, asked: int | str) -> int:
 
 def tune_trials(shared: Shared, trials: Iterator[Trial], concurrent: int) -> None:
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
+    # The new output prints a banner even when told to be silent.
+    os.environ.setdefault("RAY_AIR_NEW_OUTPUT", "0")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     # A cluster's processes have not seen this shell's variables.
     prefixes = ("AWS_", "MLFLOW_", "RAY_TRAIN_")
