@@ -74,7 +74,8 @@ class Experiment:
 
     def end_all(self):
         for driver in self.drivers:
-            driver.process.kill()
+            if driver.process.poll() is None:
+                driver.process.kill()
             driver.process.wait()
 
     def assert_undisturbed(self, runs=1):

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from pdeloom.base.errors import RunError, UsageError
+from pdeloom.base.errors import RunError, StoppedError, UsageError
 from pdeloom.base.progress import console
 from pdeloom.base.storage import redact
 from pdeloom.base.threads import BRIEF_SPINNING
@@ -50,7 +50,7 @@ def command(as_json: bool) -> Iterator[Output]:
         else:
             yield Output()
     except (UsageError, RunError, OSError) as error:
-        console.print(f"Error: {redact(str(error))}")
+        console.print(redact(str(error) if isinstance(error, StoppedError) else f"Error: {error}"))
         raise typer.Exit(1 if isinstance(error, RunError) else 2) from None
 
 

@@ -1,10 +1,12 @@
-"""A torch process group that listens on each node's Ray address alone.
+"""A torch process group that reaches no further than its workers do.
 
-Left to itself, torch's rendezvous store listens on every interface, even on a laptop.
+Left to itself, torch's rendezvous store listens on every interface and asks the name server about
+127.0.0.1, even on a laptop.
 """
 
 import os
 import socket
+import uuid
 from datetime import timedelta
 from typing import Any
 
@@ -16,7 +18,7 @@ from torch import distributed
 # A worker may wait this long for another that is reading through an outage of the store.
 _TIMEOUT = timedelta(minutes=30)
 
-_stores: list[distributed.TCPStore] = []
+_servers: list[distributed.TCPStore] = []
 
 
 class NodeAddressConfig(TorchConfig):
@@ -28,15 +30,21 @@ class NodeAddressConfig(TorchConfig):
 class _Backend(_TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         backend = "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo"
-        host, port = worker_group.execute_single(0, _open_store)
-        worker_group.execute(_join, backend=backend, host=host, port=port)
+        nodes = set(worker_group.execute(lambda: ray.get_runtime_context().get_node_id()))
+        meeting = worker_group.execute_single(0, _new_file if len(nodes) == 1 else _serve)
+        worker_group.execute(_join, backend=backend, meeting=meeting)
 
 
-def _open_store() -> tuple[str, int]:
+def _new_file() -> str:
+    session = ray._private.worker.global_worker.node.get_session_dir_path()
+    return f"{session}/rendezvous-{uuid.uuid4().hex}"
+
+
+def _serve() -> tuple[str, int]:
     host = ray.util.get_node_ip_address()
     listener = socket.create_server((host, 0))
     port = listener.getsockname()[1]
-    _stores.append(
+    _servers.append(
         distributed.TCPStore(
             host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
         )
@@ -44,19 +52,18 @@ def _open_store() -> tuple[str, int]:
     return host, port
 
 
-def _join(backend: str, host: str, port: int) -> None:
+def _join(backend: str, meeting: str | tuple[str, int]) -> None:
     _set_torch_distributed_env_vars()
-    os.environ.update(MASTER_ADDR=host, MASTER_PORT=str(port))
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     own = ray.util.get_node_ip_address()
     for interface, addresses in psutil.net_if_addrs().items():
         if any(address.address == own for address in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
             if own == "127.0.0.1":
                 os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
-    distributed.init_process_group(
-        backend,
-        store=distributed.TCPStore(host, port, timeout=_TIMEOUT),
-        rank=int(os.environ["RANK"]),
-        world_size=int(os.environ["WORLD_SIZE"]),
-        timeout=_TIMEOUT,
-    )
+    store: distributed.Store
+    if isinstance(meeting, str):
+        store = distributed.FileStore(meeting, size)
+    else:
+        store = distributed.TCPStore(*meeting, timeout=_TIMEOUT)
+    distributed.init_process_group(backend, None, _TIMEOUT, size, rank, store)

@@ -23,7 +23,7 @@ from pdeloom.data.dataset import Dataset
 from pdeloom.tracking.code import code_version
 from pdeloom.tracking.outbox import Outbox
 from pdeloom.tracking.registry import version_of
-from pdeloom.tracking.server import experiment_id
+from pdeloom.tracking.server import experiment_id, root_cause
 
 HEARTBEAT_TAG, HOST_TAG = "pdeloom.heartbeat", "pdeloom.host"
 HEARTBEAT_SECONDS = 30
@@ -145,7 +145,7 @@ class Run:
             if self._model_name and not self.registered:
                 self.registered = version_of(self.client, self.id, self._model_name)
         except Exception as error:  # nothing that MLflow raises may end the training
-            return redact(str(error))[:160] or type(error).__name__
+            return root_cause(error)
         return None
 
 

@@ -26,7 +26,8 @@ def has_server() -> bool:
 def connect() -> MlflowClient:
     """A client whose store has answered."""
     uri = tracking_uri()
-    logging.getLogger("mlflow.store").setLevel(logging.WARNING)
+    # It logs, with a traceback, the errors that it also raises.
+    logging.getLogger("mlflow.store").setLevel(logging.CRITICAL)
     home().mkdir(parents=True, exist_ok=True)
     # Parts of MLflow look a model's files up through this global, not through the client.
     # Setting it also sets a variable, which would outlast a change of PDELOOM_HOME.
@@ -40,10 +41,17 @@ def connect() -> MlflowClient:
             client.search_registered_models(max_results=1)
     except Exception as error:  # HTTP, SQL drivers and MLflow each raise their own kinds
         raise UsageError(
-            f"Cannot reach MLflow at {redact(uri)} ({redact(str(error))[:200]}). Start it, or "
+            f"Cannot reach MLflow at {redact(uri)} ({root_cause(error)}). Start it, or "
             "unset MLFLOW_TRACKING_URI to record runs on this machine."
         ) from None
     return client
+
+
+def root_cause(error: BaseException) -> str:
+    """One line on what went wrong, from beneath MLflow's and its libraries' wrappers."""
+    while error.__cause__:
+        error = error.__cause__
+    return redact(str(error)).partition("\n")[0][:200] or type(error).__name__
 
 
 def experiment_id(client: MlflowClient, name: str, storage: Location) -> str:

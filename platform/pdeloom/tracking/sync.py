@@ -10,9 +10,9 @@ from filelock import Timeout
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
-from pdeloom.base.storage import redact
 from pdeloom.tracking.outbox import Outbox, outboxes
 from pdeloom.tracking.run import HEARTBEAT_SECONDS, HEARTBEAT_TAG, HOST_TAG
+from pdeloom.tracking.server import root_cause
 
 _SILENCE_SECONDS = 20 * HEARTBEAT_SECONDS
 
@@ -34,7 +34,7 @@ def sync(client: MlflowClient) -> Synced:
                     outbox.deliver()
                     result.delivered.append(outbox.run_id)
             except Exception as error:  # one run's trouble must not hold up the others
-                result.problems[outbox.run_id] = redact(str(error))[:200]
+                result.problems[outbox.run_id] = root_cause(error)
                 continue
             orphans.add(outbox.run_id)
             shutil.rmtree(folder, ignore_errors=True)
