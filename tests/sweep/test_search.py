@@ -119,3 +119,9 @@ def test_data_without_a_validation_split_are_refused(cli, tmp_path):
     wave_dataset(tmp_path / "data", [describe("line", (16,))], sizes=(4, 0, 2))
     message = cli.refusal("sweep", "sweep-hre-quick", "--data", tmp_path / "data")
     assert "no validation split" in message
+
+
+def test_trials_that_all_score_alike_still_have_importances():
+    request = request_of("space={seed: [0, 1, 2, 3], model.latents: [4]}")
+    shares = request.search.importances(all_proposals(request))
+    assert sum(shares.values()) == pytest.approx(1)

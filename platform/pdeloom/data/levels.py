@@ -12,7 +12,7 @@ from pdeloom.data.writer import Draft
 from pdeloom.fields.coarsening import coarsen, coarsen_description
 
 # Coarse frames are small, and a sample should fetch little more than it uses.
-_BATCH_BYTES = 2 << 10
+_BATCH_BYTES = 384
 
 
 def level(

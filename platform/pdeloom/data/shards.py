@@ -12,7 +12,7 @@ from pdeloom.base.storage import Location
 from pdeloom.data.manifest import Shard
 
 # A record batch is the unit of fetching, checking and caching.
-BATCH_BYTES = 64 << 10
+BATCH_BYTES = 16 << 10
 # Writers aim for shards of this size; one trajectory may exceed it.
 SHARD_BYTES = 256 << 20
 

@@ -39,11 +39,14 @@ def mflop_per_step(emulator: Emulator) -> float:
 
 
 def seconds(step: Callable[[], object], device: torch.device) -> float:
-    began = time.perf_counter()
+    # A lone thread's own clock leaves out the time that it waited for a busy core.
+    alone = device.type == "cpu" and torch.get_num_threads() == 1
+    clock = time.thread_time if alone else time.perf_counter
+    began = clock()
     step()
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-    return time.perf_counter() - began
+    return clock() - began
 
 
 def ms_per_step(emulator: Emulator) -> float:

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from pdeloom.fields.constraints import Constraint, constraint_for
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Context
-from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
 from pdeloom.models.munet.processors import ProcessorSettings
 
@@ -59,8 +58,9 @@ class Stepper(nn.Module):
         # It bounds each step's change, so that no rollout overflows.
         self.norm = nn.LayerNorm(width)
         self.fields_out = FieldOutput(sources, width, per_field=ndim, gain=0.1)
-        self.latents_in = Linear(latents, width, bias=False) if latents else None
-        self.latents_out = Linear(width, latents) if latents else None
+        # Too thin to repay a call to oneDNN.
+        self.latents_in = nn.Linear(latents, width, bias=False) if latents else None
+        self.latents_out = nn.Linear(width, latents) if latents else None
 
     def forward(self, window: Tensor, latents: Tensor | None, state: State) -> tuple[Tensor, ...]:
         """The next fields, and the next latents if there are any.
