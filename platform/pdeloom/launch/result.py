@@ -93,7 +93,7 @@ def _data_records(plan: Plan, data: RunData) -> Iterator[DataRecord]:
         root = Location.of(dataset.uri)
         readers = [reader for reader in data.readers if reader.root == root]
         if readers:
-            origin = json.loads(redact(json.dumps(readers[0].source.origin)))
+            origin = readers[0].source.origin
             yield DataRecord(
                 uri=str(root),
                 digest=dataset.digest,

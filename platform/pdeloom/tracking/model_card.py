@@ -59,10 +59,8 @@ def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str
     split, errors = next(iter(card.errors.items()), ("test", {}))
     counts = {name: n for dataset in card.datasets for name, n in dataset.trajectories.items()}
     yield ""
-    yield (
-        f"| source | fields | grid | dt | trained on | {split} relative L2 | persistence | RMSE "
-        "| blown up |"
-    )
+    measures = [f"{split} relative L2", "persistence", "RMSE", "blown up"]
+    yield _row(["source", "fields", "grid", "dt", "trajectories", *measures])
     yield "|---" * 9 + "|"
     for source in (s.description for s in blueprint.sources):
         if source.name in blueprint.trained_on:
@@ -72,14 +70,19 @@ def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str
                 ", ".join(map(_text, source.field_names)),
                 " × ".join(map(str, source.grid.shape)),
                 f"{source.dt:g}",
-                f"{counts.get(source.name)} trajectories",
+                str(counts.get(source.name)),
                 *(_number(found.get(key)) for key in ("rel_l2", "persistence_rel_l2", "rmse")),
                 f"{found.get('blown_up')} of {found.get('trajectories')}",
             ]
-            yield f"| {' | '.join(cells)} |"
+            yield _row(cells)
     for name, found in errors.items():
         if seen := found.get("seen_in_training"):
             yield f"\n**{seen} {split} trajectories of {_text(name)} were seen in training.**"
+
+
+def _row(cells: list[str]) -> str:
+    # MLflow draws a table's cells with no space between them.
+    return f"| {'&emsp; | '.join(cells)} |"
 
 
 def _parent(card: Card) -> str:
