@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
+from matplotlib.ticker import LogLocator, NullLocator
 
 from pdeloom.sweep.ledger import Trial
 from pdeloom.sweep.space import spell_value
@@ -80,8 +80,9 @@ def _draw_trials(axes: Axes, trials: Sequence[Trial]) -> None:
         )
     axes.set(xscale="log", xlabel="MFLOP per rollout step", ylabel="validation error (relative L2)")
     axes.set_title(f"Labels: {', '.join(trials[0].params)}", fontsize=9, parse_math=False)
-    axes.xaxis.set_major_formatter(LogFormatter())
-    axes.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 1)))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(0.15)
     axes.set_ylim(bottom=0)
     axes.grid(alpha=0.25)
