@@ -5,4 +5,3 @@ name: finetune-quick
 init_from: models:/lnop-quick@champion
 data: ns-1e-3-quick
 steps: 500
-optimizer: {lr: 3e-3}
