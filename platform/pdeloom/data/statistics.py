@@ -29,10 +29,11 @@ def summarise(frames: np.ndarray, previous: np.ndarray | None = None) -> np.ndar
 
 def _summary(values: np.ndarray, before: np.ndarray, precision: type) -> np.ndarray:
     step, points = max(1, _RUN_BYTES // values[0].nbytes), values.shape[-1]
-    ones, scratch = np.ones(points, precision), np.empty(values[:step].shape, precision)
-    sums = np.empty((6, *values.shape[:2]), precision)
+    ones: np.ndarray = np.ones(points, precision)
+    scratch: np.ndarray = np.empty(values[:step].shape, precision)
+    sums: np.ndarray = np.empty((6, *values.shape[:2]), precision)
     for start in range(0, len(values), step):
-        run = values[start : start + step].astype(precision, copy=False)
+        run: np.ndarray = values[start : start + step].astype(precision, copy=False)
         (rough, rest, squares, change, low, high), work = (
             sums[:, start : start + step],
             scratch[: len(run)],
