@@ -155,6 +155,8 @@ class Stack:
             PATH=path,
             # `ray job stop` gives the run this long to save.
             RAY_JOB_STOP_WAIT_TIME_S="60",
+            # Otherwise the workers give way to the two servers, and to all else on the machine.
+            RAY_worker_niceness="0",
         )
 
         def started() -> None:

@@ -121,7 +121,9 @@ class Driver:
         return until(met)
 
     def reach(self, step):
+        """Wait for a checkpoint at this step or later."""
         checkpoints = self.checkpoints
+        self.wait_for(lambda: "worker(s)" in self.log)
         self.wait_for(lambda: max(checkpoints.steps(), default=0) >= step)
 
     def result(self):
