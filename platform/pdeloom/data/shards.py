@@ -56,10 +56,8 @@ class ShardWriter:
         rows = np.ascontiguousarray(frames, "<f4").reshape(-1, self._size)
         if len(self._pending):
             rows = np.concatenate([self._pending, rows])
-        while len(rows) >= (
-            due := min(self._per_batch, self._frames - self._written % self._frames)
-        ):
-            self._write_batch(rows[:due])
+        while due := self._whole_batches(len(rows)):
+            self._write_batches(rows[:due])
             rows = rows[due:]
         self._pending = rows.copy()
 
@@ -82,15 +80,23 @@ class ShardWriter:
             raise ValueError(f"a shard holds whole trajectories of {self._frames} frames")
         self._writer.close()
 
-    def _write_batch(self, rows: np.ndarray) -> None:
+    def _whole_batches(self, available: int) -> int:
+        """How many of the available rows fill record batches of the current trajectory."""
+        left = self._frames - self._written % self._frames
+        return left if available >= left else available - available % self._per_batch
+
+    def _write_batches(self, rows: np.ndarray) -> None:
         values = pa.Array.from_buffers(pa.float32(), rows.size, [None, pa.py_buffer(rows)])
         column = pa.FixedSizeListArray.from_arrays(values, self._size)
-        batch = pa.RecordBatch.from_arrays([column], schema=self._schema)
-        self._writer.write_batch(batch)
+        table = pa.Table.from_arrays([column], schema=self._schema)
+        self._writer.write_table(table, self._per_batch)
         if self._written < self._frames:
-            self._first_trajectory.append(pa.ipc.get_record_batch_size(batch))
+            self._first_trajectory += map(
+                pa.ipc.get_record_batch_size, table.to_batches(self._per_batch)
+            )
             self._first_byte = self._sink.tell() - sum(self._first_trajectory)
-        self._checksums.append(xxh3_64_hexdigest(rows.data))
+        starts = range(0, len(rows), self._per_batch)
+        self._checksums += (xxh3_64_hexdigest(rows[i : i + self._per_batch].data) for i in starts)
         self._written += len(rows)
 
 
