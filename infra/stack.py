@@ -31,7 +31,7 @@ HOST, BUCKET = "127.0.0.1", "pdeloom"
 SERVICES = ("s3", "mlflow", "ray")
 INSTALL_WEED = "micromamba create -y -p .tools -c conda-forge seaweedfs"
 
-_USUAL_PORTS = {"s3": 8333, "mlflow": 5000, "ray": 8265, "gcs": 6379}
+_USUAL_PORTS = {"s3": 8333, "mlflow": 5000, "ray": 8265}
 _WEED_PORTS = ["master.port", "volume.port", "filer.port"]
 _WEED_PORTS += [f"{name}.grpc" for name in (*_WEED_PORTS, "s3.port")]
 
@@ -224,9 +224,9 @@ def _is_free(port: int) -> bool:
 
 def _choose_ports() -> dict[str, int]:
     """The usual ports where they are free. Spare ones lie below those that Ray and the OS use."""
-    spare = (port for port in range(9300, 10000) if _is_free(port))
+    spare = (port for port in range(9300 + secrets.randbelow(600), 10000) if _is_free(port))
     usual = {name: port for name, port in _USUAL_PORTS.items() if _is_free(port)}
-    return {name: usual.get(name) or next(spare) for name in (*_USUAL_PORTS, *_WEED_PORTS)}
+    return {name: usual.get(name) or next(spare) for name in (*_USUAL_PORTS, "gcs", *_WEED_PORTS)}
 
 
 def main() -> None:
