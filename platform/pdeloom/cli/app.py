@@ -2,18 +2,18 @@
 
 import typer
 
-from pdeloom.cli.export import export
 from pdeloom.cli.bench import bench
 from pdeloom.cli.doctor import doctor
 from pdeloom.cli.evaluate import evaluate
+from pdeloom.cli.export import export
 from pdeloom.cli.generate import generate
+from pdeloom.cli.import_ import import_
+from pdeloom.cli.inspect import inspect
 from pdeloom.cli.lineage import lineage
 from pdeloom.cli.predict import predict
 from pdeloom.cli.sweep import sweep_command
 from pdeloom.cli.tracking import sync, ui
 from pdeloom.cli.train import train_command
-from pdeloom.cli.import_ import import_
-from pdeloom.cli.inspect import inspect
 
 app = typer.Typer(
     help="Train neural emulators of time-dependent PDEs.",
