@@ -1,4 +1,5 @@
 import json
+from threading import Timer
 
 import numpy as np
 import pyarrow as pa
@@ -121,3 +122,14 @@ def test_a_dataset_on_s3_is_the_one_on_disk(stored, s3_bucket):
     np.testing.assert_array_equal(np.stack(dataset.trajectories()), NUMBERS)
     with pytest.raises(UsageError, match="cannot reach this store"):
         pdeloom.open_dataset("s3://no-such-bucket/data")
+
+
+@pytest.mark.integration
+def test_a_streamed_upload_waits_out_an_outage(stack, s3_bucket):
+    file, content = Location.of(s3_bucket) / "file", NUMBERS.tobytes()
+    with file.create() as upload:
+        stack.stop("s3")
+        (restart := Timer(1, stack.start, ["s3"])).start()
+        upload.write(content)
+    restart.join()
+    assert file.read() == content

@@ -51,7 +51,7 @@ class Progress:
     def update(self, done: int, note: str = "") -> None:
         now = time.monotonic()
         started, done_at_start = self._first
-        if done_at_start < done < self._total:
+        if done_at_start < done < self._total and now - started > 1:
             left = (now - started) * (self._total - done) / (done - done_at_start)
             note = f"{note}  {timedelta(seconds=round(left))} left".strip()
         if console.is_terminal:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from botocore.exceptions import ConnectionError as BotoConnectionError
 from botocore.exceptions import HTTPClientError
+from fsspec.asyn import sync_wrapper
 from s3fs import S3FileSystem
 
 PATIENCE_SECONDS = 600
@@ -30,6 +31,9 @@ class _PatientS3(S3FileSystem):
                     ) from None
             await asyncio.sleep(pause)
             pause = min(2 * pause, 5)
+
+    # Open files call this, which the base class has tied to its own `_call_s3`.
+    call_s3 = sync_wrapper(_call_s3)
 
 
 def patient_s3() -> S3FileSystem:

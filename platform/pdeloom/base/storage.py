@@ -102,6 +102,10 @@ class Location:
         return bytes(self.fs.cat_file(self.path))
 
     def write(self, content: bytes) -> None:
+        """The file appears whole or not at all."""
+        if self.uri.startswith("s3://"):
+            self.fs.pipe_file(self.path, content)
+            return
         with self.create() as file:
             file.write(content)
 
