@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
+from threadpoolctl import threadpool_limits
+
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.audit.findings import Finding
@@ -39,8 +41,9 @@ def convert(inputs: Inputs, draft: Draft) -> Imported:
         file for file in dict.fromkeys(p.file for p in inputs.parts) if isinstance(file, Location)
     ]
     stop = Event()
-    # Hashing lets go of the GIL, so it runs beside the conversion.
-    with ThreadPoolExecutor(1) as hasher:
+    # Hashing lets go of the GIL, so it runs beside the conversion. BLAS's threads would only
+    # spin on its core, for products as small as the audit's.
+    with ThreadPoolExecutor(1) as hasher, threadpool_limits(1, "blas"):
         try:
             versions = [file.fs.ukey(file.path) for file in files]
             hashes = [hasher.submit(fingerprint, file, stop) for file in files]
