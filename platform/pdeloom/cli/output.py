@@ -14,7 +14,7 @@ from rich.console import Console
 from pdeloom.base.errors import RunError, StoppedError, UsageError
 from pdeloom.base.progress import console
 from pdeloom.base.storage import redact
-from pdeloom.base.threads import BRIEF_SPINNING
+from pdeloom.base.threads import thread_settings
 
 JsonFlag = Annotated[
     bool, typer.Option("--json", help="Print one JSON object on stdout, and the rest on stderr.")
@@ -41,7 +41,7 @@ class Output:
 @contextmanager
 def command(as_json: bool) -> Iterator[Output]:
     """The frame around a command's body. A user's mistake exits 2, a failed run 1."""
-    os.environ.update(BRIEF_SPINNING | os.environ)
+    os.environ.update(thread_settings())
     try:
         if as_json:
             with _stdout_to_stderr():

@@ -15,7 +15,7 @@ from ray.train.v2.torch.torch_trainer import TorchTrainer
 
 from pdeloom.base.errors import RunError, StoppedError, UsageError
 from pdeloom.base.storage import Location, redact
-from pdeloom.base.threads import BRIEF_SPINNING
+from pdeloom.base.threads import thread_settings
 from pdeloom.launch.capacity import Allocation, allocate, node_resources
 from pdeloom.launch.process_group import NodeAddressConfig
 from pdeloom.launch.relay import POLL_SECONDS, start_relay
@@ -104,7 +104,7 @@ def _attempt(plan: Plan, given: Allocation, relay: Any, reporter: Reporter) -> B
             name=f"attempt-{uuid.uuid4().hex[:8]}",
             storage_path=f"{plan.folder}/ray",
             failure_config=FailureConfig(max_failures=0, controller_failure_limit=0),
-            worker_runtime_env={"env_vars": BRIEF_SPINNING | environment},
+            worker_runtime_env={"env_vars": thread_settings() | environment},
         ),
     )
     os.environ.setdefault("RAY_TRAIN_METRICS_ENABLED", "0")
