@@ -7,12 +7,16 @@ import time
 from typing import Any
 from urllib.parse import urlsplit
 
+from aiohttp import ClientPayloadError
 from botocore.exceptions import ConnectionError as BotoConnectionError
 from botocore.exceptions import HTTPClientError
 from fsspec.asyn import sync_wrapper
-from s3fs import S3FileSystem
+from s3fs import S3FileSystem, add_retryable_error
 
 PATIENCE_SECONDS = 600
+
+# A reply that breaks off halfway is asked for again.
+add_retryable_error(ClientPayloadError)
 
 
 class _PatientS3(S3FileSystem):
