@@ -16,16 +16,20 @@ def repeat_cells(x: Tensor, factor: int, ndim: int) -> Tensor:
     return x
 
 
-def interpolate_cells(x: Tensor, factor: int, periodic: Sequence[bool]) -> Tensor:
+def interpolate_cells(
+    x: Tensor, factor: int, periodic: Sequence[bool], offset: Sequence[float] = (0.5, 0.5)
+) -> Tensor:
     """Linear between cell centres; level beyond the last centre of an axis that does not wrap.
 
-    Averaging the result smooths `x` and does not return it.
+    Averaging the result smooths `x` and does not return it. Along an axis whose `offset` is 0 or
+    1, the values lie on faces instead.
     """
     x = precise(x)
     for dim, wraps in enumerate(periodic, -len(periodic)):
         size = x.shape[dim]
-        # Counted in halves of a fine cell from the first coarse centre, places are whole numbers.
-        place = 2 * torch.arange(size * factor, device=x.device) + 1 - factor
+        # Counted in halves of a fine cell from the first coarse value, places are whole numbers.
+        halves = {0.0: 0, 1.0: 2}.get(offset[dim + len(periodic)], 1)
+        place = 2 * torch.arange(size * factor, device=x.device) + halves * (1 - factor)
         lower = place.div(2 * factor, rounding_mode="floor")
         below, above = (i % size if wraps else i.clamp(0, size - 1) for i in (lower, lower + 1))
         x = _blend(x, dim, below, above, (place % (2 * factor)).to(x.dtype) / (2 * factor))

@@ -83,7 +83,8 @@ class Hre(Munet):
         assert decodes is not None
         detail = self.decoder(fields, state.latents, state.context.rows, physics.periodic)
         if (constraint := physics.constraint) is None:
-            return resample(fields, physics.description, writes, decodes) + detail
+            # Saved decoders have learned what this interpolation misses.
+            return resample(fields, physics.description, writes, decodes, centred=True) + detail
         detail = detail[:, : constraint.refine_channels]
         return constraint.refine(fields, detail, writes // decodes, self.settings.mask_corners)
 
