@@ -14,6 +14,8 @@ from pdeloom.fields.coarsening import cell_average, coarsen, coarsen_description
 from pdeloom.fields.description import Description, Field, Grid
 from pdeloom.fields.interpolation import interpolate_cells, interpolate_faces, repeat_cells
 from pdeloom.fields.operators import curl, divergence, flux_update, vorticity
+from pdeloom.fields.resampling import resample
+from tests.support import describe
 
 shapes = st.lists(st.integers(1, 5), min_size=1, max_size=2)
 factors = st.integers(1, 4)
@@ -126,3 +128,12 @@ def test_a_grid_that_cannot_be_coarsened_is_refused():
     uneven = MIXED.grid.replace(coordinates=([(i / 8) ** 2 for i in range(8)], None))
     with pytest.raises(UsageError, match="unevenly"):
         coarsen_description(MIXED.replace(grid=uneven), 2)
+
+
+@pytest.mark.parametrize("offset", [0, 0.5, 1])
+def test_a_ramp_comes_back_from_a_coarser_grid_wherever_its_values_lie(offset):
+    source = describe("a", (16,), boundary="wall")
+    source = source.replace(fields=[source.fields[0].replace(offset=(offset,))])
+    ramp = torch.from_numpy(source.grid.positions(0, offset))[None]
+    restored = resample(resample(ramp, source, 1, 4), source, 4, 1)
+    torch.testing.assert_close(restored[:, 4:-4], ramp[:, 4:-4])

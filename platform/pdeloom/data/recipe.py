@@ -18,7 +18,7 @@ from pydantic import (
 from pdeloom.base.documents import read_document
 from pdeloom.base.errors import suggest
 from pdeloom.base.settings import Settings
-from pdeloom.data.manifest import SPLITS, Split
+from pdeloom.data.manifest import SPLITS, Source, Split
 from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import Description, Name
 from pdeloom.solvers.equation import Equation
@@ -157,6 +157,12 @@ class Recipe(Settings):
         """The recipe with every default written out. It can be read again as a recipe."""
         sources = {name: source.resolved() for name, source in self.sources.items()}
         return {"name": self.name, "seed": self.seed, "sources": sources}
+
+
+def recipe_of(source: Source) -> SourceRecipe | None:
+    """What a stored source was generated from; None if it was imported."""
+    settings = source.origin.get("recipe", {}).get("sources", {}).get(source.name)
+    return settings and SourceRecipe.parse({**settings, "name": source.name}, "The manifest")
 
 
 def read_recipe(reference: str, overrides: Iterable[str] = ()) -> Recipe:

@@ -5,6 +5,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from pdeloom.fields.description import Field, Grid
+from pdeloom.fields.symmetry import Turn
 from pdeloom.solvers.equation import Equation, Frames, Scheme
 from pdeloom.solvers.finite_volume import FiniteVolumeScheme, pad
 
@@ -20,6 +21,10 @@ class Burgers(Equation):
 
     def discretise(self, grid: Grid, like: Tensor) -> Scheme:
         return _Scheme(grid, self.diffusivity)
+
+    def sign_under(self, turn: Turn) -> int | None:
+        # u is a velocity along the diagonal, which one mirror would turn into the other diagonal.
+        return {0: 1, 2: -1}.get(sum(turn.mirrors))
 
 
 class _Scheme(FiniteVolumeScheme):

@@ -12,6 +12,7 @@ from torch import Tensor
 from pdeloom.base.errors import RunError
 from pdeloom.base.settings import Settings
 from pdeloom.fields.description import Boundary, Field, Grid
+from pdeloom.fields.symmetry import Turn
 
 Frames = Float[Tensor, "batch field *grid"]
 PerTrajectory = Float[Tensor, " batch"]
@@ -57,6 +58,14 @@ class Equation(Settings, ABC):
     def forcing_has_mean(self, grid: Grid) -> bool:
         """Whether a forcing changes the totals of the fields that are otherwise conserved."""
         return False
+
+    def forcing_by_field(self, grid: Grid) -> Float[Tensor, "field *grid"]:
+        """The terms that depend on position alone. They broadcast against a frame."""
+        return torch.zeros((), dtype=torch.float64)
+
+    def sign_under(self, turn: Turn) -> int | None:
+        """The sign with which scalars solve the unforced equation when turned, if there is one."""
+        return 1
 
 
 def march(equation: Equation, grid: Grid, u0: Frames, times: Sequence[float]) -> Iterator[Frames]:

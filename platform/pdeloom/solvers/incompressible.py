@@ -44,6 +44,10 @@ class Incompressible(Equation):
     def forcing_has_mean(self, grid: Grid) -> bool:
         return abs(self.forcing(grid).mean().item()) > 1e-9 * abs(self.forcing_amplitude)
 
+    def forcing_by_field(self, grid: Grid) -> Tensor:
+        along_x = self.forcing(grid)
+        return torch.stack([along_x, torch.zeros_like(along_x)])[:, None]
+
 
 class _Scheme(Scheme):
     def __init__(self, equation: Incompressible, grid: Grid, like: Tensor) -> None:

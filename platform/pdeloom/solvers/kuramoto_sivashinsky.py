@@ -6,6 +6,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from pdeloom.fields.description import Field, Grid
+from pdeloom.fields.symmetry import Turn
 from pdeloom.solvers.equation import Equation, PerTrajectory, Scheme, largest
 from pdeloom.solvers.spectral import ExponentialRK4, Modes
 
@@ -25,6 +26,9 @@ class KuramotoSivashinsky(Equation):
 
     def discretise(self, grid: Grid, like: Tensor) -> Scheme:
         return _Scheme(self.nu, Modes(grid, like))
+
+    def sign_under(self, turn: Turn) -> int:
+        return turn.determinant
 
 
 class _Scheme(ExponentialRK4):

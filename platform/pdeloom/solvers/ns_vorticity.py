@@ -8,6 +8,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from pdeloom.fields.description import Field, Grid
+from pdeloom.fields.symmetry import Turn
 from pdeloom.solvers.equation import Equation, PerTrajectory, Scheme, largest
 from pdeloom.solvers.spectral import IntegratingFactorRK4, Modes
 
@@ -34,6 +35,12 @@ class NavierStokesVorticity(Equation):
 
     def forcing_has_mean(self, grid: Grid) -> bool:
         return abs(self.forcing(grid).mean().item()) > 1e-9 * abs(self.forcing_amplitude)
+
+    def forcing_by_field(self, grid: Grid) -> Tensor:
+        return self.forcing(grid)[None]
+
+    def sign_under(self, turn: Turn) -> int:
+        return turn.determinant
 
 
 class _Scheme(IntegratingFactorRK4):

@@ -1,0 +1,67 @@
+"""Mirroring, transposing and shifting arrays [..., field, x(, y)] so that they stay on the grid."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from pdeloom.fields.description import Description
+
+
+class Turn(NamedTuple):
+    """Exchange the axes, then mirror some. Vectors turn with them, and scalars take `sign`."""
+
+    swap: bool
+    mirrors: tuple[bool, ...]
+    sign: int = 1
+
+    @property
+    def determinant(self) -> int:
+        return -1 if (self.swap + sum(self.mirrors)) % 2 else 1
+
+
+def turns(source: Description) -> Iterator[Turn]:
+    """Those that take an even grid, and each field's place on it, to themselves."""
+    grid = source.grid
+    square = grid.ndim == 2 and all(
+        len(set(by_axis)) == 1 for by_axis in (grid.shape, grid.spacing, grid.boundary)
+    )
+    square = square and all(
+        field.offset == source.fields[_swapped(source, index)].offset[::-1]
+        for index, field in enumerate(source.fields)
+    )
+    # A wall has faces at both of its ends, and a field on faces stores only one of them.
+    mirrorable = [
+        all(f.offset[axis] in ((0, 0.5, 1) if wraps else (0.5,)) for f in source.fields)
+        for axis, wraps in enumerate(grid.periodic)
+    ]
+    choices = ([False, True][: 1 + possible] for possible in (square, *mirrorable))
+    return (Turn(swap, tuple(mirrors)) for swap, *mirrors in product(*choices))
+
+
+def moved(x: np.ndarray, source: Description, turn: Turn, shift: Sequence[int]) -> np.ndarray:
+    """Turned, then shifted by whole cells. `x` may be on any coarsening of the source's grid."""
+    axes, result = tuple(range(-source.grid.ndim, 0)), np.empty_like(x)
+    given, made = (np.moveaxis(array, axes[0] - 1, 0) for array in (x, result))
+    mirrored = tuple(axis for axis, mirror in zip(axes, turn.mirrors, strict=True) if mirror)
+    for index, field in enumerate(source.fields):
+        values = given[_swapped(source, index)].swapaxes(-1, -2) if turn.swap else given[index]
+        # Mirrored, an upper face becomes a lower one, which belongs to the next cell.
+        rolls = [
+            cells + (round(1 - 2 * offset) if mirror else 0)
+            for cells, offset, mirror in zip(shift, field.offset, turn.mirrors, strict=True)
+        ]
+        sign = turn.sign
+        if field.vector:
+            sign = -1 if turn.mirrors[source.components(field.vector).index(index)] else 1
+        np.multiply(np.roll(np.flip(values, mirrored), rolls, axes), sign, out=made[index])
+    return result
+
+
+def _swapped(source: Description, index: int) -> int:
+    """The field that takes this one's place when the axes are exchanged."""
+    if (vector := source.fields[index].vector) is None:
+        return index
+    components = source.components(vector)
+    return components[-1 - components.index(index)]
