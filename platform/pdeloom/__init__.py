@@ -8,14 +8,38 @@ if TYPE_CHECKING:
     from pdeloom.data.dataset import open_dataset
     from pdeloom.importers.api import import_data
     from pdeloom.loading import load
+    from pdeloom.models.interface import Context, Model, WindowModel
+    from pdeloom.models.layers.convolution import Conv
+    from pdeloom.models.layers.tables import FieldInput, FieldOutput
     from pdeloom.solvers.registry import solve
+    from pdeloom.training.check import check_model
 
 __version__ = "0.1.0"
-__all__ = ["UsageError", "import_data", "load", "open_dataset", "solve"]
+__all__ = [
+    "Context",
+    "Conv",
+    "FieldInput",
+    "FieldOutput",
+    "Model",
+    "UsageError",
+    "WindowModel",
+    "check_model",
+    "import_data",
+    "load",
+    "open_dataset",
+    "solve",
+]
 
 # Resolved on first use, so that `pdeloom --help` does not wait for torch.
 _HOMES = {
+    "Context": "pdeloom.models.interface",
+    "Conv": "pdeloom.models.layers.convolution",
+    "FieldInput": "pdeloom.models.layers.tables",
+    "FieldOutput": "pdeloom.models.layers.tables",
+    "Model": "pdeloom.models.interface",
     "UsageError": "pdeloom.base.errors",
+    "WindowModel": "pdeloom.models.interface",
+    "check_model": "pdeloom.training.check",
     "import_data": "pdeloom.importers.api",
     "load": "pdeloom.loading",
     "open_dataset": "pdeloom.data.dataset",

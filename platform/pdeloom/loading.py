@@ -1,7 +1,7 @@
 """`pdeloom.load`. It sits above the layers because a registry name needs MLflow."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,10 +11,16 @@ from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import load_emulator
 
 
-def load(model: str | os.PathLike[str], device: str = "cpu") -> Emulator:
-    """The emulator in a folder, at a URI, or registered as models:/NAME/VERSION or NAME@ALIAS."""
+def load(
+    model: str | os.PathLike[str], device: str = "cpu", allow_import: str | Iterable[str] = ()
+) -> Emulator:
+    """The emulator in a folder, at a URI, or registered as models:/NAME/VERSION or NAME@ALIAS.
+
+    A model of a user's own class is refused unless `allow_import` names its module or package.
+    """
+    allowed = [allow_import] if isinstance(allow_import, str) else allow_import
     with model_folder(os.fspath(model)) as folder:
-        return load_emulator(folder).to(device)
+        return load_emulator(folder, allowed).to(device)
 
 
 @contextmanager

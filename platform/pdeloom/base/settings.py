@@ -1,5 +1,6 @@
 """Typed, strict settings: an unknown key is an error that suggests the right one."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -34,6 +35,16 @@ class Settings(BaseModel):
     def replace(self, **changes: Any) -> Self:
         """A copy with some settings changed, validated again."""
         return self.model_validate({**dict(self), **changes})
+
+
+def by_type(given: Any, kinds: Mapping[str, type[Settings]], default: str, what: str) -> Any:
+    """A section of a config as the kind of settings that its `type` names."""
+    if not isinstance(given, dict):
+        return given
+    name = str(given.get("type", default))
+    if name not in kinds:
+        raise ValueError(f"there is no {what} type '{name}'. {suggest(name, kinds)}")
+    return kinds[name].model_validate({**given, "type": name})
 
 
 def _describe(problem: ErrorDetails) -> str:

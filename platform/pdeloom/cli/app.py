@@ -3,6 +3,8 @@
 import typer
 
 from pdeloom.cli.bench import bench
+from pdeloom.cli.check import check
+from pdeloom.cli.compare import compare
 from pdeloom.cli.doctor import doctor
 from pdeloom.cli.evaluate import evaluate
 from pdeloom.cli.export import export
@@ -30,7 +32,9 @@ app.command()(export)
 app.command()(train_command())
 app.command()(sweep_command())
 app.command()(bench)
+app.command()(check)
 app.command()(evaluate)
+app.command()(compare)
 app.command()(predict)
 app.command()(lineage)
 app.command()(ui)

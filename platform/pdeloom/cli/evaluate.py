@@ -8,7 +8,7 @@ import typer
 from pdeloom.base.errors import UsageError
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location
-from pdeloom.cli.output import JsonFlag, command
+from pdeloom.cli.output import AllowImport, JsonFlag, command
 from pdeloom.cli.scores import measure_table, score_table
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def evaluate(
         str | None,
         typer.Option(metavar="DIR", help="Write a page, with CSV and JSON, here and to MLflow."),
     ] = None,
+    allow_import: AllowImport = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Roll a model out on a dataset, and compare its error with that of persistence."""
@@ -55,9 +56,9 @@ def evaluate(
         from pdeloom.training.sources import DataEntry
 
         entry = DataEntry.of(data, Location.of(storage_root()))
-        folder = None if report is None else _report_folder(report)
+        folder = None if report is None else report_folder(report)
         model = pinned(model)
-        emulator = load(model).to(local_device())
+        emulator = load(model, str(local_device()), allow_import or ())
         dataset = entry.open(generate)
         readers = [dataset.source(name) for name in dict.fromkeys(source or dataset.sources)]
         chosen = cases(emulator, readers, split, steps, as_source, factor=factor)
@@ -82,7 +83,7 @@ def evaluate(
         }
 
 
-def _report_folder(reference: str) -> Location:
+def report_folder(reference: str) -> Location:
     folder = Location.of(reference)
     folder.check_reachable()
     if folder.fs.isfile(folder.path):

@@ -19,6 +19,10 @@ from pdeloom.base.threads import thread_settings
 JsonFlag = Annotated[
     bool, typer.Option("--json", help="Print one JSON object on stdout, and the rest on stderr.")
 ]
+AllowImport = Annotated[
+    list[str] | None,
+    typer.Option(metavar="MODULE", help="Let a saved model import this code. Repeatable."),
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.", show_default=False),

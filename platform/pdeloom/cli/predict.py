@@ -8,7 +8,7 @@ import typer
 
 from pdeloom.base.progress import Progress, console
 from pdeloom.cli.evaluate import AsSource, Model
-from pdeloom.cli.output import JsonFlag, command
+from pdeloom.cli.output import AllowImport, JsonFlag, command
 from pdeloom.cli.reading_flags import with_reading_flags
 
 
@@ -39,6 +39,7 @@ def predict(
             help="The history's first frame. Default: a file's last frames, a dataset's first.",
         ),
     ] = None,
+    allow_import: AllowImport = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Predict the frames that follow a history, and write them with their coordinates."""
@@ -55,7 +56,7 @@ def predict(
 
         origin, target = Location.of(input_), Location.of(out)
         write, options = writer_for(target, origin), ImportOptions.parse(flags, "predict")
-        emulator = load(model, "cuda" if torch.cuda.is_available() else "cpu")
+        emulator = load(model, "cuda" if torch.cuda.is_available() else "cpu", allow_import or ())
         choice = Choice(source, as_source, split, trajectory, start)
         history = read_start(emulator, origin, choice, options, console.print)
         result = forecast(emulator, history, steps or emulator.horizon, resolution)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from pdeloom.base.errors import UsageError
-from pdeloom.cli.output import JsonFlag, command
+from pdeloom.cli.output import AllowImport, JsonFlag, command
 from pdeloom.cli.scores import score_table
 
 Words = Annotated[
@@ -49,6 +49,7 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
         resume: Annotated[
             str | None, typer.Option(metavar="RUN_ID", help="Go on with a run that has stopped.")
         ] = None,
+        allow_import: AllowImport = None,
         as_json: JsonFlag = False,
     ) -> None:
         """Train an emulator, record the run in MLflow and register its best model."""
@@ -67,7 +68,8 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
             }
             flags = {key: value for key, value in given.items() if value is not None}
             typed = Typed(overrides=overrides, flags=flags)
-            request = None if resume else make_request(config or str(default_config), typed)
+            reference, allowed = config or str(default_config), allow_import or ()
+            request = None if resume else make_request(reference, typed, allowed)
 
             from pdeloom.launch.resume import resumed_plan
             from pdeloom.launch.run import continue_run, start_run
@@ -77,9 +79,8 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
                 result = start_run(request)
             else:
                 client = connect()
-                result = continue_run(
-                    client, str(resume), resumed_plan(client, str(resume), config, typed)
-                )
+                plan = resumed_plan(client, str(resume), config, typed, allowed)
+                result = continue_run(client, str(resume), plan)
             output.show(score_table(result.scores, result.split))
             output.show(f"Model:       {result.model}")
             if request is None or request.config.register_model:

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 from pdeloom.base.errors import RunError
 from pdeloom.base.settings import Settings
 from pdeloom.base.storage import Location
+from pdeloom.base.threads import one_thread
 from pdeloom.data.manifest import Shard, Split
 from pdeloom.data.recipe import SourceRecipe
 from pdeloom.data.shards import ShardWriter, write_shard
@@ -62,7 +62,12 @@ class ShardTask:
         size = max(1, _BATCH_VALUES[device] // math.prod(source.solver_description().frame_shape))
         started, summaries = time.perf_counter(), []
         shape = source.description().frame_shape
-        with _one_thread(), write_shard(self.root, self.path, shape, source.frames) as writer:
+        # Threads split sums and transforms differently, and so would change the last bits.
+        with (
+            one_thread(),
+            torch.inference_mode(),
+            write_shard(self.root, self.path, shape, source.frames) as writer,
+        ):
             for first in range(0, len(self.indices), size):
                 summaries += self._write_batch(writer, self.indices[first : first + size], device)
         seconds = time.perf_counter() - started
@@ -104,15 +109,3 @@ class ShardTask:
                 f"Source '{source.name}', {self.split} trajectories {indices[0]} to "
                 f"{indices[-1]}: {error} Finished shards are kept in {self.root}."
             ) from None
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Threads split sums and transforms differently, and so would change the last bits."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.inference_mode():
-            yield
-    finally:
-        torch.set_num_threads(threads)

@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from pdeloom.data.augmentation import Symmetries
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
 from pdeloom.data.sampling import Interleaving, Shuffle
@@ -23,10 +25,15 @@ class Batch(NamedTuple):
     source: str
     inputs: Float[Tensor, "clip time field *grid"]
     targets: Float[Tensor, "clip later field *target"]
+    # A random number for each clip, the same whichever worker reads it.
+    keys: tuple[int, ...]
 
     def to(self, device: torch.device) -> "Batch":
         inputs, targets = (t.to(device, non_blocking=True) for t in (self.inputs, self.targets))
-        return Batch(self.source, inputs, targets)
+        return self._replace(inputs=inputs, targets=targets)
+
+    def pinned(self) -> "Batch":
+        return self._replace(inputs=self.inputs.pin_memory(), targets=self.targets.pin_memory())
 
 
 class Feed(NamedTuple):
@@ -36,6 +43,7 @@ class Feed(NamedTuple):
     targets: SourceReader
     trajectories: Sequence[Clip]
     weight: float = 1.0
+    symmetries: Symmetries | None = None
 
 
 class ClipShape(NamedTuple):
@@ -66,7 +74,7 @@ class Stream:
         workers: int = 1,
     ) -> None:
         self._feeds, self._shape, self._micro_batches = feeds, shape, micro_batches
-        self._size = batch_size // micro_batches
+        self._seed, self._size = seed, batch_size // micro_batches
         share = self._size // workers
         self._slice = range(rank * share, (rank + 1) * share)
         self._interleaving = Interleaving([feed.weight for feed in feeds])
@@ -84,9 +92,7 @@ class Stream:
 
         def load(step: int) -> list[Batch]:
             batches = self.micro_batches(step)
-            if not pin:
-                return batches
-            return [Batch(b.source, b.inputs.pin_memory(), b.targets.pin_memory()) for b in batches]
+            return [batch.pinned() for batch in batches] if pin else batches
 
         pool = ThreadPoolExecutor(2, thread_name_prefix="prefetch")
         futures = (pool.submit(load, step) for step in steps)
@@ -103,10 +109,20 @@ class Stream:
         source, turn = self._interleaving[micro_batch]
         feed, shape = self._feeds[source], self._shape
         clips = [self._shuffles[source][turn * self._size + place] for place in self._slice]
+        random = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=[micro_batch]))
+        keys = tuple(random.integers(1 << 62, size=self._size)[self._slice].tolist())
+
+        def read(reader: SourceReader, wanted: list[Clip]) -> Tensor:
+            frames = reader.read(wanted)
+            if feed.symmetries is not None and len(feed.symmetries) > 1:
+                for clip, key in zip(frames, keys, strict=True):
+                    clip[:] = feed.symmetries.apply(clip, key)
+            return torch.from_numpy(frames)
+
         if feed.inputs is feed.targets:
-            frames = feed.inputs.read(clips)
+            frames = read(feed.inputs, clips)
             inputs, targets = frames[:, : shape.inputs], frames[:, shape.history :]
         else:
-            inputs = feed.inputs.read([c._replace(stop=c.start + shape.inputs) for c in clips])
-            targets = feed.targets.read([c._replace(start=c.start + shape.history) for c in clips])
-        return Batch(feed.inputs.name, torch.from_numpy(inputs), torch.from_numpy(targets))
+            inputs = read(feed.inputs, [c._replace(stop=c.start + shape.inputs) for c in clips])
+            targets = read(feed.targets, [c._replace(start=c.start + shape.history) for c in clips])
+        return Batch(feed.inputs.name, inputs, targets, keys)

@@ -38,6 +38,9 @@ class Card(_Record):
     sweep_run_id: str | None = None
     code: dict[str, str] = {}  # noqa: RUF012
     step: int | None = None
+    # Wall time in training steps, without that of its ancestors.
+    training_seconds: float | None = None
+    trained_with: str | None = None
     datasets: tuple[DataRecord, ...] = ()
     validation_rel_l2: float | None = None
     # Two validation errors can be compared if and only if these are equal.

@@ -103,17 +103,29 @@ class Emulator(nn.Module):
         return Binding(context, self.mean[rows].view(shape), self.scale[rows].view(shape))
 
     def states(
-        self, history: Tensor, steps: int, context: Context, recompute: bool = False
+        self,
+        history: Tensor,
+        steps: int,
+        context: Context,
+        recompute: bool = False,
+        pushforward: int = 0,
     ) -> Iterator[Any]:
         """The model's state after each step, from a normalised history on the grid it reads.
 
         With `recompute`, the backward pass repeats each step instead of keeping its activations.
+        `pushforward` steps come first, which record no gradients and are not yielded.
         """
         step: Any = self.model.step
         if recompute:
             # The check compares parameters' shapes, which ZeRO-3 changes between the two passes.
             step = partial(checkpoint, step, use_reentrant=False, determinism_check="none")
         state = self.model.encode(history, context)
+        if pushforward:
+            with torch.no_grad():
+                for _ in range(pushforward):
+                    state = self.model.step(state)
+            # Autocast would reuse the weights that it has just converted without gradients.
+            torch.clear_autocast_cache()
         for _ in range(steps):
             state = step(state)
             yield state

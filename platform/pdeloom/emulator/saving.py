@@ -1,6 +1,7 @@
 """A model folder: model.json and weights.safetensors. Nothing in it is a pickle."""
 
 import hashlib
+from collections.abc import Iterable
 
 import safetensors.torch
 from safetensors import SafetensorError
@@ -11,14 +12,16 @@ from pdeloom.base.storage import Location
 from pdeloom.base.stored import read_header
 from pdeloom.emulator.blueprint import FORMAT, VERSION, Blueprint
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.models.own import check_allowed
 
 HEADER = "model.json"
 WEIGHTS = "weights.safetensors"
 
 
 def pack(tensors: dict[str, Tensor]) -> bytes:
+    # Copies, since safetensors refuses weights that a model has tied together.
     return safetensors.torch.save(
-        {name: t.detach().cpu().contiguous() for name, t in tensors.items()}
+        {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
     )
 
 
@@ -44,14 +47,22 @@ def read_blueprint(folder: Location) -> Blueprint:
     return Blueprint.parse(read_header(header, FORMAT, VERSION, missing), str(header))
 
 
-def load_emulator(folder: Location) -> Emulator:
+def load_emulator(folder: Location, allow_import: Iterable[str] = ()) -> Emulator:
     blueprint, file = read_blueprint(folder), folder / WEIGHTS
+    check_allowed(blueprint.model, allow_import, "This model")
     try:
         packed = file.read()
         if hashlib.sha256(packed).hexdigest() != blueprint.weights_sha256:
             raise SafetensorError("its checksum is not the one in model.json")
-        return Emulator.with_weights(blueprint, safetensors.torch.load(packed))
-    except (FileNotFoundError, SafetensorError, RuntimeError) as error:
+        weights = safetensors.torch.load(packed)
+    except (FileNotFoundError, SafetensorError) as error:
         raise UsageError(
             f"{file} is missing or damaged ({error}). Copy the folder again."
+        ) from None
+    try:
+        return Emulator.with_weights(blueprint, weights)
+    except RuntimeError as error:
+        raise UsageError(
+            f"{file} does not fit a {blueprint.model.type} with the settings in {HEADER}. Restore "
+            f"that file, and the model's class if it is your own, as they were saved. {error}"
         ) from None

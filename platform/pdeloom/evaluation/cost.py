@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from pdeloom.base.threads import one_thread
 from pdeloom.evaluation.evaluate import Case
 
 _BATCH_BYTES = 64 << 20
@@ -18,12 +19,8 @@ def step_cost(case: Case) -> dict[str, Any]:
     fitting = _BATCH_BYTES // (4 * emulator.history * len(source.fields) * source.grid.points)
     clips = case.clips[: max(1, min(case.batch_size, fitting))]
     history = case.reader.read([c._replace(stop=c.start + emulator.history) for c in clips])
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+    with one_thread():
         seconds = min(_time(case, torch.from_numpy(history)) for _ in range(2))
-    finally:
-        torch.set_num_threads(threads)
     refine = origin.get("recipe", {}).get("sources", {}).get(source.name, {}).get("refine")
     return {
         "model_seconds": seconds / (len(clips) * case.steps),

@@ -1,5 +1,6 @@
 """Rolling a model out from the start of stored trajectories, beside what really happened."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -66,11 +67,19 @@ def rollouts(
     history, source = emulator.history, reader.description
     factor, length = factor or emulator.finest_factor, history + steps
     check_length(source.name, clips, history, steps)
-    clip_bytes = 4 * length * len(source.fields) * source.grid.points
-    batch_size = max(1, min(batch_size, _BATCH_BYTES // clip_bytes))
-    for first in range(0, len(clips), batch_size):
-        batch = [c._replace(stop=c.start + length) for c in clips[first : first + batch_size]]
-        frames = torch.from_numpy(reader.read(batch)).to(emulator.device)
+    for stored in batches(reader, clips, length, batch_size):
+        frames = stored.to(emulator.device)
         prediction = list(emulator.frames(frames[:, :history], steps, binding, factor))
         known = resample(frames[:, history - 1 :], source, 1, factor)
         yield Rollouts(known[:, :1], known[:, 1:], torch.stack(prediction, 1))
+
+
+def batches(
+    reader: SourceReader, clips: Sequence[Clip], length: int, size: int = 16
+) -> Iterator[Float[Tensor, "trajectory time field *grid"]]:
+    """The first `length` frames of each clip, in batches of bounded memory."""
+    clip_bytes = 4 * length * math.prod(reader.description.frame_shape)
+    size = max(1, min(size, _BATCH_BYTES // clip_bytes))
+    for first in range(0, len(clips), size):
+        batch = [clip._replace(stop=clip.start + length) for clip in clips[first : first + size]]
+        yield torch.from_numpy(reader.read(batch))

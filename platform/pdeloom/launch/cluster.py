@@ -3,7 +3,7 @@
 import logging
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,9 +33,10 @@ def quiet_home(folder: Path) -> str:
 
 
 @contextmanager
-def ray_session(dashboard: bool = False) -> Iterator[None]:
+def ray_session(code: Sequence[Path] = ()) -> Iterator[None]:
     """Ray for the length of the block: the cluster at `RAY_ADDRESS`, or else an embedded one.
 
+    Its workers can import pdeloom, and the packages and files in `code`.
     Import Ray inside the block, not before: it reads its network settings on import.
     """
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "1")
@@ -51,29 +52,29 @@ def ray_session(dashboard: bool = False) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    modules = [Path(pdeloom.__file__).parent, *code]
     with TemporaryDirectory(prefix="pdeloom-ray-") as folder:
         try:
             if is_embedded():
-                _start(Path(folder), dashboard)
+                _start(Path(folder), modules)
             else:
-                _connect(os.environ["RAY_ADDRESS"])
+                _connect(os.environ["RAY_ADDRESS"], modules)
             yield
         finally:
             ray.shutdown()
 
 
-def _start(folder: Path, dashboard: bool) -> None:
+def _start(folder: Path, modules: list[Path]) -> None:
     import ray
 
     # Workers get the real home back, for the user's AWS files.
     worker_env = {"HOME": str(Path.home())}
-    package_folder = str(Path(pdeloom.__file__).parents[1])
-    python_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_folder]))
+    folders = [str(module.parent) for module in modules]
+    python_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *folders]))
     with patch.dict(os.environ, HOME=quiet_home(folder), PYTHONPATH=python_path):
         ray.init(
             address="local",
-            include_dashboard=dashboard,
-            dashboard_host="127.0.0.1",
+            include_dashboard=False,
             object_store_memory=256 << 20,
             logging_level=logging.ERROR,
             log_to_driver=False,
@@ -81,15 +82,13 @@ def _start(folder: Path, dashboard: bool) -> None:
         )
 
 
-def _connect(address: str) -> None:
+def _connect(address: str, modules: list[Path]) -> None:
     import ray
 
     # Shipping the package makes every node run the code that the driver runs.
-    package = str(Path(pdeloom.__file__).parent)
+    shipped = {"py_modules": [str(module) for module in modules]}
     try:
-        ray.init(
-            logging_level=logging.ERROR, log_to_driver=False, runtime_env={"py_modules": [package]}
-        )
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, runtime_env=shipped)
     except ConnectionError as error:
         raise UsageError(
             f"Cannot reach the Ray cluster at {redact(address)} ({redact(str(error))}). "

@@ -18,7 +18,7 @@ from pdeloom.tracking.code import code_version
 from pdeloom.tracking.run import Run
 from pdeloom.training.checkpoints import Checkpoints, Position
 from pdeloom.training.config import TrainConfig
-from pdeloom.training.hardware import local_device
+from pdeloom.training.hardware import driver_device
 from pdeloom.training.plan import Plan, RunData
 
 
@@ -37,7 +37,7 @@ def conclude(plan: Plan, run: Run) -> Result:
     config, folder, data = plan.config, Location.of(plan.folder), RunData(plan)
     last = Checkpoints(folder).latest(console.print)
     emulator = Emulator.with_weights(last.blueprint, last.best or last.weights)
-    emulator.to(local_device("cpu" if config.device == "cpu" else "auto"))
+    emulator.to(driver_device(config))
     card = _card(plan, run, data, emulator, last.position)
     _set_card(emulator, card)
     split = next(
@@ -80,6 +80,8 @@ def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Pos
         # The source on disk may have been edited since the run began.
         code={key: run.first_tags.get(key, now) for key, now in code_version().items()},
         step=position.best_step or position.step,
+        training_seconds=position.seconds,
+        trained_with=position.hardware,
         datasets=tuple(_data_records(plan, data)),
         validation_rel_l2=position.best_score,
         validation_key=_validation_key(config, data.readers, factor),

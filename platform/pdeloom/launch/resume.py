@@ -1,6 +1,6 @@
 """Finding a run to go on with, and making sure that it is still the same run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mlflow import MlflowClient
@@ -8,22 +8,29 @@ from mlflow.exceptions import MlflowException
 
 from pdeloom.base.documents import apply_overrides
 from pdeloom.base.errors import UsageError
-from pdeloom.base.home import storage_root
-from pdeloom.base.storage import Location, redact
+from pdeloom.base.storage import redact
 from pdeloom.data.dataset import open_dataset
-from pdeloom.launch.request import make_request
-from pdeloom.launch.run import FOLDER_TAG, PLAN_FILE
+from pdeloom.launch.request import make_request, read_config, read_settings
+from pdeloom.launch.run import PLAN_FILE, run_folder
+from pdeloom.models.own import OWN_TYPE, check_allowed
 from pdeloom.tracking.server import tracking_uri
 from pdeloom.tracking.sync import alive_elsewhere, sync
 from pdeloom.training.config import OPERATIONAL, TrainConfig
 from pdeloom.training.plan import Plan, Typed
 
 
-def resumed_plan(client: MlflowClient, run_id: str, reference: str | None, typed: Typed) -> Plan:
+def resumed_plan(
+    client: MlflowClient,
+    run_id: str,
+    reference: str | None,
+    typed: Typed,
+    allow_import: Sequence[str] = (),
+) -> Plan:
     """The run's stored plan, with only those changes that leave its numbers as they are."""
     plan = _stored_plan(client, run_id)
     stored = plan.config.model_dump(mode="json")
     if reference is None:
+        check_allowed(plan.config.model, allow_import, f"The model of run {run_id}")
         document = plan.config.model_dump(mode="json")
         apply_overrides(document, typed.overrides)
         document |= typed.flags
@@ -32,9 +39,11 @@ def resumed_plan(client: MlflowClient, run_id: str, reference: str | None, typed
         # What was typed at the start still holds, so that it need not be typed again.
         overrides = (*plan.typed.overrides, *typed.overrides)
         flags = {key: value for key, value in plan.typed.flags.items() if key not in OPERATIONAL}
-        wanted = make_request(
-            reference, Typed(overrides=overrides, flags=flags | typed.flags)
-        ).config
+        again = Typed(overrides=overrides, flags=flags | typed.flags)
+        # The stored overrides are not the user's word of today, so they allow no import.
+        allowed = [*allow_import, *_named_classes(read_settings(reference, typed))]
+        check_allowed(read_config(reference, again).model, allowed, f"The model of run {run_id}")
+        wanted = make_request(reference, again, allowed).config
     # A dataset is known by its digest, so it may have moved.
     datasets = plan.datasets
     if wanted.data != plan.config.data:
@@ -50,6 +59,11 @@ def resumed_plan(client: MlflowClient, run_id: str, reference: str | None, typed
     return plan.replace(config=wanted, datasets=datasets)
 
 
+def _named_classes(settings: dict[str, Any]) -> list[str]:
+    name = str(model.get("type")) if isinstance(model := settings.get("model"), dict) else ""
+    return [name] if OWN_TYPE.fullmatch(name) else []
+
+
 def _stored_plan(client: MlflowClient, run_id: str) -> Plan:
     sync(client)
     try:
@@ -63,7 +77,7 @@ def _stored_plan(client: MlflowClient, run_id: str) -> Plan:
             f"Run {run_id} gave a sign of life from another machine in the last minute. Stop it "
             "there, or if that machine is gone, try again in a minute."
         )
-    folder = Location.of(run.data.tags.get(FOLDER_TAG) or f"{storage_root()}/runs/{run_id}")
+    folder = run_folder(run)
     folder.check_reachable()
     if not (folder / PLAN_FILE).exists():
         raise UsageError(f"Run {run_id} has nothing to resume in {folder}. Start a new run.")

@@ -4,11 +4,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from mlflow import MlflowClient
+from mlflow.entities import Run as Recorded
 
 from pdeloom.base.documents import to_yaml
 from pdeloom.base.errors import DivergedError, RunError
+from pdeloom.base.home import storage_root
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location, redact
+from pdeloom.data.dataset import Dataset
 from pdeloom.data.generation import generate
 from pdeloom.launch.cluster import ray_session
 from pdeloom.launch.generate import generate_on_ray
@@ -16,11 +19,13 @@ from pdeloom.launch.monitor import Listener, Monitor
 from pdeloom.launch.request import Request
 from pdeloom.launch.result import Result, conclude
 from pdeloom.launch.sharing import check_shared
+from pdeloom.models.own import OwnArchitecture
 from pdeloom.tracking.run import Run
 from pdeloom.tracking.server import connect
 from pdeloom.tracking.sync import sync
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.engines.plain import Engine
+from pdeloom.training.events import Reporter
 from pdeloom.training.group import Group
 from pdeloom.training.hardware import local_device
 from pdeloom.training.initial import initial_emulator, prepare
@@ -35,9 +40,8 @@ def start_run(
 ) -> Result:
     config, client = request.config, connect()
     sync(client)
-    with workers_for(config, [request.storage, *(entry.location for entry in request.data)]):
-        solve = generate if config.engine == "plain" else generate_on_ray
-        datasets = [entry.open(solve) for entry in request.data]
+    with workers_for(config, request.places):
+        datasets = open_data(request)
         draft = Plan.of(config, datasets, request.storage, request.typed)
         data = RunData(draft)
         emulator = initial_emulator(draft, data, request.parent, console.print)
@@ -69,13 +73,24 @@ def continue_run(
     return result._replace(registered=run.registered)
 
 
+def open_data(request: Request) -> list[Dataset]:
+    """Generates the missing ones, on Ray if the run is."""
+    solve = generate if request.config.engine == "plain" else generate_on_ray
+    return [entry.open(solve) for entry in request.data]
+
+
+def run_folder(run: Recorded) -> Location:
+    return Location.of(run.data.tags.get(FOLDER_TAG) or f"{storage_root()}/runs/{run.info.run_id}")
+
+
 @contextmanager
 def workers_for(config: TrainConfig, places: list[Location]) -> Iterator[None]:
     if config.engine == "plain":
         local_device(config.device)
         yield
         return
-    with ray_session():
+    own = config.model.code() if isinstance(config.model, OwnArchitecture) else None
+    with ray_session([own] if own else []):
         from pdeloom.launch.capacity import allocate, node_resources
 
         allocate(config, node_resources())
@@ -83,22 +98,24 @@ def workers_for(config: TrainConfig, places: list[Location]) -> Iterator[None]:
         yield
 
 
+def train_plan(plan: Plan, reporter: Reporter) -> None:
+    if plan.config.engine == "plain":
+        Trainer(plan, Engine, Group(local_device(plan.config.device)), reporter).run()
+    else:
+        from pdeloom.launch.ray_train import train_on_ray
+
+        train_on_ray(plan, reporter)
+
+
 def _train(plan: Plan, run: Run, listener: Listener | None) -> Result:
     monitor = Monitor(run, plan.config.steps, listener)
     try:
         with monitor.watching():
-            if plan.config.engine == "plain":
-                Trainer(plan, Engine, Group(local_device(plan.config.device)), monitor).run()
-            else:
-                from pdeloom.launch.ray_train import train_on_ray
-
-                train_on_ray(plan, monitor)
+            train_plan(plan, monitor)
         return conclude(plan, run)
     except (RunError, OSError) as error:
         kind = type(error) if isinstance(error, RunError) else RunError
-        hint = (
-            ""
-            if isinstance(error, DivergedError)
-            else f"\nTo go on: pdeloom train --resume {run.id}"
-        )
+        allow = "".join(f" --allow-import {module}" for module in plan.config.model.imports)
+        resume = f"\nTo go on: pdeloom train --resume {run.id}{allow}"
+        hint = "" if isinstance(error, DivergedError) else resume
         raise kind(f"{error}{hint}") from None

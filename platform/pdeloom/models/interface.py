@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from pdeloom.base.errors import UsageError
 from pdeloom.base.settings import Settings
 from pdeloom.fields.description import Description
 
@@ -60,10 +62,49 @@ class Model(nn.Module, ABC):
         raise NotImplementedError
 
 
+@dataclass(frozen=True)
+class Window:
+    frames: Float[Tensor, "batch time field *grid"]
+    context: Context
+
+    def followed_by(self, frame: Float[Tensor, "batch field *grid"]) -> "Window":
+        return Window(torch.cat([self.frames[:, 1:], frame[:, None]], 1), self.context)
+
+
+class WindowModel(Model):
+    """A model whose state is its newest frames, so that it needs only `predict`."""
+
+    @abstractmethod
+    def predict(
+        self, frames: Float[Tensor, "batch time field *grid"], context: Context
+    ) -> Float[Tensor, "batch field *grid"]:
+        """The frame that follows."""
+
+    def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> Window:
+        return Window(history, context)
+
+    def step(self, state: Window) -> Window:
+        frame, newest = self.predict(state.frames, state.context), state.frames[:, -1]
+        if frame.shape != newest.shape:
+            raise UsageError(
+                f"{type(self).__name__}.predict returned the shape {list(frame.shape)}, but a "
+                f"frame is [batch, field, x(, y)] = {list(newest.shape)}."
+            )
+        return state.followed_by(frame)
+
+    def read(self, state: Window) -> Float[Tensor, "batch field *grid"]:
+        return state.frames[:, -1]
+
+
 class Architecture(Settings):
     """A model's settings: the `model` section of a config."""
 
     type: str
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        """The user's modules that building it runs."""
+        return ()
 
     def fitted(self, sources: Sequence[Description]) -> Self:
         """These settings with every `auto` decided. Refuses sources that the model cannot take."""

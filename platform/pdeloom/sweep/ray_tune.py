@@ -14,6 +14,7 @@ from pdeloom.base.home import home, storage_root
 from pdeloom.base.progress import console
 from pdeloom.base.storage import redact
 from pdeloom.launch.capacity import allocate, node_resources, room_for_workers
+from pdeloom.models.own import ALLOW_VARIABLE
 from pdeloom.sweep.ledger import Ledger, Trial
 from pdeloom.sweep.trial import Shared, run_trial
 from pdeloom.training.config import TrainConfig
@@ -62,7 +63,7 @@ def tune_trials(shared: Shared, trials: Iterator[Trial], concurrent: int) -> Non
     os.environ.setdefault("RAY_AIR_NEW_OUTPUT", "0")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     # A cluster's processes have not seen this shell's variables.
-    prefixes = ("AWS_", "MLFLOW_", "RAY_TRAIN_")
+    prefixes = ("AWS_", "MLFLOW_", "RAY_TRAIN_", ALLOW_VARIABLE)
     environment = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
     environment |= {"PDELOOM_HOME": str(home()), "PDELOOM_STORAGE": storage_root()}
     # A trial's driver takes no CPU from its workers, and stays beside this one's outbox.

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pdeloom.base.errors import UsageError, suggest
-from pdeloom.data.dataset import open_dataset
-from pdeloom.launch.request import Request, read_settings, request_for
+from pdeloom.launch.request import Request, check_splits, read_settings, request_for
 from pdeloom.sweep.search import Search
 from pdeloom.sweep.settings import SweepSettings
 from pdeloom.sweep.space import Space
@@ -31,7 +30,7 @@ def make_sweep_request(reference: str, typed: Typed) -> SweepRequest:
     own = {key: document.pop(key) for key in SweepSettings.model_fields if key in document}
     settings = SweepSettings.parse(own, reference)
     base = request_for(TrainConfig.parse(document, reference), typed)
-    _check_validation_data(base)
+    check_splits(base, ["validation"])
 
     config = base.config
     # Left to itself, each trial would take the whole cluster.
@@ -47,18 +46,3 @@ def make_sweep_request(reference: str, typed: Typed) -> SweepRequest:
     search.propose([])  # refuses a cost limit that nothing meets
     base = request_for(TrainConfig.parse(document, reference), typed)
     return SweepRequest(settings.replace(space=space.values), document, base, search)
-
-
-def _check_validation_data(base: Request) -> None:
-    for entry in base.data:
-        if entry.recipe:
-            counts = {name: source.validation for name, source in entry.recipe.sources.items()}
-        else:
-            sources = open_dataset(entry.location).manifest.sources
-            counts = {source.name: len(source.clips("validation")) for source in sources}
-        if any(count and base.config.weights.get(name, 1) for name, count in counts.items()):
-            return
-    raise UsageError(
-        "The data have no validation split, and a sweep must not choose on test data. Generate "
-        "or import them again with one."
-    )

@@ -11,9 +11,7 @@ from pdeloom.base.errors import RunError, StoppedError, UsageError
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
-from pdeloom.data.generation import generate
-from pdeloom.launch.generate import generate_on_ray
-from pdeloom.launch.run import workers_for
+from pdeloom.launch.run import open_data, workers_for
 from pdeloom.sweep.ledger import Ledger, Trial
 from pdeloom.sweep.report import pareto_front, pareto_picture, trials_csv
 from pdeloom.sweep.request import SweepRequest
@@ -42,9 +40,8 @@ def run_sweep(request: SweepRequest) -> SweepResult:
     base, client = request.base, connect()
     config = base.config
     sync(client)
-    with workers_for(config, [base.storage, *(entry.location for entry in base.data)]):
-        solve = generate if config.engine == "plain" else generate_on_ray
-        datasets = [entry.open(solve) for entry in base.data]
+    with workers_for(config, base.places):
+        datasets = open_data(base)
         with _parent_run(client, request, datasets) as parent:
             ledger = Ledger(base.storage / f"sweeps/{parent.id}")
             # A cluster's nodes have the package but not its recipes.

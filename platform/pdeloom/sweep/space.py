@@ -54,7 +54,7 @@ class Space:
         """`base` is the training config `document`, fitted to its data with nothing varied."""
         self._document, self._checked = document, dict[str, Candidate | UsageError]()
         offered = (outline.description for entry in base.data for outline in entry.outlines)
-        self.sources = [source for source in offered if base.config.weights.get(source.name, 1)]
+        self.sources = [source for source in offered if base.config.weight(source.name)]
         if base.parent and (key := next((k for k in settings.space if k.startswith("model")), "")):
             raise UsageError(f"space: fine-tuning keeps the architecture. Leave out '{key}'.")
         self.values: dict[str, list[Any] | Range] = {

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-import torch
 from mlflow import MlflowClient
 from mlflow.entities import Run as Recorded
 
 from pdeloom.base.errors import DivergedError, StoppedError
-from pdeloom.base.home import storage_root
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location, redact
 from pdeloom.data.dataset import open_dataset
@@ -18,7 +16,7 @@ from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import load_emulator
 from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.launch.request import Request
-from pdeloom.launch.run import FOLDER_TAG, continue_run, start_run
+from pdeloom.launch.run import continue_run, run_folder, start_run
 from pdeloom.sweep.asha import is_cut, rung_steps
 from pdeloom.sweep.cost import ms_per_step
 from pdeloom.sweep.ledger import Ledger, Trial
@@ -28,7 +26,7 @@ from pdeloom.tracking.server import connect
 from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.events import Event
-from pdeloom.training.hardware import local_device
+from pdeloom.training.hardware import driver_device
 from pdeloom.training.plan import Plan
 
 PARENT_TAG, NUMBER_TAG, STATE_TAG = "mlflow.parentRunId", "pdeloom.trial", "pdeloom.trial_state"
@@ -111,7 +109,7 @@ def _train(client: MlflowClient, shared: Shared, request: Request, judge: _Judge
         result = start_run(request, tags | {"mlflow.runName": f"trial-{number}"}, judge)
 
     # The last validations of a run with a decoder were on the decoder's grid, so score it afresh.
-    emulator = load_emulator(result.model).to(_device(request))
+    emulator = load_emulator(result.model, config.model.imports).to(driver_device(config))
     readers = [
         dataset.source(name)
         for dataset in datasets
@@ -133,16 +131,11 @@ def _recorded(client: MlflowClient, shared: Shared, number: int) -> Recorded | N
 
 
 def _resumable(run: Recorded) -> Location | None:
-    folder = Location.of(
-        run.data.tags.get(FOLDER_TAG) or f"{storage_root()}/runs/{run.info.run_id}"
-    )
+    folder = run_folder(run)
     return folder if Checkpoints(folder).steps() else None
-
-
-def _device(request: Request) -> torch.device:
-    return local_device("cpu" if request.config.device == "cpu" else "auto")
 
 
 def _timed(folder: Location, request: Request) -> float:
     last = Checkpoints(folder).latest(console.print)
-    return ms_per_step(Emulator.with_weights(last.blueprint, last.weights).to(_device(request)))
+    emulator = Emulator.with_weights(last.blueprint, last.weights)
+    return ms_per_step(emulator.to(driver_device(request.config)))

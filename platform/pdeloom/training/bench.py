@@ -56,9 +56,8 @@ def random_batch(emulator: Emulator, source: Description, stage: Stage, clips: i
         return torch.randn(clips, count, len(source.fields), *grid, device=emulator.device)
 
     inputs = frames(shape.inputs, resolutions.reads)
-    return Batch(
-        source.name, inputs, frames(shape.frames - shape.history, stage.target_factor(resolutions))
-    )
+    targets = frames(shape.frames - shape.history, stage.target_factor(resolutions))
+    return Batch(source.name, inputs, targets, tuple(range(clips)))
 
 
 def bench(config: TrainConfig, sources: Sequence[Description], seconds: float = 5) -> Benchmark:

@@ -31,6 +31,9 @@ class Position(Settings):
     best_score: float | None = None
     best_step: int | None = None
     stale: int = 0
+    # Wall time in training steps, and on what. None for a run that began without counting.
+    seconds: float | None = None
+    hardware: str | None = None
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from pdeloom.base.settings import Settings
+from pdeloom.data.augmentation import Augment
 from pdeloom.models.interface import Resolutions
 from pdeloom.models.registry import AnyArchitecture
 from pdeloom.objectives.objective import ObjectiveSettings
@@ -61,15 +62,18 @@ class Stage(ObjectiveSettings):
     patience: PositiveInt | None = None
     # Validate over fewer steps than the run's horizon, which a short rollout may not yet serve.
     horizon: PositiveInt | None = None
-    # Shorten the rollout to fit short trajectories, rather than refuse them.
+    # Shorten the pushforward, then the rollout, to fit short trajectories.
     shorten: bool = False
 
 
 class TrainConfig(Settings):
     name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")] = "emulator"
     data: Annotated[Names, Field(min_length=1)]
+    # Train on these sources of the data alone.
+    sources: Names = ()
     weights: Weights = {}  # noqa: RUF012
     data_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    augment: Augment = "none"
 
     model: AnyArchitecture = Field(default_factory=dict, validate_default=True)
     init_from: str | None = None
@@ -123,6 +127,11 @@ class TrainConfig(Settings):
         if self.as_source and not self.init_from:
             raise ValueError("as_source borrows from a model. Name one with --init-from.")
         return self
+
+    def weight(self, source: str) -> float:
+        if not self.sources:
+            return self.weights.get(source, 1.0)
+        return (self.weights.get(source) or 1.0) if source in self.sources else 0.0
 
     def worker_counts(self) -> list[int]:
         size = self.batch_size // self.micro_batches

@@ -55,7 +55,13 @@ class Meter:
     """Loss, throughput and time spent waiting for data, between one reading and the next."""
 
     def __init__(self) -> None:
+        self._began = self._lap = time.perf_counter()
         self._reset()
+
+    def lap(self) -> float:
+        """The seconds since the last call, without pauses."""
+        began, self._lap = self._lap, time.perf_counter()
+        return self._lap - began
 
     def waiting_on(self, items: Iterable[T]) -> Iterator[T]:
         asked = time.perf_counter()
@@ -68,7 +74,8 @@ class Meter:
     def paused(self) -> Iterator[None]:
         began = time.perf_counter()
         yield
-        self._began += time.perf_counter() - began
+        pause = time.perf_counter() - began
+        self._began, self._lap = self._began + pause, self._lap + pause
 
     def add(self, sources: Sequence[str], losses: Sequence[float], samples: int) -> None:
         self._samples += samples

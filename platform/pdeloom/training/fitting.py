@@ -92,10 +92,10 @@ def _chosen(config: TrainConfig, offered: Sequence[Outline]) -> list[Outline]:
                 f"The data hold {count} sources named '{name}'. Give each dataset once, or "
                 "import one again with another --name."
             )
-    for name in config.weights:
-        if name not in names:
-            raise UsageError(f"weights: there is no source '{name}'. {suggest(name, names)}")
-    chosen = [outline for outline in offered if config.weights.get(outline.description.name, 1)]
+    for key, listed in (("sources", config.sources), ("weights", config.weights)):
+        for name in (name for name in listed if name not in names):
+            raise UsageError(f"{key}: there is no source '{name}'. {suggest(name, names)}")
+    chosen = [outline for outline in offered if config.weight(outline.description.name)]
     if not chosen:
         raise UsageError("weights: every source has weight 0. Give one a positive weight.")
     for outline in chosen:
@@ -109,15 +109,19 @@ def _chosen(config: TrainConfig, offered: Sequence[Outline]) -> list[Outline]:
 
 def _fit_stage(number: int, stage: Stage, history: int, data: Outline, model: Model) -> Stage:
     trainable_parts(stage, model)
-    if stage.objective == "decoding" and model.resolutions.decodes is None:
+    if stage.decodes and model.resolutions.decodes is None:
         raise UsageError(f"stages.{number} trains a decoder, but the model has none. Remove it.")
     excess = stage.clip_shape(history).frames - data.train_frames
     if excess <= 0:
         return stage
-    if stage.shorten and excess < stage.rollout:
-        return stage.replace(rollout=stage.rollout - excess)
+    if stage.shorten and excess < stage.pushforward + stage.rollout:
+        first = min(excess, stage.pushforward)
+        return stage.replace(
+            pushforward=stage.pushforward - first, rollout=stage.rollout - (excess - first)
+        )
+    ahead = f"pushforward {stage.pushforward}, " if stage.pushforward else ""
     raise UsageError(
-        f"stages.{number} needs {data.train_frames + excess} frames (history {history}, rollout "
-        f"{stage.rollout}, windows {stage.windows}), but '{data.description.name}' has "
+        f"stages.{number} needs {data.train_frames + excess} frames (history {history}, {ahead}"
+        f"rollout {stage.rollout}, windows {stage.windows}), but '{data.description.name}' has "
         f"trajectories of {data.train_frames}. Shorten one of these."
     )

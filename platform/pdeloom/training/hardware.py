@@ -17,6 +17,17 @@ def local_device(wanted: str = "auto") -> torch.device:
     return torch.device("cpu")
 
 
+def driver_device(config: TrainConfig) -> torch.device:
+    """Where a run's model is scored. Its workers may have GPUs where its driver has none."""
+    return local_device("cpu" if config.device == "cpu" else "auto")
+
+
+def describe_hardware(device: torch.device, workers: int) -> str:
+    if device.type == "cuda":
+        return f"{workers} x {torch.cuda.get_device_name(device)}"
+    return f"{workers * torch.get_num_threads()} CPU thread(s)"
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Without instructions for it, bfloat16 runs up to 50 times slower than float32."""
     if device.type == "cuda":

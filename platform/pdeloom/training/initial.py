@@ -43,7 +43,7 @@ def prepare(plan: Plan, data: RunData, emulator: Emulator) -> None:
         data.feeds(stage, emulator.model.resolutions)
     checkpoints = Checkpoints(Location.of(plan.folder))
     checkpoints.save(
-        Checkpoint(Position(), emulator.blueprint, emulator.model.state_dict(), {}, {})
+        Checkpoint(Position(seconds=0), emulator.blueprint, emulator.model.state_dict(), {}, {})
     )
     checkpoints.wait()
 

@@ -11,6 +11,7 @@ from pdeloom.base.errors import DivergedError, StoppedError
 from pdeloom.base.storage import Location
 from pdeloom.data.stream import Stream
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.models.own import check_allowed
 from pdeloom.objectives.objective import Objective
 from pdeloom.training.checkpoints import Checkpoint, Checkpoints
 from pdeloom.training.config import Stage, TrainConfig
@@ -18,7 +19,7 @@ from pdeloom.training.engines.plain import Engine
 from pdeloom.training.events import Event, Meter, Metrics, Reporter
 from pdeloom.training.fitting import trainable_parts
 from pdeloom.training.group import Group
-from pdeloom.training.hardware import keep_freed_memory, uses_bfloat16
+from pdeloom.training.hardware import describe_hardware, keep_freed_memory, uses_bfloat16
 from pdeloom.training.plan import Plan, RunData
 from pdeloom.training.validation import validate
 
@@ -39,6 +40,7 @@ class Trainer:
         self.checkpoints = Checkpoints(Location.of(plan.folder), plan.config.keep_checkpoints)
         self.bfloat16 = all(group.gather(uses_bfloat16(plan.config, group.device)))
         self.state: Checkpoint = group.from_leader(lambda: self.checkpoints.latest(self._say))
+        check_allowed(self.state.blueprint.model, self.config.model.imports, "The checkpoint")
 
     def run(self) -> None:
         keep_freed_memory()
@@ -49,6 +51,7 @@ class Trainer:
             f"{self.group.device.type} worker(s), {precision}."
         )
         self._report(Event(start, message=message, tags={"precision": precision}))
+        self._move(hardware=describe_hardware(self.group.device, self.group.size))
         try:
             for index, steps in enumerate(self.config.stage_steps()):
                 if steps and self.state.position.step < steps.stop:
@@ -93,7 +96,8 @@ class Trainer:
                 if not all(map(math.isfinite, means)):
                     raise self._diverged(step)
                 meter.add([b.source for b in batches], means, config.batch_size * stage.windows)
-                self._move(step=step)
+                spent = self.state.position.seconds
+                self._move(step=step, seconds=None if spent is None else spent + meter.lap())
 
                 if step % log_every == 0 or step == steps.stop:
                     self._report(Event(step, meter.read() | {("lr", None): rate}))
@@ -167,7 +171,7 @@ class Trainer:
             "precision=fp32."
         )
 
-    def _move(self, **changes: float | None) -> None:
+    def _move(self, **changes: float | str | None) -> None:
         self.state = replace(self.state, position=self.state.position.model_copy(update=changes))
 
     def _say(self, message: str) -> None:

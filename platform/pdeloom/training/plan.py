@@ -9,6 +9,7 @@ import numpy as np
 from pdeloom.base.errors import UsageError
 from pdeloom.base.settings import Settings
 from pdeloom.base.storage import Location
+from pdeloom.data.augmentation import Symmetries
 from pdeloom.data.cache import Cache
 from pdeloom.data.dataset import Dataset
 from pdeloom.data.levels import level
@@ -68,7 +69,7 @@ class RunData:
                     f"The dataset at {dataset.root} has changed since the run began: its digest "
                     f"was {reference.digest} and is {dataset.digest}. Restore it, or start anew."
                 )
-            self._datasets |= {n: dataset for n in dataset.sources if plan.config.weights.get(n, 1)}
+            self._datasets |= {n: dataset for n in dataset.sources if plan.config.weight(n)}
         self.readers = [dataset.source(name) for name, dataset in self._datasets.items()]
 
     def training_clips(self, reader: SourceReader) -> list[Clip]:
@@ -87,6 +88,8 @@ class RunData:
             at = {
                 f: level(self._datasets[name], name, f, storage, self._cache) for f in set(factors)
             }
-            weight = self._plan.config.weights.get(name, 1.0)
-            feeds.append(Feed(at[factors[0]], at[factors[1]], self.training_clips(reader), weight))
+            weight = self._plan.config.weight(name)
+            moves = Symmetries(reader.source, self._plan.config.augment, math.lcm(*factors))
+            clips = self.training_clips(reader)
+            feeds.append(Feed(at[factors[0]], at[factors[1]], clips, weight, moves))
         return feeds

@@ -1,14 +1,9 @@
 """Filling in the page, and writing the report's folder."""
 
 import json
-import math
-from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import asdict
-from importlib.resources import files
 from typing import Any, NamedTuple
-
-from jinja2 import Environment, StrictUndefined
 
 from pdeloom.base.storage import Location, redact
 from pdeloom.data.dataset import Dataset
@@ -18,7 +13,8 @@ from pdeloom.evaluation.cost import step_cost
 from pdeloom.evaluation.evaluate import Case
 from pdeloom.evaluation.measured import BLOW_UP, VARIANCE_FLOOR, Measured
 from pdeloom.evaluation.report import plots
-from pdeloom.evaluation.report.tables import csv_files, trajectory_rows
+from pdeloom.evaluation.report.html import render
+from pdeloom.evaluation.report.tables import as_json, csv_files, trajectory_rows
 from pdeloom.evaluation.score import CORRELATED, Score
 
 PAGE, FIGURES = "report.html", "report.json"
@@ -58,10 +54,8 @@ def make_report(cases: Sequence[Case], model: str, dataset: Dataset, split: str)
     }
     sections = [_section(c, *found[c.reader.name], costs[c.reader.name]) for c in cases]
     figures = {name: asdict(score) | {"cost": costs[name]} for name, (_, score) in found.items()}
-    # JSON has no infinity, so it becomes null, as it does with --json.
-    plain = json.loads(json.dumps(facts | {"sources": figures}), parse_constant=lambda _: None)
     contents = csv_files(found) | {
-        FIGURES: json.dumps(plain, indent=1).encode(),
+        FIGURES: json.dumps(as_json(facts | {"sources": figures}), indent=1).encode(),
         PAGE: _render(facts, sections).encode(),
     }
     return Report({name: score for name, (_, score) in found.items()}, contents)
@@ -94,12 +88,8 @@ def _section(case: Case, measured: Measured, score: Score, cost: dict[str, Any])
 
 
 def _render(facts: dict[str, Any], sections: list[dict[str, Any]]) -> str:
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"number": _number, "embedded": _embedded}
-    template = environment.from_string((files(__package__) / "page.html").read_text("utf-8"))
-    return template.render(
+    return render(
+        "report.html",
         **facts,
         sections=sections,
         measures=plots.TITLES,
@@ -108,12 +98,3 @@ def _render(facts: dict[str, Any], sections: list[dict[str, Any]]) -> str:
         blow_up=BLOW_UP,
         variance_floor=VARIANCE_FLOOR,
     )
-
-
-def _number(value: float | None, digits: int = 4) -> str:
-    return "–" if value is None else f"{value:.{digits}g}" if math.isfinite(value) else "∞"
-
-
-def _embedded(image: bytes) -> str:
-    kind = "gif" if image.startswith(b"GIF") else "png"
-    return f"data:image/{kind};base64,{b64encode(image).decode()}"

@@ -1,6 +1,7 @@
-"""The report's figures as CSV files."""
+"""The report's figures as CSV and JSON."""
 
 import csv
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from io import StringIO
 from itertools import product
@@ -23,7 +24,9 @@ def csv_files(sources: Mapping[str, tuple[Measured, Score]]) -> dict[str, bytes]
         "spectra.csv": _spectra,
     }
     return {
-        file: _csv({"source": name} | row for name, both in sources.items() for row in rows(*both))
+        file: as_csv(
+            {"source": name} | row for name, both in sources.items() for row in rows(*both)
+        )
         for file, rows in tables.items()
     }
 
@@ -72,7 +75,12 @@ def _spectra(measured: Measured, score: Score) -> Rows:
                 yield {"quantity": name, "wavenumber": k, "model": ours, "truth": truth}
 
 
-def _csv(given: Iterable[dict[str, Any]]) -> bytes:
+def as_json(figures: Any) -> Any:
+    """JSON has no infinity, so it becomes null, as it does with --json."""
+    return json.loads(json.dumps(figures), parse_constant=lambda _: None)
+
+
+def as_csv(given: Iterable[dict[str, Any]]) -> bytes:
     rows = [{key: _inert(value) for key, value in row.items()} for row in given]
     columns = list(dict.fromkeys(key for row in rows for key in row)) or ["source"]
     writer = csv.DictWriter(text := StringIO(), columns)

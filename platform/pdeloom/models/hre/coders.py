@@ -1,6 +1,7 @@
 """Between a fine grid and the rollout grid: U-Net levels without their skip connections."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from jaxtyping import Float
 from pydantic import PositiveInt
@@ -56,11 +57,16 @@ class Encoder(nn.Module):
 
 class Decoder(nn.Module):
     def __init__(
-        self, settings: CoderSettings, sources: Sequence[Description], ratio: int, latents: int
+        self,
+        settings: CoderSettings,
+        sources: Sequence[Description],
+        ratio: int,
+        latents: int,
+        reads_fields: bool = True,
     ) -> None:
         super().__init__()
         ndim, levels = sources[0].grid.ndim, settings.levels(ratio)[::-1]
-        self.fields_in = FieldInput(sources, 1, levels[0][1], bias=True)
+        self.fields_in = FieldInput(sources, 1, levels[0][1], bias=True) if reads_fields else None
         self.latents_in = Linear(latents, levels[0][1], bias=False) if latents else None
         self.levels = nn.ModuleList(Level(settings, ndim, width) for _, width, _ in levels)
         self.ups = nn.ModuleList(
@@ -70,15 +76,15 @@ class Decoder(nn.Module):
 
     def forward(
         self,
-        fields: Float[Tensor, "batch field *grid"],
+        fields: Float[Tensor, "batch field *grid"] | None,
         latents: Float[Tensor, "batch *grid latent"] | None,
         rows: slice,
         periodic: Periodic,
     ) -> Float[Tensor, "batch field *fine"]:
         """What interpolation misses: one value per field, for a constraint to make use of."""
-        x = self.fields_in(fields.movedim(1, -1).unsqueeze(-2), rows)
-        if self.latents_in is not None:
-            x = x + self.latents_in(latents)
+        x: Any = 0 if self.latents_in is None else self.latents_in(latents)
+        if self.fields_in is not None and fields is not None:
+            x = x + self.fields_in(fields.movedim(1, -1).unsqueeze(-2), rows)
         for level, up in zip(self.levels, self.ups, strict=True):
             x = up(level(x, periodic))
         return self.fields_out(x, rows).movedim(-1, 1)

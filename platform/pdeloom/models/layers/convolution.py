@@ -27,20 +27,25 @@ class Conv(nn.Conv2d):
     ) -> None:
         size = (kernel if ndim == 2 else 1, kernel)
         super().__init__(inputs, outputs, size, dilation=dilation, groups=groups)
-        self.reach = dilation * (kernel // 2)
 
     def forward(self, x: Tensor, periodic: Periodic) -> Tensor:  # type: ignore[override]
-        zeros = [0 if wraps else self.reach for wraps in periodic]
-        for dim, wraps in enumerate(periodic, 1):
-            if wraps:
-                x = _wrapped(x, dim, self.reach)
-        line = len(periodic) == 1
-        if line:
-            x, zeros = x[:, None], [0, *zeros]
-        x = nn.functional.conv2d(
-            x.movedim(-1, 1), self.weight, self.bias, 1, zeros, self.dilation, self.groups
-        ).movedim(1, -1)
-        return x.squeeze(1) if line else x
+        return convolve(x, self.weight, self.bias, periodic, self.dilation[1])
+
+
+def convolve(
+    x: Tensor, kernel: Tensor, bias: Tensor | None, periodic: Periodic, dilation: int
+) -> Tensor:
+    """`kernel` is [outputs, inputs of a group, size, size], and for a line [..., 1, size]."""
+    reach, groups = dilation * (kernel.shape[-1] // 2), x.shape[-1] // kernel.shape[1]
+    zeros = [0 if wraps else reach for wraps in periodic]
+    for dim, wraps in enumerate(periodic, 1):
+        if wraps:
+            x = _wrapped(x, dim, reach)
+    line = len(periodic) == 1
+    if line:
+        x, zeros = x[:, None], [0, *zeros]
+    x = nn.functional.conv2d(x.movedim(-1, 1), kernel, bias, 1, zeros, dilation, groups)
+    return x.movedim(1, -1).squeeze(1) if line else x.movedim(1, -1)
 
 
 class Pointwise(Linear):

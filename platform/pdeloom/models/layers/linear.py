@@ -57,6 +57,15 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     return nn.functional.linear(a, b.T, bias)
 
 
+def matmul_along(matrix: Tensor, x: Tensor, dim: int) -> Tensor:
+    """Apply a matrix [new, old] to one inner axis. It transposes `x` only where that pays."""
+    before, after = x.shape[:dim], x.shape[dim + 1 :]
+    if after.numel() < 16:
+        return nn.functional.linear(x.movedim(dim, -1).contiguous(), matrix).movedim(-1, dim)
+    stack = x.reshape(before.numel(), x.shape[dim], after.numel())
+    return torch.bmm(matrix.expand(len(stack), -1, -1), stack).view(*before, -1, *after)
+
+
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         return matmul(input, self.weight.T, self.bias)

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
 
 import torch
 from jaxtyping import Float
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
 from pdeloom.fields.description import Description
-from pdeloom.models.interface import Architecture, Context, Model
+from pdeloom.models.interface import Context, Model
 from pdeloom.models.layers.mlp import residual_mlp
 from pdeloom.models.layers.tables import FieldInput
 from pdeloom.models.layers.transformer import Block
@@ -18,49 +16,7 @@ from pdeloom.models.lno.derivatives import DERIVATIVES, derivatives
 from pdeloom.models.lno.geometry import Geometry, geometry
 from pdeloom.models.lno.parts import Branch, Output, Propagator
 from pdeloom.models.lno.phca import PhCA
-
-
-class LnoSettings(Architecture):
-    """The defaults learn fast. docs/models.md explains each, and gives the paper's values."""
-
-    type: str = "lno"
-    tokens: PositiveInt | Literal["auto"] = "auto"
-    width: PositiveInt = 128
-    depth: PositiveInt = 4
-    heads: PositiveInt = 4
-    mlp_ratio: PositiveFloat = 2
-    pointwise_width: PositiveInt | None = 32
-    pointwise_layers: NonNegativeInt = 1
-    score_heads: PositiveInt = 4
-    local: bool = True
-    attention_bias: bool = True
-    differences: bool = True
-    derivatives: bool = True
-    skip: bool = True
-    residual: bool = True
-    gated: bool = True
-    source_embedding: bool = True
-    # Step the tokens, and return to the grid only to read them: the paper's two-stage variant.
-    latent_rollout: bool = False
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"heads ({self.heads}) must divide width ({self.width}).")
-        if self.latent_rollout and (self.skip or self.residual):
-            raise ValueError("latent_rollout keeps no frames: set skip and residual to false.")
-        return self
-
-    def fitted(self, sources: Sequence[Description]) -> Self:
-        if self.tokens != "auto":
-            return self
-        return self.replace(tokens=min(64, max(source.grid.points for source in sources)))
-
-    def gains_from_bfloat16(self) -> bool:
-        return self.width >= 128
-
-    def build(self, sources: Sequence[Description], history: int) -> "Lno":
-        return Lno(self.fitted(sources), sources, history)
+from pdeloom.models.lno.settings import LnoSettings
 
 
 @dataclass(frozen=True)

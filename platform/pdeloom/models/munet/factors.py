@@ -35,7 +35,7 @@ def check_sources(sources: Sequence[Description], factor: int) -> None:
     if len({source.grid.ndim for source in sources}) > 1:
         listed = ", ".join(f"'{source.name}' is {source.grid.ndim}D" for source in sources)
         raise UsageError(
-            f"A convolutional model serves one dimension, but {listed}. Train on them apart, "
+            f"This model serves one dimension, but {listed}. Train on them apart, "
             "or use model.type=lno."
         )
     for source in sources:

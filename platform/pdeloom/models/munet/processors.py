@@ -1,14 +1,13 @@
 """The networks that can step a coarse grid, by the name that `model.processor.type` gives."""
 
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, PositiveInt, SerializeAsAny
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from pdeloom.base.errors import suggest
-from pdeloom.base.settings import Settings
+from pdeloom.base.settings import Settings, by_type
 from pdeloom.models.layers.convnext import BlockSettings, Level
 from pdeloom.models.layers.convolution import Conv, Downsample, Periodic, Upsample
 
@@ -111,13 +110,7 @@ PROCESSORS: dict[str, type[ProcessorSettings]] = {
 }
 
 
-def _select(given: Any) -> Any:
-    if not isinstance(given, dict):
-        return given
-    name = str(given.get("type", "unet"))
-    if name not in PROCESSORS:
-        raise ValueError(f"there is no processor type '{name}'. {suggest(name, PROCESSORS)}")
-    return PROCESSORS[name].model_validate(given)
-
-
-AnyProcessor = Annotated[SerializeAsAny[ProcessorSettings], BeforeValidator(_select)]
+AnyProcessor = Annotated[
+    SerializeAsAny[ProcessorSettings],
+    BeforeValidator(lambda given: by_type(given, PROCESSORS, "unet", "processor")),
+]

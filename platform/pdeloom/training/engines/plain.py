@@ -20,6 +20,7 @@ class Engine:
         self.objective, self.config = objective, config
         self.model = objective.emulator.model
         self.optimizer = Optimizer(self.model, config.optimizer, objective.in_bfloat16)
+        self._trained = [p for named in self.optimizer.members.values() for p in named.values()]
         self.optimizer.attach(self._distribute(), saved)
 
     def step(self, batches: Sequence[Batch], rate: float, steps_done: int) -> Tensor:
@@ -47,7 +48,8 @@ class Engine:
             (loss / len(batches)).backward()
             losses.append(loss.detach())
         if clip := self.config.optimizer.clip:
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), clip, foreach=True)
+            torch.nn.utils.clip_grad_norm_(self._trained, clip, foreach=True)
         self.optimizer.step()
-        self.model.zero_grad()
+        for parameter in self._trained:
+            parameter.grad = None
         return torch.stack(losses)

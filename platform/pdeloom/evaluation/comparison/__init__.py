@@ -1,0 +1,1 @@
+"""Several models, and rivals that need no training, on the same frames."""

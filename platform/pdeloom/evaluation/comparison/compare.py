@@ -1,0 +1,170 @@
+"""Setting one course for all contenders, and ranking them on it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pdeloom.base.errors import UsageError
+from pdeloom.base.storage import redact
+from pdeloom.data.dataset import Dataset
+from pdeloom.data.reader import SourceReader
+from pdeloom.emulator.card import Card
+from pdeloom.emulator.emulator import Binding, Emulator
+from pdeloom.evaluation.comparison import contenders
+from pdeloom.evaluation.comparison.standing import Course, Standing
+from pdeloom.evaluation.overlap import find_overlap
+from pdeloom.evaluation.rollouts import bind_source, check_length
+from pdeloom.fields.coarsening import check_factor, coarsen_description
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    """For one source."""
+
+    grid: list[int]
+    trajectories: int
+    # From the least error to the greatest.
+    standings: list[Standing]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    data: str
+    digest: str
+    split: str
+    # The longest that any model reads. All predict the same frames after it.
+    history: int
+    steps: int
+    factor: int
+    device: str
+    sources: dict[str, Leaderboard]
+    warnings: list[str]
+
+
+def compare(
+    models: Mapping[str, Emulator],
+    dataset: Dataset,
+    split: str = "test",
+    sources: Sequence[str] = (),
+    steps: int | None = None,
+    factor: int | None = None,
+    as_source: str | None = None,
+) -> Comparison:
+    """`models` are keyed by their references. Whatever does not fit is refused before any runs."""
+    emulators, names = list(models.values()), _names(models)
+    readers = [dataset.source(name) for name in dict.fromkeys(sources or _shared(models, dataset))]
+    history = max(emulator.history for emulator in emulators)
+    # Every model reaches this grid by averaging alone, so none is judged on interpolation.
+    factor = factor or math.lcm(*(emulator.finest_factor for emulator in emulators))
+    clips = {reader.name: reader.source.clips(split) for reader in readers}
+    if empty := [name for name, found in clips.items() if not found]:
+        raise UsageError(f"'{empty[0]}' has no {split} split. Choose another with --split.")
+    shortest = min(clip.stop - clip.start for found in clips.values() for clip in found)
+    steps = steps or max(1, min(shortest - history, *(e.horizon for e in emulators)))
+    entries = {}
+    for reader in readers:
+        check_factor(reader.description, factor)
+        check_length(reader.name, clips[reader.name], history, steps)
+        entries[reader.name] = [
+            contenders.trained(name, redact(at), one, _bind(name, one, reader, as_source), factor)
+            for name, (at, one) in zip(names, models.items(), strict=True)
+        ]
+
+    cards = {name: Card.of(e.blueprint) for name, e in zip(names, emulators, strict=True)}
+    apart, boards, device = _trained_apart(cards), {}, emulators[0].device
+    for reader in readers:
+        course = Course(reader, clips[reader.name], history, steps, factor, device)
+        boards[reader.name] = _leaderboard(course, entries[reader.name], apart)
+    warnings = [*_warnings(cards, apart, boards)]
+    where = str(dataset.root), dataset.digest, split
+    return Comparison(*where, history, steps, factor, device.type, boards, warnings)
+
+
+def _leaderboard(
+    course: Course, models: list[contenders.Contender], apart: set[str]
+) -> Leaderboard:
+    source, standings = course.reader.source, []
+    rivals = [
+        *contenders.coarse_solvers(source, course.factor),
+        contenders.persistence(source.description, course.factor),
+    ]
+    for contender in [*models, *rivals]:
+        overlaps = find_overlap(contender.card, course.reader, course.clips)
+        seen = len({number for overlap in overlaps for number in overlap.trajectories})
+        standings.append(
+            replace(
+                course.run(contender), different_data=contender.name in apart, seen_in_training=seen
+            )
+        )
+    ranked, cheapest = [], math.inf
+    for standing in sorted(standings, key=lambda standing: standing.rel_l2):
+        cost = math.inf if standing.ms_per_step is None else standing.ms_per_step
+        ranked.append(replace(standing, on_frontier=cost < cheapest and standing.rel_l2 < math.inf))
+        cheapest = min(cheapest, cost)
+    notes = [f"No solver takes part: {why}." for why in [contenders.why_no_solver(source)] if why]
+    grid = coarsen_description(source.description, course.factor).grid
+    return Leaderboard(list(grid.shape), len(course.clips), ranked, notes)
+
+
+def _names(models: Mapping[str, Emulator]) -> list[str]:
+    """The names that they were trained under, numbered in the given order where they repeat."""
+    own = [Card.of(e.blueprint).name or e.blueprint.model.type for e in models.values()]
+    counts = Counter([*own, "persistence"])
+    return [
+        f"{name} ({own[:place].count(name) + 1})" if counts[name] > 1 else name
+        for place, name in enumerate(own)
+    ]
+
+
+def _shared(models: Mapping[str, Emulator], dataset: Dataset) -> list[str]:
+    """The sources that every model knows, or else all, to be refused or borrowed for."""
+    known = [name for name in dataset.sources if all(name in e.sources for e in models.values())]
+    return known or list(dataset.sources)
+
+
+def _bind(name: str, emulator: Emulator, reader: SourceReader, as_source: str | None) -> Binding:
+    borrows = as_source in emulator.sources or reader.name not in emulator.sources
+    try:
+        return bind_source(emulator, reader, as_source if borrows else None)
+    except UsageError as error:
+        raise UsageError(f"{name}: {error}") from None
+
+
+def _trained_apart(cards: Mapping[str, Card]) -> set[str]:
+    """The models outside the one largest group with the same training data; all, in a tie."""
+    # Marks of the frames tell two subsets of a dataset apart, and a copy from neither.
+    seen = {
+        name: frozenset(each.trained_frames for each in _line(card)) for name, card in cards.items()
+    }
+    (usual, most), *others = Counter(seen.values()).most_common()
+    tied = bool(others) and others[0][1] == most
+    return {name for name, data in seen.items() if tied or data != usual}
+
+
+def _line(card: Card) -> list[Card]:
+    return [card, *(parent.card for parent in card.ancestors())]
+
+
+def _warnings(
+    cards: Mapping[str, Card], apart: set[str], boards: Mapping[str, Leaderboard]
+) -> Iterator[str]:
+    for name, card in cards.items():
+        if name in apart:
+            seen = [
+                f"{count} trajectories of '{source}' in {redact(dataset.uri)}"
+                for each in _line(card)
+                for dataset in each.datasets
+                for source, count in dataset.trajectories.items()
+            ]
+            yield f"{name} saw different data from the others: {'; '.join(seen) or 'unrecorded'}."
+    if len(hardware := {card.trained_with for card in cards.values() if card.trained_with}) > 1:
+        yield f"The training times are from different hardware: {'; '.join(sorted(hardware))}."
+    for source, board in boards.items():
+        for standing in board.standings:
+            if standing.seen_in_training:
+                yield (
+                    f"{standing.name} trained on {standing.seen_in_training} of these "
+                    f"{board.trajectories} trajectories of '{source}', which flatters it."
+                )

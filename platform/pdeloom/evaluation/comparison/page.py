@@ -1,0 +1,135 @@
+"""A comparison as rows of text, a picture and a page."""
+
+import json
+import math
+from dataclasses import asdict
+from datetime import timedelta
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from pdeloom.evaluation.comparison.compare import Comparison, Leaderboard
+from pdeloom.evaluation.comparison.standing import CONFIDENCE, TIMED_STEPS, Standing
+from pdeloom.evaluation.picture import png
+from pdeloom.evaluation.report.annotation import label_points, plain_log_ticks
+from pdeloom.evaluation.report.html import number, render
+from pdeloom.evaluation.report.tables import as_csv, as_json
+
+PAGE = "compare.html"
+HEADINGS = (
+    "",
+    "relative L2",
+    f"{CONFIDENCE:.0%} interval",
+    "parameters",
+    "training",
+    "ms/step",
+    "",
+)
+
+_BLUE, _GREY, _ORANGE = "#1f6fb2", "#7f7f7f", "#d9730d"
+
+
+def cells(standing: Standing, board: Leaderboard) -> list[str]:
+    """Under `HEADINGS`."""
+    s, seconds = standing, standing.training_seconds
+    remarks = {
+        "frontier": s.on_frontier,
+        "different data": s.different_data,
+        "trained on these trajectories": s.seen_in_training,
+        "blew up": not math.isfinite(s.rel_l2),
+        "no better than persistence": s.kind != "persistence" and s.rel_l2 >= _persistence(board),
+        "a solver is faster and better": s.kind == "model" and _beaten_by_a_solver(s, board),
+    }
+    return [
+        s.name,
+        number(s.rel_l2, 3),
+        " to ".join(number(end, 3) for end in s.interval) if s.interval else "–",
+        "–" if s.parameters is None else f"{s.parameters:,}",
+        "–" if seconds is None else str(timedelta(seconds=round(seconds))),
+        number(s.ms_per_step, 3),
+        ", ".join(remark for remark, applies in remarks.items() if applies),
+    ]
+
+
+def caption(comparison: Comparison, source: str) -> str:
+    board = comparison.sources[source]
+    return (
+        f"{source}: {comparison.steps} steps on {' x '.join(map(str, board.grid))}, "
+        f"{board.trajectories} {comparison.split} trajectories"
+    )
+
+
+def files(comparison: Comparison) -> dict[str, bytes]:
+    sections: list[dict[str, Any]] = [
+        {
+            "caption": caption(comparison, source),
+            "rows": [cells(standing, board) for standing in board.standings],
+            "notes": board.notes,
+            "picture": frontier_picture(board, caption(comparison, source)),
+        }
+        for source, board in comparison.sources.items()
+    ]
+    standings = [(name, s) for name, board in comparison.sources.items() for s in board.standings]
+    page = render(
+        "compare.html",
+        comparison=comparison,
+        headings=HEADINGS,
+        sections=sections,
+        models={s.name: s for _, s in standings if s.kind == "model"}.values(),
+        timed_steps=TIMED_STEPS,
+    )
+    pictures = {
+        f"frontier{f'-{place}' if place > 1 else ''}.png": section["picture"]
+        for place, section in enumerate(sections, 1)
+    }
+    return pictures | {
+        "compare.csv": as_csv({"source": name} | _flat(s) for name, s in standings),
+        "compare.json": json.dumps(as_json(asdict(comparison)), indent=1).encode(),
+        PAGE: page.encode(),
+    }
+
+
+def frontier_picture(board: Leaderboard, title: str) -> bytes:
+    figure = Figure(figsize=(8.5, 5.2), dpi=100, layout="constrained")
+    axis = figure.subplots()
+    drawn = [s for s in board.standings if s.ms_per_step and 0 < s.rel_l2 < math.inf]
+    for kind, colour, marker in (("model", _BLUE, "o"), ("solver", _ORANGE, "s")):
+        for place, s in enumerate(s for s in drawn if s.kind == kind):
+            low, high = s.interval or (s.rel_l2, s.rel_l2)
+            cost = s.ms_per_step or 0
+            axis.plot([cost, cost], [low, high], color=colour, linewidth=1)
+            axis.plot(cost, s.rel_l2, marker, color=colour, label="" if place else kind)
+    if front := [(s.ms_per_step, s.rel_l2) for s in reversed(drawn) if s.on_frontier]:
+        line: dict[str, Any] = {"drawstyle": "steps-post", "linewidth": 1, "zorder": 0}
+        axis.plot(*zip(*front, strict=True), color=_GREY, label="frontier", **line)
+    if (still := _persistence(board)) > 0:
+        axis.axhline(still, color=_GREY, linestyle=":", label="persistence")
+    axis.set(xlabel="ms per step of one trajectory", ylabel="relative L2")
+    if drawn:
+        axis.set(xscale="log", yscale="log")
+        plain_log_ticks(axis)
+    axis.margins(x=0.2, y=0.08)
+    axis.set_title(title, fontsize=11, parse_math=False)
+    axis.spines[["top", "right"]].set_visible(False)
+    figure.legend(frameon=False, fontsize=9, loc="outside lower center", ncols=4)
+    label_points(axis, {s.name: (s.ms_per_step or 0, s.rel_l2) for s in drawn})
+    return png(figure)
+
+
+def _persistence(board: Leaderboard) -> float:
+    return next(s.rel_l2 for s in board.standings if s.kind == "persistence")
+
+
+def _beaten_by_a_solver(model: Standing, board: Leaderboard) -> bool:
+    return any(
+        s.rel_l2 < model.rel_l2 and (s.ms_per_step or math.inf) < (model.ms_per_step or 0)
+        for s in board.standings
+        if s.kind == "solver"
+    )
+
+
+def _flat(standing: Standing) -> dict[str, Any]:
+    low, high = standing.interval or (None, None)
+    row = {key: value for key, value in vars(standing).items() if not isinstance(value, list)}
+    del row["interval"]
+    return row | {"rel_l2_low": low, "rel_l2_high": high}

@@ -1,0 +1,69 @@
+"""FNO, from "Fourier Neural Operator for Parametric Partial Differential Equations"."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import gelu
+
+from pdeloom.fields.description import Description, Grid
+from pdeloom.models.baselines.frame import Network, NetworkSettings
+from pdeloom.models.layers.fourier import SpectralConv
+from pdeloom.models.layers.linear import Linear
+from pdeloom.models.layers.mlp import FeedForward
+
+
+class FnoSettings(NetworkSettings):
+    type: str = "fno"
+    width: PositiveInt = 32
+    depth: PositiveInt = 4
+    # Wavenumbers -m ≤ k < m along x and 0 ≤ k < n along y. A line takes the second.
+    modes: tuple[NonNegativeInt, PositiveInt] = (8, 9)
+    # The hidden widths of the MLPs at the two ends. With no lifting one, that end is linear.
+    lifting_width: PositiveInt | None = 64
+    projection_width: PositiveInt = 64
+    # Of an MLP after each Fourier layer, relative to `width`. The original has none.
+    mlp_ratio: NonNegativeFloat = 0.5
+
+    def fitted(self, sources: Sequence[Description]) -> Self:
+        """Without the modes that no source's grid has."""
+        settings = super().fitted(sources)
+        shapes = [(1, *shape)[-2:] for shape in settings.shapes(sources)]
+        width, height = map(max, zip(*shapes, strict=True))
+        modes = min(self.modes[0], width // 2), min(self.modes[1], height // 2 + 1)
+        return settings.replace(modes=modes)
+
+    def network(self, ndim: int) -> Network:
+        return Fno(self)
+
+
+class Fno(Network):
+    coordinates = any_resolution = True
+
+    def __init__(self, s: FnoSettings) -> None:
+        super().__init__()
+        self.inputs, self.outputs = s.lifting_width or s.width, s.projection_width
+        self.lift = Linear(s.lifting_width, s.width) if s.lifting_width else None
+        self.layers = nn.ModuleList(_Layer(s, last=n == s.depth - 1) for n in range(s.depth))
+        self.project = Linear(s.width, s.projection_width)
+
+    def forward(self, x: Tensor, grid: Grid) -> Tensor:
+        x = x if self.lift is None else self.lift(gelu(x))
+        for layer in self.layers:
+            x = layer(x)
+        return gelu(self.project(x))
+
+
+class _Layer(nn.Module):
+    def __init__(self, s: FnoSettings, last: bool) -> None:
+        super().__init__()
+        self.activation = nn.Identity() if last else nn.GELU()
+        self.spectral = SpectralConv(s.width, s.modes)
+        self.pointwise = Linear(s.width, s.width)
+        hidden = round(s.mlp_ratio * s.width)
+        self.mlp = FeedForward(s.width, hidden, gated=False) if hidden else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.activation(self.spectral(x) + self.pointwise(x))
+        return y if self.mlp is None else self.activation(x + self.mlp(y))

@@ -1,0 +1,93 @@
+"""LatRoll, from "Hybrid Latent Representations for PDE Emulation": HRE without the coarse fields,
+so that a rollout happens in latent space alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from jaxtyping import Float
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from pdeloom.base.errors import UsageError
+from pdeloom.fields.constraints import supported_constraint
+from pdeloom.fields.description import Description
+from pdeloom.fields.operators import curl
+from pdeloom.models.hre.coders import CoderSettings, Decoder, Encoder
+from pdeloom.models.interface import Architecture, Context, Model
+from pdeloom.models.layers.convolution import Periodic
+from pdeloom.models.layers.linear import Linear
+from pdeloom.models.munet.factors import check_sources, usual_factor
+from pdeloom.models.munet.processors import AnyProcessor, UnetSettings
+
+
+class LatrollSettings(Architecture):
+    type: str = "latroll"
+    # The latent grid is the stored one coarsened by this.
+    factor: PositiveInt | Literal["auto"] = "auto"
+    latents: PositiveInt = 16
+    processor: AnyProcessor = UnetSettings()
+    coder: CoderSettings = CoderSettings()
+
+    def fitted(self, sources: Sequence[Description]) -> Self:
+        factor = usual_factor(sources) if self.factor == "auto" else self.factor
+        check_sources(sources, factor)
+        if factor == 1:
+            grids = ", ".join(f"'{source.name}' on {list(source.grid.shape)}" for source in sources)
+            raise UsageError(
+                f"LatRoll steps a coarser grid than it reads, but the factor for {grids} is 1. "
+                "Set model.factor to a divisor of the grid, or resample the data to an even size."
+            )
+        return self.replace(factor=factor)
+
+    def gains_from_bfloat16(self) -> bool:
+        return self.processor.channels >= 64
+
+    def build(self, sources: Sequence[Description], history: int) -> Model:
+        return Latroll(self.fitted(sources), sources, history)
+
+
+@dataclass(frozen=True)
+class State:
+    context: Context
+    latents: Float[Tensor, "batch *grid latent"]
+    # Each field's mean at the start, which a curl cannot supply.
+    means: Float[Tensor, "batch field *ones"]
+
+
+class Latroll(Model):
+    def __init__(self, s: LatrollSettings, sources: Sequence[Description], history: int) -> None:
+        super().__init__()
+        self.encoder = Encoder(s.coder, sources, history, int(s.factor), s.latents)
+        self.processor = _Processor(s, sources[0].grid.ndim)
+        self.decoder = Decoder(s.coder, sources, int(s.factor), s.latents, reads_fields=False)
+        self._as_curl = [supported_constraint(s) == "curl" for s in sources for _ in s.fields]
+
+    def encode(self, history: Tensor, context: Context) -> State:
+        latents = self.encoder(history, context.rows, context.description.grid.periodic)
+        means = history[:, -1].mean(tuple(range(2, history.ndim - 1)), keepdim=True)
+        return State(context, latents, means)
+
+    def step(self, state: State) -> State:
+        change = self.processor(state.latents, state.context.description.grid.periodic)
+        return replace(state, latents=state.latents + change * state.context.change.mean())
+
+    def read(self, state: State) -> Tensor:
+        rows, grid = state.context.rows, state.context.description.grid
+        output = self.decoder(None, state.latents, rows, grid.periodic)
+        if not self._as_curl[rows.start]:
+            return output
+        # In these units a potential of 1 is a speed of 1 across a latent cell.
+        cell = min(grid.spacing) * output.shape[-1] / state.latents.shape[-2]
+        return state.means + curl(output[:, :1], [h / cell for h in grid.spacing])
+
+
+class _Processor(nn.Module):
+    def __init__(self, s: LatrollSettings, ndim: int) -> None:
+        super().__init__()
+        width = s.processor.channels
+        self.lift, self.network = Linear(s.latents, width), s.processor.build(ndim)
+        self.lower = nn.Sequential(nn.LayerNorm(width), Linear(width, s.latents))
+
+    def forward(self, latents: Tensor, periodic: Periodic) -> Tensor:
+        return self.lower(self.network(self.lift(latents), periodic)).to(latents.dtype)

@@ -1,0 +1,79 @@
+"""Transolver, from "Transolver: A Fast Transformer Solver for PDEs on General Geometries"."""
+
+from typing import Self
+
+import torch
+from einops import rearrange
+from pydantic import PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.nn.functional import gelu, scaled_dot_product_attention
+
+from pdeloom.fields.description import Grid
+from pdeloom.models.baselines.frame import Network, NetworkSettings
+from pdeloom.models.layers.convnext import Kernel
+from pdeloom.models.layers.convolution import Periodic, dense_conv
+from pdeloom.models.layers.linear import Linear
+from pdeloom.models.layers.mlp import FeedForward
+
+
+class TransolverSettings(NetworkSettings):
+    type: str = "transolver"
+    width: PositiveInt = 128
+    depth: PositiveInt = 4
+    heads: PositiveInt = 8
+    slices: PositiveInt = 32
+    mlp_ratio: PositiveFloat = 2
+    # Of the projections into slices: 3 is its form for grids, and 1 that for meshes.
+    kernel: Kernel = 3
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"heads ({self.heads}) must divide width ({self.width}).")
+        return self
+
+    def network(self, ndim: int) -> Network:
+        return Transolver(self, ndim)
+
+
+class Transolver(Network):
+    coordinates = True
+
+    def __init__(self, s: TransolverSettings, ndim: int) -> None:
+        super().__init__()
+        self.inputs, self.outputs = 2 * s.width, s.width
+        self.lift = Linear(2 * s.width, s.width)
+        self.blocks = nn.ModuleList(_Block(s, ndim) for _ in range(s.depth))
+        self.norm = nn.LayerNorm(s.width)
+
+    def forward(self, x: Tensor, grid: Grid) -> Tensor:
+        x = self.lift(gelu(x))
+        for block in self.blocks:
+            x = block(x, grid.periodic)
+        return self.norm(x)
+
+
+class _Block(nn.Module):
+    """Each point is shared among slices by its features. The slices attend, and are spread back."""
+
+    def __init__(self, s: TransolverSettings, ndim: int) -> None:
+        super().__init__()
+        self.heads, head = s.heads, s.width // s.heads
+        self.attention_norm = nn.LayerNorm(s.width)
+        self.project = dense_conv(ndim, s.width, 2 * s.width, s.kernel)
+        self.to_slices = nn.Linear(head, s.slices)
+        nn.init.orthogonal_(self.to_slices.weight)
+        self.temperature = nn.Parameter(torch.full((s.heads, 1, 1), 0.5))
+        self.qkv = nn.Linear(head, 3 * head, bias=False)
+        self.merge = Linear(s.width, s.width)
+        self.mlp_norm = nn.LayerNorm(s.width)
+        self.mlp = FeedForward(s.width, round(s.mlp_ratio * s.width), gated=False)
+
+    def forward(self, x: Tensor, periodic: Periodic) -> Tensor:
+        both = self.project(self.attention_norm(x), periodic).flatten(1, -2)
+        keys, values = rearrange(both, "b n (two h d) -> two b h n d", two=2, h=self.heads)
+        shares = (self.to_slices(keys) / self.temperature.clamp(0.1, 5)).softmax(-1)
+        slices = shares.mT @ values / (shares.sum(2)[..., None] + 1e-5)
+        mixed = shares @ scaled_dot_product_attention(*self.qkv(slices).chunk(3, -1))
+        x = x + self.merge(rearrange(mixed, "b h n d -> b n (h d)")).view_as(x)
+        return x + self.mlp(self.mlp_norm(x))

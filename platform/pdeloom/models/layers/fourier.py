@@ -1,0 +1,65 @@
+"""Convolution as a product of low Fourier modes, for features [batch, x(, y), channel].
+
+Few modes are kept, so the transforms are small real matrices. These beat an FFT, need no
+transposition, and keep every parameter real, as DeepSpeed requires.
+"""
+
+from functools import lru_cache
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from pdeloom.models.layers.linear import matmul_along
+
+
+@lru_cache(maxsize=64)
+@torch.inference_mode(False)
+def _transforms(
+    shape: tuple[int, int], modes: tuple[int, int], device: torch.device, dtype: torch.dtype
+) -> tuple[Tensor, ...]:
+    """Along y, along x, and back along x and y. Each complex number is two rows or columns."""
+    (width, height), (across, up) = shape, modes
+    kx = torch.arange(-across, across, dtype=torch.float64) if across else torch.zeros(1).double()
+    ky = torch.arange(up, dtype=torch.float64)
+    # A grid coarser than the one that the modes were chosen for lacks some of them.
+    has_x, has_y = (-width <= 2 * kx) & (2 * kx < width), 2 * ky <= height
+    x = 2 * torch.pi * kx[:, None] * torch.arange(width) / width
+    y = 2 * torch.pi * ky[:, None] * torch.arange(height) / height
+    along_y = torch.cat([y.cos(), -y.sin()])
+    parts = torch.stack([torch.stack([x.cos(), x.sin()]), torch.stack([-x.sin(), x.cos()])])
+    along_x = rearrange(parts * has_x[:, None], "new old k x -> (new k) (x old)")
+    # A mode stands for its conjugate too, unless it is its own.
+    count = has_y * torch.where((ky == 0) | (2 * ky == height), 1, 2)
+    matrices = (along_y / height, along_x / width, along_x.T, along_y.T * count.repeat(2))
+    return tuple(matrix.to(device, dtype).contiguous() for matrix in matrices)
+
+
+class SpectralConv(nn.Module):
+    """Keeps the wavenumbers -m ≤ k < m along x and 0 ≤ k < n along y, for `modes` (m, n).
+
+    A line is a plane one point wide, with m = 0.
+    """
+
+    def __init__(self, width: int, modes: tuple[int, int]) -> None:
+        super().__init__()
+        self.modes = modes
+        count = max(1, 2 * modes[0]) * modes[1]
+        # For each mode, the real and the imaginary matrix side by side.
+        self.spectrum = nn.Parameter(torch.randn(count, width, 2 * width) * (2 * width) ** -0.5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, *grid, width = x.shape
+        shape, weights = (1, *grid)[-2:], self.spectrum
+        with torch.autocast(x.device.type, enabled=False):
+            along_y, along_x, back_x, back_y = _transforms(
+                shape, self.modes, x.device, weights.dtype
+            )
+            z = matmul_along(along_y, x.to(weights.dtype).reshape(-1, shape[1], width), 1)
+            z = matmul_along(along_x, z.reshape(batch, 2 * shape[0], -1), 1)
+            z = torch.bmm(z.reshape(2 * batch, -1, width).transpose(0, 1), weights)
+            # (a + ib)(c + id), with a and b on alternate rows and c and d in halves of each.
+            (ac, ad), (bc, bd) = (row.chunk(2, -1) for row in z.unflatten(1, (-1, 2)).unbind(2))
+            z = torch.stack([(ac - bd).transpose(0, 1), (ad + bc).transpose(0, 1)], 1)
+            z = matmul_along(back_x, z.reshape(batch, len(along_x), -1), 1)
+            return matmul_along(back_y, z.reshape(batch * shape[0], -1, width), 1).reshape(x.shape)

@@ -1,0 +1,102 @@
+"""The LNO that learns fastest: tokens on a lattice of patches, with convolutions among them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from pdeloom.fields.description import Description
+from pdeloom.models.interface import Context, Model, Window
+from pdeloom.models.layers.linear import Linear
+from pdeloom.models.layers.mlp import residual_mlp
+from pdeloom.models.layers.tables import FieldInput, FieldOutput
+from pdeloom.models.lno.derivatives import DERIVATIVES, derivatives
+from pdeloom.models.lno.multiscale import MultiscalePropagator, grouped, ungrouped
+from pdeloom.models.lno.settings import LnoSettings
+from pdeloom.models.lno.slots import Weights, pool_and_spread, resampled, slot_shape
+
+
+@dataclass(frozen=True)
+class State:
+    window: Window
+    # What depends on the grid alone is computed once for all samples and steps.
+    pool: Weights
+    spread: Weights
+    place: Float[Tensor, "*lattice width"]
+
+
+class LatticeLno(Model):
+    any_resolution = True
+
+    def __init__(self, s: LnoSettings, sources: Sequence[Description], history: int) -> None:
+        super().__init__()
+        self.token_count, self.frames = int(s.tokens), min(s.frames, history)
+        self.trained = [source for source in sources for _ in source.fields]
+        thin, fine = s.pointwise_width or s.width, max(1, s.width // 2)
+        self.trunk = residual_mlp(6, thin, fine, 0)
+        # The weights with which a fine token pools its four slots, and spreads back to them.
+        self.phca = nn.ModuleDict(
+            {"pool": Linear(4 * thin, fine), "spread": Linear(fine, 4 * thin)}
+        )
+        self.branch = FieldInput(sources, self.frames, thin, bias=True)
+        self.propagator = MultiscalePropagator(fine, s.width, s.depth, s.mlp_ratio)
+        self.output = _Output(sources, self.frames, thin)
+
+    def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
+        trained = self.trained[context.rows.start]
+        slots = slot_shape(trained, self.token_count)
+        pool, spread = pool_and_spread(context.description, trained, slots, history.device)
+        with torch.autocast(history.device.type, enabled=False):
+            place = self.trunk(_coordinates(slots, history.device).to(history.dtype))
+        return State(Window(history[:, -self.frames :], context), pool, spread, place)
+
+    def step(self, state: State) -> State:
+        frames, context = state.window.frames, state.window.context
+        grid, newest = context.description.grid, frames[:, -1]
+        change = context.change.view(-1, *[1] * grid.ndim)
+        inputs = torch.cat([frames.diff(dim=1) / change, frames[:, -1:]], 1)
+        slopes = derivatives(newest.flatten(2), grid, self.trained[context.rows.start].grid.shape)
+        local = torch.cat([inputs, slopes.unflatten(-1, grid.shape)], 1)
+
+        slots = resampled(state.pool, inputs.flatten(1, 2).movedim(1, -1))
+        slots = self.branch(slots.unflatten(-1, inputs.shape[1:3]), context.rows)
+        tokens = self.propagator(self.phca["pool"](grouped(slots)) + state.place, grid.periodic)
+        shares = resampled(state.spread, ungrouped(self.phca["spread"](tokens)))
+        output = self.output(shares, local.movedim((1, 2), (-2, -1)), context.rows)
+        window = state.window.followed_by(newest + output.movedim(-1, 1) * change)
+        return State(window, state.pool, state.spread, state.place)
+
+    def read(self, state: State) -> Float[Tensor, "batch field *grid"]:
+        return state.window.frames[:, -1]
+
+
+class _Output(nn.Module):
+    """The tokens say how much of each local term a point takes, as a velocity does of a slope."""
+
+    def __init__(self, sources: Sequence[Description], frames: int, thin: int) -> None:
+        super().__init__()
+        self.terms = FieldInput(sources, frames + DERIVATIVES, thin, bias=True)
+        self.fields = FieldOutput(sources, thin, gain=0.1)
+
+    def forward(
+        self,
+        shares: Float[Tensor, "batch *grid thin"],
+        local: Float[Tensor, "batch *grid input field"],
+        rows: slice,
+    ) -> Float[Tensor, "batch *grid field"]:
+        return self.fields(shares * self.terms(local, rows), rows)
+
+
+@lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def _coordinates(slots: tuple[int, ...], device: torch.device) -> Float[Tensor, "*lattice 6"]:
+    """Of the fine lattice in the unit square. A line lies along its middle."""
+    axes = [(torch.arange(count) + 0.5) / count for count in slots]
+    places = torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)
+    places = grouped(places[None])[0].unflatten(-1, (4, -1)).mean(-2)
+    places = nn.functional.pad(places, (0, 2 - len(slots)), value=0.5)
+    angle = 2 * torch.pi * places
+    return torch.cat([places, angle.sin(), angle.cos()], -1).to(device)

@@ -1,0 +1,70 @@
+"""A propagator of convolutions, on the lattice of tokens and on one twice as fine.
+
+The fine lattice resolves shocks and fronts, and the coarse one carries information far. A line
+uses a plane's weights: nine taps in a row for 3 x 3, and groups of four for 2 x 2.
+"""
+
+from einops import rearrange
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from pdeloom.models.layers.convolution import Periodic, convolve
+from pdeloom.models.layers.linear import Linear
+from pdeloom.models.layers.mlp import FeedForward
+
+
+def grouped(x: Float[Tensor, "batch *lattice channel"]) -> Tensor:
+    """Every four neighbours as one, with their channels side by side."""
+    if x.ndim == 3:
+        return rearrange(x, "b (x i) c -> b x (i c)", i=4)
+    return rearrange(x, "b (x i) (y j) c -> b x y (i j c)", i=2, j=2)
+
+
+def ungrouped(x: Float[Tensor, "batch *lattice channel"]) -> Tensor:
+    if x.ndim == 3:
+        return rearrange(x, "b x (i c) -> b (x i) c", i=4)
+    return rearrange(x, "b x y (i j c) -> b (x i) (y j) c", i=2, j=2)
+
+
+class _Neighbours(nn.Conv2d):
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width, 3)
+
+    def forward(self, x: Tensor, periodic: Periodic, spacing: int) -> Tensor:  # type: ignore[override]
+        kernel = self.weight if len(periodic) == 2 else self.weight.flatten(2)[:, :, None]
+        return convolve(x, kernel, self.bias, periodic, spacing)
+
+
+class _Block(nn.Module):
+    """A transformer block with a convolution in the place of attention."""
+
+    def __init__(self, width: int, mlp_ratio: float) -> None:
+        super().__init__()
+        self.mixing_norm, self.mixing = nn.LayerNorm(width), _Neighbours(width)
+        self.mlp_norm = nn.LayerNorm(width)
+        self.mlp = FeedForward(width, max(1, round(mlp_ratio * width)), gated=True)
+
+    def forward(self, x: Tensor, periodic: Periodic, spacing: int = 1) -> Tensor:
+        x = x + self.mixing(self.mixing_norm(x), periodic, spacing)
+        return x + self.mlp(self.mlp_norm(x))
+
+
+class MultiscalePropagator(nn.Module):
+    def __init__(self, fine_width: int, width: int, depth: int, mlp_ratio: float) -> None:
+        super().__init__()
+        self.before = _Block(fine_width, mlp_ratio)
+        self.merge = Linear(4 * fine_width, width)
+        self.blocks = nn.ModuleList(_Block(width, mlp_ratio) for _ in range(depth))
+        self.split = Linear(width, 4 * fine_width)
+        self.after = _Block(fine_width, mlp_ratio)
+
+    def forward(self, fine: Float[Tensor, "batch *lattice width"], periodic: Periodic) -> Tensor:
+        fine = self.before(fine, periodic)
+        tokens = self.merge(grouped(fine)).to(fine.dtype)
+        # On a large lattice, later blocks space their taps ever wider, to reach across it.
+        side = max(tokens.shape[1:-1]) / (4 if len(periodic) == 1 else 1)
+        widest = side / 4 if side > 8 else 1
+        for number, block in enumerate(self.blocks):
+            spacing = round(widest ** (number / max(1, len(self.blocks) - 1)))
+            tokens = block(tokens, periodic, spacing)
+        return self.after(fine + ungrouped(self.split(tokens)), periodic)
