@@ -2,5 +2,5 @@
 extends: finetune-quick
 name: finetune-others-quick
 stages:
-  - {freeze: phca, share: 0.9}
-  - {freeze: phca, share: 0.1, rollout: 3, shorten: true, lr_scale: 0.15}
+  - {freeze: phca, share: 0.7}
+  - {freeze: phca, share: 0.3, rollout: 3, shorten: true, lr_scale: 0.25}

@@ -2,6 +2,6 @@
 extends: lnop-quick
 name: lnop-desk
 data: lnop-mix-desk
-model: {width: 128, depth: 4, pointwise_width: 32}
-steps: 20000
-optimizer: {lr: 3e-3}
+model: {width: 96, depth: 4, pointwise_width: 16}
+steps: 8000
+optimizer: {lr: 8e-3}

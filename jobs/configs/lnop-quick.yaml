@@ -2,11 +2,12 @@
 # to that data's fields, dimension and length.
 name: lnop-quick
 data: lnop-mix-quick
-model: {type: lno, width: 64, depth: 3, heads: 4, pointwise_width: 16}
+augment: known
+model: {type: lno, lattice: auto, width: 48, depth: 3, mlp_ratio: 1, pointwise_width: 8}
 steps: 2000
 batch_size: 16
-optimizer: {type: muon, lr: 6e-3}
+optimizer: {type: muon, lr: 1.5e-2}
 stages:
-  - {share: 0.9}
-  # A short unrolled stage teaches the model to read its own predictions.
-  - {share: 0.1, rollout: 3, shorten: true, lr_scale: 0.15}
+  - {share: 0.7}
+  # An unrolled stage teaches the model to read its own predictions.
+  - {share: 0.3, rollout: 3, shorten: true, lr_scale: 0.25}

@@ -1,6 +1,6 @@
-# lnop-quick for about half an hour of one core, as the parent in the transfer benchmark.
+# lnop-quick for three times the steps, as the parent in the transfer benchmark.
 extends: lnop-quick
 name: lnop-trial
 data: lnop-mix-trial
-steps: 14000
-optimizer: {lr: 4e-3}
+steps: 6000
+optimizer: {lr: 1e-2}

@@ -1,5 +1,5 @@
 # The LNOP paper's two-stage variant: an autoencoder, then a propagator that stays in latent space.
-extends: lnop-quick
+extends: lnop-transformer-quick
 name: lnop-two-stage-quick
 model: {latent_rollout: true, skip: false, residual: false}
 stages:

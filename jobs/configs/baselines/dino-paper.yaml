@@ -1,0 +1,14 @@
+# DINo as in HRE's Table 1.
+extends: munet-kf-paper
+name: dino-paper
+model: {type: dino, factor: 16}
+# 60,000 epochs of four batches.
+steps: 240000
+validate_every: 400
+batch_size: 32
+seed: 1
+optimizer: {lr: 1e-2, weight_decay: 0}
+schedule: {end: 1}
+stages:
+  - {loss: mse, share: 1, objective: reconstruction, train: decoder}
+  - {loss: mse, share: 3, patience: 200, train: dynamics, rollout: 16, lr_scale: 0.1}

@@ -1,0 +1,6 @@
+# A small DPOT, trained one step ahead on noisy inputs.
+extends: fno-quick
+name: dpot-quick
+model: {type: dpot, width: 64, depth: 3, heads: 4, patch: 4, pointwise_width: 16}
+stages:
+  - {noise: 5e-3}
