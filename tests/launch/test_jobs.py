@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -83,3 +84,18 @@ def test_the_doctor_names_a_missing_bucket_and_checks_the_rest(exported, cli, mo
     done = cli.run("doctor", "--json", fresh=True)
     verdicts = {check["name"]: check["passed"] for check in json.loads(done.stdout)["checks"]}
     assert (done.returncode, verdicts) == (1, {"storage": False, "tracking": True, "cluster": True})
+
+
+def test_workers_get_a_users_model_from_the_folder_of_the_job(exported, tmp_path):
+    """The cluster's processes started elsewhere, so only shipping the file can bring it there."""
+    shutil.copy(REPOSITORY / "examples/small_conv.py", tmp_path / "mine.py")
+    (tmp_path / "small.yaml").write_text(RECIPE)
+    job = [sys.executable, str(REPOSITORY / "jobs/pretrain_lnop.py"), "model.type=mine:SmallConv"]
+    job += ["--data", "small.yaml", "--workers", "2", "steps=4", "zero_stage=3", "--json"]
+    command = [Path(sys.executable).with_name("ray"), "job", "submit", "--"]
+    command += ["env", "-C", str(tmp_path), *job]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    result = json.loads(next(line for line in done.stdout.splitlines() if line.startswith('{"run')))
+    with pytest.raises(pdeloom.UsageError, match="mine:SmallConv"):
+        pdeloom.load(result["registered"])

@@ -9,7 +9,7 @@ from pdeloom.models.interface import Context
 from pdeloom.models.layers import linear
 from pdeloom.models.lno import parts
 from pdeloom.models.lno.derivatives import derivatives
-from pdeloom.models.lno.model import LnoSettings
+from pdeloom.models.lno.settings import LnoSettings
 from tests.support import TINY_LNO, describe
 
 

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import torch
+
+import pdeloom
+from pdeloom.base.storage import Location
+from pdeloom.data.augmentation import Symmetries
+from pdeloom.data.generation import generate
+from pdeloom.data.recipe import Recipe, recipe_of
+from pdeloom.data.stream import ClipShape, Feed, Stream
+from pdeloom.fields.coarsening import coarsen
+from tests.support import describe, wave_dataset
+
+KOLMOGOROV = {"forcing_amplitude": 1, "forcing_wavenumber": 2, "drag": 0.1}
+# With the number of moves that the equation, its forcing and its boundary leave on 16 cells.
+SOURCES = {
+    # Four turns keep the direction of the forcing's diagonal, along which it slides.
+    "vorticity": ({"equation": "ns_vorticity", "coefficients": {"viscosity": 1e-3}}, 4 * 16),
+    "unforced": ({"equation": "ns_vorticity", "coefficients": {"forcing_amplitude": 0}}, 8 * 256),
+    "burgers": ({"equation": "burgers"}, 4 * 256),
+    "walls": ({"equation": "reaction_diffusion"}, 8),
+    "water": ({"equation": "shallow_water"}, 8),
+    "gas": ({"equation": "compressible"}, 8 * 256),
+    "decaying": ({"equation": "incompressible"}, 8 * 256),
+    # No transposition; any shift along x, and one for each of two waves along y.
+    "kolmogorov": ({"equation": "incompressible", "coefficients": KOLMOGOROV}, 4 * 16 * 2),
+    "oblong": ({"equation": "incompressible", "grid": [16, 8]}, 4 * 128),
+    "line": ({"equation": "kuramoto_sivashinsky", "grid": [16], "domain": [[0, 22]]}, 2 * 16),
+    "depth": ({"equation": "shallow_water", "fields": ["h"]}, 8),
+    "one component": ({"equation": "incompressible", "fields": ["u"]}, 256),
+}
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    usual = {"grid": [16, 16], "dt": 0.05, "frames": 3, "train": 2}
+    sources = {name: usual | settings for name, (settings, _) in SOURCES.items()}
+    recipe = Recipe.parse({"name": "all", "sources": sources}, "test")
+    return generate(recipe, Location.of(tmp_path_factory.mktemp("symmetries")))
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_the_moves_are_those_that_theory_counts(dataset, name):
+    assert len(Symmetries(dataset.source(name).source, "known")) == SOURCES[name][1]
+
+
+@pytest.mark.parametrize("name", [name for name in SOURCES if "fields" not in SOURCES[name][0]])
+def test_a_moved_trajectory_is_what_the_solver_makes_of_its_first_frame(dataset, name):
+    source = dataset.source(name).source
+    moves, recipe = Symmetries(source, "known"), recipe_of(source)
+
+    def solve(start):
+        return pdeloom.solve(recipe.equation, start, [0, 0.1], recipe.domain, **recipe.coefficients)
+
+    start = dataset.trajectories(name)[0][-1].astype(float)
+    # A dam break is symmetric by itself.
+    clip = solve(start * np.random.default_rng(0).uniform(1, 1.05, start.shape))
+    clip = solve(clip[-1])
+    keys = np.linspace(0, len(moves) - 1, 16).astype(int)
+    expected = np.stack([moves.apply(clip, key) for key in keys])
+    np.testing.assert_allclose(solve(expected[:, 0]), expected, atol=1e-9)
+    assert len(np.unique(expected, axis=0)) == min(16, len(moves))
+
+
+@pytest.mark.parametrize("name", ["vorticity", "kolmogorov", "decaying", "gas", "line"])
+def test_moves_in_whole_coarse_cells_commute_with_coarsening(dataset, name):
+    source, clip = dataset.source(name).source, dataset.trajectories(name)[0]
+    moves = Symmetries(source, "known", unit=4)
+
+    def coarse(frames):
+        return coarsen(torch.from_numpy(frames), source.description, 4).numpy()
+
+    for key in range(0, len(moves), 1 + len(moves) // 30):
+        expected = coarse(moves.apply(clip, key))
+        np.testing.assert_allclose(moves.apply(coarse(clip), key), expected, atol=1e-5)
+
+
+def test_imported_data_move_only_if_the_user_vouches_for_them(tmp_path):
+    sources = [describe("ring", (6, 4), equation="burgers"), describe("box", (6, 4), "u", "wall")]
+    ring, box = wave_dataset(tmp_path, sources).manifest.sources
+    assert [len(Symmetries(s, "known")) for s in (ring, box)] == [1, 1]
+    assert [len(Symmetries(s, "shifts")) for s in (ring, box)] == [24, 1]
+
+
+def test_workers_move_their_clips_as_one_worker_would(dataset):
+    reader = dataset.source("burgers")
+    plain = Feed(reader, reader, reader.source.clips("train"))
+    feed = plain._replace(symmetries=Symmetries(reader.source, "known"))
+
+    def inputs(feed, rank=0, workers=1):
+        return Stream([feed], ClipShape(1, 1), 3, 4, 1, rank, workers).micro_batches(5)[0].inputs
+
+    assert torch.equal(torch.cat([inputs(feed, rank, 2) for rank in (0, 1)]), inputs(feed))
+    assert not torch.equal(inputs(feed), inputs(plain))

@@ -1,0 +1,157 @@
+import csv
+import json
+import runpy
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+import pdeloom
+from pdeloom.base.storage import Location
+from pdeloom.data.generation import generate
+from pdeloom.data.recipe import Recipe
+from pdeloom.evaluation.comparison.compare import compare
+from pdeloom.evaluation.comparison.contenders import Contender
+from pdeloom.evaluation.comparison.standing import Course, interval
+from tests.models.every_model import TINY
+from tests.support import REPOSITORY, describe, wave_dataset
+
+
+@pytest.fixture(scope="module")
+def flow(tmp_path_factory):
+    source = {"equation": "ns_vorticity", "coefficients": {"viscosity": 1e-2}, "grid": [16, 16]}
+    source |= {"refine": 2, "start_time": 1, "dt": 0.5, "frames": 7}
+    source |= {"train": 4, "validation": 2, "test": 3}
+    recipe = Recipe.parse({"name": "flow", "sources": {"w": source}}, "test")
+    return generate(recipe, Location.of(tmp_path_factory.mktemp("flow")))
+
+
+@pytest.fixture
+def train(cli, tmp_path):
+    def run(dataset, name, **settings):
+        usual = {"name": name, "model": TINY.get(name, TINY["fno"]), "steps": 2, "batch_size": 2}
+        usual |= {"history": 1, "engine": "plain", "register_model": False}
+        (tmp_path / "config.yaml").write_text(json.dumps(usual | settings))
+        return cli.json("train", tmp_path / "config.yaml", "--data", dataset.root)["model"]
+
+    return run
+
+
+def by_name(result, source="w"):
+    return {standing["name"]: standing for standing in result["sources"][source]["standings"]}
+
+
+def test_all_predict_the_same_frames_on_the_same_grid(cli, flow, train, tmp_path):
+    long = train(flow, "fno", history=3, horizon=4)
+    coarse = train(flow, "munet", model=TINY["munet"] | {"factor": 2}, horizon=2)
+    result = cli.json("compare", long, coarse, "--data", flow.root, "--report", tmp_path / "page")
+    assert (result["history"], result["steps"], result["factor"]) == (3, 2, 2)
+    assert result["warnings"] == []
+
+    found, trajectories = by_name(result), np.stack(flow.trajectories(split="test"))
+    starts, truth = trajectories[:, :3], trajectories[:, 3:5, :, ::2, ::2]
+    expected = {
+        "fno": [pdeloom.load(long).rollout(u, 2)[..., ::2, ::2] for u in starts],
+        "munet": [pdeloom.load(coarse).rollout(u, 2) for u in starts],
+        "persistence": starts[:, -1:, :, ::2, ::2],
+        "solver at 8 x 8": pdeloom.solve(
+            "ns_vorticity", starts[:, -1, :, ::2, ::2], [0, 0.5, 1], viscosity=1e-2
+        )[:, 1:],
+    }
+    for name, frames in expected.items():
+        errors = [
+            np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(frames, truth, strict=True)
+        ]
+        assert found[name]["rel_l2_by_trajectory"] == pytest.approx(errors, rel=1e-3), name
+        assert found[name]["interval"][0] < np.mean(errors) < found[name]["interval"][1]
+    # So smooth a flow is resolved by its stored grid.
+    assert found["solver at 16 x 16"]["rel_l2"] < 0.01 * found["persistence"]["rel_l2"]
+    assert next(iter(found)) == "solver at 16 x 16"
+    assert found["fno"]["parameters"] == sum(p.numel() for p in pdeloom.load(long).parameters())
+    assert 0 < found["fno"]["training_seconds"] < 60
+    for one in found.values():
+        better = [o for o in found.values() if o["rel_l2"] < one["rel_l2"]]
+        assert one["on_frontier"] == all(o["ms_per_step"] > one["ms_per_step"] for o in better)
+    assert Path(result["report"]).read_text().count("data:image/png") == 1
+
+
+def test_other_training_data_are_flagged_and_names_stay_text(cli, train, tmp_path):
+    name = "=<b>$x$[red]"
+    data = wave_dataset(tmp_path / "data", [describe(name, (8,))])
+    models = [
+        train(data, "same"),
+        train(data, "same", seed=1),
+        train(data, "half", data_fraction=0.5),
+    ]
+    result = cli.json("compare", *models, "--data", data.root, "--report", tmp_path / "page")
+    flags = {key: one["different_data"] for key, one in by_name(result, name).items()}
+    assert flags == {"same (1)": False, "same (2)": False, "half": True, "persistence": False}
+    assert "half saw different data from the others: 6 trajectories" in result["warnings"][0]
+    assert "did not generate" in result["sources"][name]["notes"][0]
+    assert "<b>" not in Path(result["report"]).read_text()
+    with (tmp_path / "page/compare.csv").open() as file:
+        assert {row["source"] for row in csv.DictReader(file)} == {f"'{name}"}
+
+    leaky = cli.run("compare", models[0], "--data", data.root, "--split", "train").stdout
+    assert "trained on 12 of these 12 trajectories" in leaky
+    assert "at most 7 steps" in cli.refusal("compare", *models, "--data", data.root, "--steps", 9)
+
+
+def test_a_model_that_blows_up_comes_last(flow, train):
+    emulator = pdeloom.load(train(flow, "fno"))
+    emulator.model.output.bias.data.fill_(torch.nan)
+    last = compare({"lost": emulator}, flow).sources["w"].standings[-1]
+    assert (last.name, last.rel_l2, last.interval, last.on_frontier) == ("fno", np.inf, None, False)
+
+
+def test_the_interval_of_many_normal_errors_is_students():
+    errors = np.random.default_rng(0).normal(5, 1, 400)
+    expected = stats.t.interval(0.95, 399, errors.mean(), stats.sem(errors))
+    assert interval(errors) == pytest.approx(expected, abs=0.01)
+    assert interval([1.0]) is None
+
+
+def test_the_cost_of_a_step_leaves_out_that_of_starting(flow, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(time, "thread_time", lambda: now[0])
+
+    def frames(history, steps):
+        now[0] += 0.3
+        for _ in range(steps):
+            now[0] += 0.006
+            yield history[:, -1]
+
+    reader = flow.source("w")
+    course = Course(reader, reader.source.clips("test"), 1, 2, 1, torch.device("cpu"))
+    found = course.run(Contender("slow start", "model", frames))
+    assert (found.ms_per_step, found.ms_to_start) == pytest.approx((2, 100))
+
+
+def test_the_job_chooses_rates_on_validation_data_and_repeats_no_run(flow, monkeypatch, capfd):
+    def job(*words):
+        monkeypatch.setattr(sys, "argv", ["compare.py", *words, "--data", flow.root.path, "--json"])
+        with pytest.raises(SystemExit) as stopped:
+            runpy.run_path(str(REPOSITORY / "jobs/compare.py"), run_name="__main__")
+        out, errors = capfd.readouterr()
+        return errors if stopped.value.code else json.loads(out)
+
+    words = [
+        "fno-quick",
+        "dpot-quick",
+        "engine=plain",
+        "register_model=false",
+        "validate_every=9999",
+    ]
+    words += ["--seconds", "0.5", "--lr-scale", "0.2", "--lr-scale", "1e-7"]
+    assert "Set horizon to 4 or less" in job(*words, "--steps", "9")
+    first = job(*words)
+    for name in ("fno-quick", "dpot-quick"):
+        runs = [run for run in first["runs"] if run["name"] == name]
+        best = min(runs, key=lambda run: run["validation_rel_l2"])
+        assert [run["chosen"] for run in runs] == [run is best for run in runs]
+        assert by_name(first)[name]["model"] == best["model"]
+    assert job(*words)["runs"] == first["runs"]

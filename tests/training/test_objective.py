@@ -1,0 +1,63 @@
+"""The objective's options, on a model that multiplies by one number."""
+
+import pytest
+import torch
+from torch import nn
+
+import pdeloom
+from pdeloom.data.stream import Batch
+from pdeloom.training.bench import unit_emulator
+from pdeloom.training.config import Stage, TrainConfig
+from pdeloom.training.fitting import Outline, fit
+from pdeloom.training.loop import stage_objective
+from tests.support import describe
+
+SOURCE = describe("a", (4096,))
+
+
+class Doubler(pdeloom.WindowModel):
+    def __init__(self, sources, history):
+        super().__init__()
+        self.scale = nn.Linear(1, 1, bias=False)
+        nn.init.constant_(self.scale.weight, 2)
+
+    def predict(self, frames, context):
+        return self.scale(frames[:, -1, ..., None])[..., 0].float()
+
+
+def config(**settings):
+    usual = {"model": {"type": f"{__name__}:Doubler"}, "history": 1, "horizon": 1}
+    return TrainConfig.parse(usual | {"data": "none", "steps": 1} | settings, "test")
+
+
+def loss_and_gradient(start, targets, bfloat16=False, **stage):
+    emulator = unit_emulator(config(), [SOURCE])
+    frames = torch.tensor([start, *targets]).float().view(1, -1, 1, 1).expand(2, -1, 1, 4096)
+    objective = stage_objective(emulator, Stage(loss="mse", **stage), bfloat16)
+    (loss := objective(Batch("a", frames[:, :1], frames[:, 1:], (1, 2)))).backward()
+    return loss.item(), emulator.model.scale.weight.grad.item()
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_pushforward_differentiates_the_last_step_alone(bfloat16):
+    # (w * 4 - 3)², with the 4 of two earlier steps held fixed.
+    assert loss_and_gradient(1, [9, 9, 3], bfloat16, pushforward=2) == pytest.approx(
+        (25, 2 * 5 * 4)
+    )
+
+
+def test_a_loss_on_the_last_step_differentiates_every_step():
+    # (w³ - 3)²
+    found = loss_and_gradient(1, [9, 9, 3], rollout=3, last_only=True)
+    assert found == pytest.approx((25, 2 * 5 * 3 * 4))
+
+
+def test_noise_of_the_given_spread_falls_on_the_history_alone():
+    assert loss_and_gradient(0, [0], noise=0.1)[0] == pytest.approx((2 * 0.1) ** 2, rel=0.05)
+
+
+@pytest.mark.parametrize(("frames", "expected"), [(9, (4, 4)), (6, (1, 4)), (3, (0, 2))])
+def test_short_data_cost_the_pushforward_first(frames, expected):
+    asked = config(stages=[{"pushforward": 4, "rollout": 4, "shorten": True}])
+    (stage,) = fit(asked, [Outline(SOURCE, frames, frames)]).stages
+    assert (stage.pushforward, stage.rollout) == expected
