@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The benchmarks' rival, and those of its dependencies that its FNO needs.
+RIVAL_FNO := neuraloperator tensorly tensorly-torch opt_einsum
 
 .PHONY: install demo test test-slow lint
 
@@ -10,6 +12,7 @@ install: .venv/installed
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint requirements.lock torch
 	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock --no-deps $(RIVAL_FNO)
 	touch $@
 
 demo: install

@@ -20,9 +20,9 @@ sys.path[:0] = [str(REPOSITORY), str(REPOSITORY / "platform")]
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.lno_speed import TARGETS, compare, fitted, our_step, seconds_each
+from benchmarks.lno_speed import TARGETS, compare, fitted
+from benchmarks.throughput import against_plain, share_of_peak
 from pdeloom import solve
 from pdeloom.base.documents import read_document
 from pdeloom.base.errors import StoppedError
@@ -46,6 +46,13 @@ DEVICE = local_device()
 TOY = DEVICE.type == "cpu"
 SIDE = 8 if TOY else 64
 AGREEMENT = 1e-3
+# The best row of the LNOP paper's Table 1. Its data are not ours, which are regenerated.
+PUBLISHED = {
+    "ns_vorticity": 0.0269,
+    "shallow_water": 0.0003,
+    "burgers": 0.0021,
+    "reaction_diffusion": 0.0032,
+}
 
 
 def distance(a: torch.Tensor, b: torch.Tensor) -> float:
@@ -74,26 +81,13 @@ def agreement() -> dict[str, float]:
     return found
 
 
-def peak_flops(dtype: torch.dtype) -> float:
-    size = 256 if TOY else 8192
-    matrix = torch.randn(size, size, device=DEVICE, dtype=dtype)
-    step = {"product": lambda: (matrix @ matrix)[0, 0].item()}
-    return 2 * size**3 / seconds_each(step, 10)["product"]
-
-
 def speed() -> dict[str, Any]:
     """Against the transcription, and as a share of the measured matrix-multiply peak."""
-    dtypes = {"fp32": torch.float32} | (
-        {"bf16": torch.bfloat16} if has_fast_bfloat16(DEVICE) else {}
-    )
-    peaks = {name: peak_flops(dtype) for name, dtype in dtypes.items()}
-    results: dict[str, Any] = {"peak_flops": peaks}
+    rounds, low = 1 if TOY else 20, has_fast_bfloat16(DEVICE)
+    results: dict[str, Any] = {"default": against_plain(SIDE, rounds, DEVICE)}
     for preset in list(TARGETS)[: 1 if TOY else None]:
-        found = results[preset] = compare(preset, SIDE, 1 if TOY else 20, DEVICE)
-        with FlopCounterMode(display=False) as counter:
-            our_step(preset, SIDE, "bf16" in peaks, DEVICE)()
-        rates = {name: counter.get_total_flops() / found["seconds"][name] for name in peaks}
-        found["share_of_peak"] = {name: rates[name] / peaks[name] for name in peaks}
+        results[preset] = compare(preset, SIDE, rounds, DEVICE)
+        results[preset]["share_of_peak"] = share_of_peak(preset, SIDE, rounds, DEVICE, low)
     return results
 
 
@@ -126,7 +120,10 @@ def pretrain(dataset: Dataset, folder: Location, seconds: float) -> dict[str, An
     emulator = Emulator.with_weights(last.blueprint, last.best or last.weights).to(DEVICE)
     scores = {name: asdict(s) for name, s in evaluate(emulator, dataset.sources.values()).items()}
     keys = ("rel_l2", "persistence_rel_l2")
-    errors = {name: {key: score[key] for key in keys} for name, score in scores.items()}
+    errors = {
+        name: {key: score[key] for key in keys} | {"published": PUBLISHED[name]}
+        for name, score in scores.items()
+    }
     return {"preset": preset, "steps": last.position.step, "planned": steps, "test": errors}
 
 

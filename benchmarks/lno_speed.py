@@ -10,7 +10,7 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import median
 from typing import Any
 
@@ -35,15 +35,17 @@ Step = Callable[[], object]
 TARGETS = {"lnop-s-paper": 2.0, "lnop-l-paper": 1.8}
 
 
-def fitted(preset: str, side: int) -> tuple[TrainConfig, Outline]:
+def fitted(preset: str, side: int, overrides: Sequence[str] = ()) -> tuple[TrainConfig, Outline]:
     recipe = read_recipe("lnop-mix-paper", [f"sources.ns_vorticity.grid=[{side}, {side}]"])
     outline = Outline(recipe.sources["ns_vorticity"].description(), 20, 20)
-    config = TrainConfig.parse(read_document(preset, "config") | {"weights": {}}, preset)
+    config = TrainConfig.parse(read_document(preset, "config", overrides) | {"weights": {}}, preset)
     return fit(config, [outline]), outline
 
 
-def our_step(preset: str, side: int, bfloat16: bool, device: torch.device) -> Step:
-    config, outline = fitted(preset, side)
+def our_step(
+    preset: str, side: int, bfloat16: bool, device: torch.device, overrides: Sequence[str] = ()
+) -> Step:
+    config, outline = fitted(preset, side, overrides)
     emulator, stage = unit_emulator(config, [outline.description]).to(device), config.stages[0]
     engine = Engine(stage_objective(emulator, stage, bfloat16), config, {})
     batch = random_batch(emulator, outline.description, stage, config.batch_size)
@@ -87,13 +89,10 @@ def compare(preset: str, side: int, rounds: int, device: torch.device) -> dict[s
     steps = {"fp32": our_step(preset, side, False, device)}
     if has_fast_bfloat16(device):
         steps["bf16"] = our_step(preset, side, True, device)
-    if preset in TARGETS:
-        steps["plain"] = plain_step(preset, side, device)
+    steps["plain"] = plain_step(preset, side, device)
     seconds = seconds_each(steps, rounds)
     auto = "bf16" if uses_bfloat16(fitted(preset, side)[0], device) else "fp32"
-    speedups = (
-        {name: seconds["plain"] / seconds[name] for name in steps} if "plain" in steps else {}
-    )
+    speedups = {name: seconds["plain"] / seconds[name] for name in steps}
     return {"seconds": seconds, "speedup": speedups, "auto": auto}
 
 
@@ -104,13 +103,12 @@ def main() -> None:
     options, device, results = parser.parse_args(), local_device(), {}
     # The allocator's setting is for the whole process, so the transcription gains from it too.
     keep_freed_memory()
-    cases = [(name, 64, 1) for name in TARGETS] + [("lnop-desk", 64, 5), ("lnop-quick", 32, 15)]
-    for preset, side, repeats in cases:
-        found = results[preset] = compare(preset, side, options.rounds * repeats, device)
+    for preset in TARGETS:
+        found = results[preset] = compare(preset, 64, options.rounds, device)
         print(f"{preset} (precision: auto is {found['auto']})", file=sys.stderr)
         for name, seconds in found["seconds"].items():
             line = f"  {name:6}{seconds:8.3f} s a step"
-            if name != "plain" and found["speedup"]:
+            if name != "plain":
                 target = 3.0 if name == "bf16" else TARGETS[preset]
                 line += f"  {found['speedup'][name]:.2f} times as fast (target {target})"
             print(line, file=sys.stderr)

@@ -1,0 +1,66 @@
+"""Seconds for `pdeloom --help`, and from `pdeloom train` to the first step beside a bare script.
+
+python -m benchmarks.start_up [--workers 2] [--rounds 3]
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks.lno_speed import seconds_each
+from benchmarks.streaming import write_noise
+from pdeloom.launch.cluster import ON_LOOPBACK, QUIET, quiet_home
+from pdeloom.tracking.server import connect
+
+PDELOOM = [sys.executable, "-m", "pdeloom"]
+
+
+def run(command: list[str], **environment: str) -> str:
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def ours(data: Path, workers: int) -> float:
+    began, settings = time.time(), ["steps=1", "register_model=false", "device=cpu"]
+    flags = ["--data", str(data), "--workers", str(workers), "--json"]
+    run_id = json.loads(run([*PDELOOM, "train", "lnop-quick", *settings, *flags]))["run_id"]
+    (first,) = connect().get_metric_history(run_id, "train/loss")
+    return first.timestamp / 1000 - began
+
+
+def bare(folder: Path, workers: int) -> float:
+    began, script = time.time(), Path(__file__).with_name("bare_stack.py")
+    quiet = QUIET | ON_LOOPBACK | {"HOME": quiet_home(folder), "GLOO_SOCKET_IFNAME": "lo"}
+    run([sys.executable, str(script), str(folder), str(workers)], DS_ACCELERATOR="cpu", **quiet)
+    return float((folder / "first-step").read_text()) - began
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    found = seconds_each({"help": lambda: run([*PDELOOM, "--help"])}, 9)
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        os.environ["PDELOOM_HOME"] = str(folder / "home")
+        connect()  # creates MLflow's database, as only a user's first command does
+        write_noise(str(folder / "data"), 8)
+        pairs = [
+            (ours(folder / "data", options.workers), bare(folder / str(n), options.workers))
+            for n in range(options.rounds)
+        ]
+    found["ours"], found["bare"] = map(median, zip(*pairs, strict=True))
+    print(json.dumps(found | {"ratio": found["ours"] / found["bare"]}, indent=1))
+
+
+if __name__ == "__main__":
+    main()
