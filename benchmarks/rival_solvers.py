@@ -68,16 +68,18 @@ def jax_cfd_spectral(problem: Problem) -> Iterator[Setting]:
         step = spectral.time_stepping.crank_nicolson_rk4(equation, problem.duration / steps)
         return jnp.fft.irfftn(cfd.funcutils.repeated(step, steps)(jnp.fft.rfftn(w[0])))[None]
 
-    return (_jitted(problem, partial(last_frame, steps)) for steps in (50, 100, 200, 400))
+    return (_jitted(problem, partial(last_frame, steps)) for steps in (15, 22, 33, 50, 100))
 
 
 def jax_cfd_staggered(problem: Problem) -> Iterator[Setting]:
     """With central fluxes and RK4, which are closer than its default at any cost."""
     grid, c = cfd.grids.Grid(problem.start.shape[1:], domain=problem.domain), problem.coefficients
-    forcing = cfd.forcings.simple_turbulence_forcing(
-        grid, c["forcing_amplitude"], c.get("forcing_wavenumber", 4), -c["drag"]
-    )
+    stirring = cfd.forcings.kolmogorov_forcing(grid, c["forcing_amplitude"], c["forcing_wavenumber"])
     ends = cfd.boundaries.periodic_boundary_conditions(2)
+
+    def forcing(velocity: Any) -> Any:
+        pairs = zip(stirring(velocity), velocity, strict=True)
+        return tuple(push - c["drag"] * component.array for push, component in pairs)
 
     def last_frame(steps: int, u: Any) -> Any:
         step = cfd.equations.semi_implicit_navier_stokes(
@@ -96,7 +98,7 @@ def jax_cfd_staggered(problem: Problem) -> Iterator[Setting]:
         )
         return jnp.stack([one.data for one in cfd.funcutils.repeated(step, steps)(velocity)])
 
-    return (_jitted(problem, partial(last_frame, steps)) for steps in (30, 45, 70, 100))
+    return (_jitted(problem, partial(last_frame, steps)) for steps in (9, 13, 20, 30, 45))
 
 
 def py_pde(problem: Problem) -> Iterator[Setting]:
@@ -118,12 +120,13 @@ def py_pde(problem: Problem) -> Iterator[Setting]:
 
 
 def clawpack(kernel: str, problem: Problem) -> Iterator[Setting]:
-    """On half the grid and on the whole, with MC-limited waves and dimensional splitting."""
+    """On half the grid and on the whole, with the settings that made the oracles."""
     c, is_water = problem.coefficients, kernel.startswith("shallow")
 
     def solve(start: np.ndarray) -> np.ndarray:
         solver = pyclaw.ClawSolver2D(getattr(riemann, kernel))
-        solver.limiters, solver.dimensional_split = pyclaw.limiters.tvd.MC, True
+        solver.limiters = pyclaw.limiters.tvd.MC
+        solver.dimensional_split, solver.transverse_waves = not kernel.startswith("euler"), 2
         solver.all_bcs = pyclaw.BC.extrap if is_water else pyclaw.BC.periodic
         domain = pyclaw.Domain(*zip(*problem.domain, strict=True), start.shape[1:])
         solution = pyclaw.Solution(pyclaw.State(domain, len(start)), domain)

@@ -27,15 +27,19 @@ def neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     return x.narrow(dim, 0, pairs), x.narrow(dim, 1, pairs)
 
 
-def face_values(x: Tensor, dim: int, periodic: bool) -> tuple[Tensor, Tensor]:
-    """The values just below and just above each of the n + 1 faces, from MC-limited slopes."""
-    padded = pad(x, dim, 2, periodic)
+def half_slopes(padded: Tensor, dim: int) -> Tensor:
+    """From the centre to the upper face of each cell but the outermost two, MC-limited."""
     behind, ahead = neighbours(padded.diff(dim=dim), dim)
     floor = torch.maximum(behind, ahead).clamp_(max=0)
     ceiling = torch.minimum(behind, ahead).clamp_(min=0)
-    half_slope = (behind + ahead).mul_(0.25).clamp_(floor, ceiling)
+    return (behind + ahead).mul_(0.25).clamp_(floor, ceiling)
+
+
+def face_values(x: Tensor, dim: int, periodic: bool) -> tuple[Tensor, Tensor]:
+    """The values just below and just above each of the n + 1 faces."""
+    padded = pad(x, dim, 2, periodic)
     lower, upper = neighbours(padded.narrow(dim, 1, x.shape[dim] + 2), dim)
-    rise, fall = neighbours(half_slope, dim)
+    rise, fall = neighbours(half_slopes(padded, dim), dim)
     return lower + rise, upper - fall
 
 

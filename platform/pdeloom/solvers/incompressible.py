@@ -12,8 +12,9 @@ from pdeloom.solvers.finite_volume import face_values, neighbours, pad
 from pdeloom.solvers.runge_kutta import projected_rk4
 from pdeloom.solvers.spectral import Modes
 
-# Courant numbers, summed over the axes. RK4 allows 2.83 with central fluxes and 1.39 with upwind.
-_CENTRAL_COURANT, _LIMITED_COURANT = 2.0, 1.3
+# Courant numbers, summed over the axes. With central fluxes, advection and damping are at right
+# angles in the complex plane, where RK4 is stable within 2.6 of the origin. Upwind, it allows 1.39.
+_CENTRAL_COURANT, _LIMITED_COURANT = 2.5, 1.3
 
 
 class Incompressible(Equation):
@@ -52,7 +53,7 @@ class Incompressible(Equation):
 class _Scheme(Scheme):
     def __init__(self, equation: Incompressible, grid: Grid, like: Tensor) -> None:
         self._equation, self._spacing, self._modes = equation, grid.spacing, Modes(grid, like)
-        self._forcing = equation.forcing(grid).to(like)
+        self._forcing = equation.forcing_by_field(grid).to(like)
         # The five-point Laplacian's own eigenvalues: the exact ones would leave some divergence.
         x, y = (
             (2 / h * torch.sin(k * h / 2)) ** 2
@@ -72,14 +73,36 @@ class _Scheme(Scheme):
 
     def step_rate(self, state: Frames) -> PerTrajectory:
         (u, v), (hx, hy) = state.abs().unbind(1), self._spacing
-        return largest(u.add_(v, alpha=hx / hy)) / (hx * self._courant) + self._base_rate
+        advective = largest(u.add_(v, alpha=hx / hy)) / (hx * self._courant)
+        if self._equation.limiter:
+            return advective + self._base_rate
+        return (advective**2 + self._base_rate**2).sqrt()
 
     def step(self, state: Frames, dt: Tensor) -> Frames:
-        return projected_rk4(self._tendency, self._project, state, dt)
+        tendency = self._upwind if self._equation.limiter else self._central
+        return projected_rk4(tendency, self._project, state, dt)
 
-    def _tendency(self, velocity: Frames) -> Frames:
+    def _central(self, velocity: Frames) -> Frames:
+        """Up to a gradient, which the projection removes. That leaves three fluxes of six."""
+        (u, v), (hx, hy), viscosity = velocity.unbind(1), self._spacing, self._equation.viscosity
+        north, east = u.roll(-1, 2), v.roll(-1, 1)
+        # Without divergence, the Laplacian of a velocity is minus the curl of its vorticity.
+        spin = (east - v).sub_(north - u, alpha=hx / hy)
+        # Each is four times a flux: uv at the corners, and uu - vv at the centres.
+        shear = north.add_(u).mul_(east.add_(v))
+        of_u = torch.add(shear, spin, alpha=4 * viscosity / hx)
+        of_v = shear.sub_(spin, alpha=4 * viscosity / hx)
+        across = v.roll(1, 2).add_(v)
+        stretch = u.roll(1, 1).add_(u).square_().addcmul_(across, across, value=-1)
+        total = torch.add(self._forcing, velocity, alpha=-self._equation.drag)
+        total[:, 0].add_(of_u.roll(1, 2).sub_(of_u), alpha=0.25 / hy)
+        total[:, 0].sub_(stretch.roll(-1, 1).sub_(stretch), alpha=0.25 / hx)
+        total[:, 1].add_(of_v.roll(1, 1).sub_(of_v), alpha=0.25 / hx)
+        return total
+
+    def _upwind(self, velocity: Frames) -> Frames:
         total = velocity * -self._equation.drag
-        total[:, 0] += self._forcing
+        total += self._forcing
         for axis, h in enumerate(self._spacing):
             dim = 2 + axis
             # Twice the velocity through the n + 1 faces of each component's own control volume.
@@ -90,11 +113,8 @@ class _Scheme(Scheme):
             carrier = torch.cat([across, along] if axis else [along, across], 1)
             below, above = neighbours(pad(velocity, dim, 1, periodic=True), dim)
             # Four times the flux: the factor is cheaper to take out at the end.
-            if self._equation.limiter:
-                left, right = face_values(velocity, dim, periodic=True)
-                flux = (left + right).mul_(carrier).addcmul_(left.sub_(right), carrier.abs_())
-            else:
-                flux = (below + above).mul_(carrier)
+            left, right = face_values(velocity, dim, periodic=True)
+            flux = (left + right).mul_(carrier).addcmul_(left.sub_(right), carrier.abs_())
             flux.sub_(above - below, alpha=4 * self._equation.viscosity / h)
             total.sub_(flux.diff(dim=dim), alpha=0.25 / h)
         return total
