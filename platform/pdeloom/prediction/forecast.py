@@ -49,19 +49,19 @@ def forecast(emulator: Emulator, start: Start, steps: int, resolution: int | Non
     common = _refined(given, up)
     target = coarsen_description(common, down)
     if ratio > 1:
-        finer = resample(history, common, up, down)
+        finer = resample(history, common, up, down, centred=True)
         frames = emulator.frames(finer, steps, emulator.bind(start.source, target), 1)
     elif up == 1:
         frames = emulator.frames(history, steps, emulator.bind(start.source, given), down)
     else:
         own = emulator.frames(history, steps, emulator.bind(start.source, given), 1)
-        frames = (resample(frame, common, up, down) for frame in own)
+        frames = (resample(frame, common, up, down, centred=True) for frame in own)
     times = given.start_time + given.dt * np.arange(1, steps + 1)
     return Forecast(target, times, _finite(frames))
 
 
 def _refined(source: Description, factor: int) -> Description:
-    """Where `resample` puts the values when it interpolates."""
+    """Where `resample` puts the values when it interpolates them as centred."""
     grid = source.grid
 
     def moved(field: Field) -> Field:
