@@ -1,6 +1,6 @@
 """Four separate models against one pretrained on the mix, with the same CPU time in all.
 
-    python -m benchmarks.pretraining [--seconds 240]
+    python -m benchmarks.pretraining [--seconds 160]
 
 The share of the time that goes to pretraining, before fine-tuning, is chosen on validation data.
 """
@@ -12,7 +12,7 @@ from statistics import fmean
 from benchmarks.race import Lap, config_for, dataset_for, race
 from pdeloom.data.dataset import Dataset
 
-SHARES = (0.25, 0.5)
+SHARES = (0.1, 0.25)
 
 
 def each_system(dataset: Dataset, seconds: float, parent: Lap | None = None) -> list[Lap]:
@@ -33,7 +33,7 @@ def reduction(laps: list[Lap], separate: list[Lap], split: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seconds", type=float, default=240, help="for each method, in all")
+    parser.add_argument("--seconds", type=float, default=160, help="for each method, in all")
     parser.add_argument("--data", default="lnop-mix-quick")
     options = parser.parse_args()
     dataset, seconds = dataset_for(options.data), options.seconds

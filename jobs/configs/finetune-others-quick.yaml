@@ -3,4 +3,4 @@ extends: finetune-quick
 name: finetune-others-quick
 stages:
   - {freeze: phca, share: 0.7}
-  - {freeze: phca, share: 0.3, rollout: 3, shorten: true, lr_scale: 0.25}
+  - {freeze: phca, share: 0.3, rollout: 3, shorten: true, lr_scale: 0.35, schedule: {warmup: 0.02}}

@@ -3,5 +3,6 @@ extends: finetune-quick
 name: finetune-propagator-quick
 init_from: models:/lnop-two-stage-quick@champion
 optimizer: {lr: 6e-3}
+schedule: {end: 0.01}
 stages:
   - {train: propagator, rollout: 4, shorten: true}

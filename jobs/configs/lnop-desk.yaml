@@ -4,4 +4,5 @@ name: lnop-desk
 data: lnop-mix-desk
 model: {width: 96, depth: 4, pointwise_width: 16}
 steps: 8000
+batch_size: 16
 optimizer: {lr: 8e-3}

@@ -4,10 +4,12 @@ name: lnop-quick
 data: lnop-mix-quick
 augment: known
 model: {type: lno, lattice: auto, width: 48, depth: 3, mlp_ratio: 1, pointwise_width: 8}
-steps: 2000
-batch_size: 16
-optimizer: {type: muon, lr: 1.5e-2}
+steps: 3000
+batch_size: 8
+optimizer: {type: muon, lr: 1e-2}
+# Together the stages make one decay.
+schedule: {end: 0.35}
 stages:
   - {share: 0.7}
   # An unrolled stage teaches the model to read its own predictions.
-  - {share: 0.3, rollout: 3, shorten: true, lr_scale: 0.25}
+  - {share: 0.3, rollout: 3, shorten: true, lr_scale: 0.35, schedule: {warmup: 0.02}}

@@ -2,4 +2,6 @@
 extends: lnop-quick
 name: lnop-transformer-quick
 model: {lattice: false, width: 64, mlp_ratio: 2, pointwise_width: 16}
+steps: 2000
+batch_size: 16
 optimizer: {lr: 6e-3}

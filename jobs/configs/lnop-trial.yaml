@@ -1,6 +1,5 @@
-# lnop-quick for three times the steps, as the parent in the transfer benchmark.
+# lnop-quick for twice the steps, as the parent in the transfer benchmark.
 extends: lnop-quick
 name: lnop-trial
 data: lnop-mix-trial
 steps: 6000
-optimizer: {lr: 1e-2}

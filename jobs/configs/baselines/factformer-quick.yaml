@@ -6,4 +6,4 @@ model:
 steps: 1500
 stages:
   - {share: 0.8, rollout: 2, shorten: true}
-  - {share: 0.2, rollout: 2, pushforward: 2, shorten: true, lr_scale: 0.15}
+  - {share: 0.2, rollout: 2, pushforward: 2, shorten: true, lr_scale: 0.35, schedule: {warmup: 0.02}}

@@ -3,6 +3,4 @@ extends: lnop-quick
 name: fno-quick
 data: ns-1e-4-quick
 model: {type: fno, width: 16, modes: [8, 9], lifting_width: null, projection_width: 32}
-steps: 3000
-batch_size: 8
 optimizer: {lr: 1.5e-2}

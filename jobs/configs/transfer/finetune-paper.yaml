@@ -1,4 +1,4 @@
-# The LNOP paper's Tables 1 and 4: 500 epochs on one system of the mix. `weights` chooses it.
+# The LNOP paper's Tables 1 and 4: 500 epochs on one system of the mix. `sources` chooses it.
 extends: lnop-s-paper
 name: finetune-paper
 init_from: models:/lnop-s-paper@champion
