@@ -74,7 +74,9 @@ def jax_cfd_spectral(problem: Problem) -> Iterator[Setting]:
 def jax_cfd_staggered(problem: Problem) -> Iterator[Setting]:
     """With central fluxes and RK4, which are closer than its default at any cost."""
     grid, c = cfd.grids.Grid(problem.start.shape[1:], domain=problem.domain), problem.coefficients
-    stirring = cfd.forcings.kolmogorov_forcing(grid, c["forcing_amplitude"], c["forcing_wavenumber"])
+    stirring = cfd.forcings.kolmogorov_forcing(
+        grid, c["forcing_amplitude"], c["forcing_wavenumber"]
+    )
     ends = cfd.boundaries.periodic_boundary_conditions(2)
 
     def forcing(velocity: Any) -> Any:

@@ -2,7 +2,7 @@
 extends: lnop-quick
 name: lnop-desk
 data: lnop-mix-desk
-model: {width: 96, depth: 4, pointwise_width: 16}
+model: {width: 128, depth: 4, pointwise_width: 16}
 steps: 8000
 batch_size: 16
 optimizer: {lr: 8e-3}

@@ -10,7 +10,7 @@ from torch import Tensor
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Field, Grid
 from pdeloom.solvers.equation import Equation, Frames, PerTrajectory, Scheme, largest
-from pdeloom.solvers.finite_volume import FiniteVolumeScheme, neighbours, pad
+from pdeloom.solvers.finite_volume import FiniteVolumeScheme, HancockScheme, neighbours, pad
 
 
 class Compressible(Equation):
@@ -41,7 +41,9 @@ class Compressible(Equation):
             )
 
 
-class _Scheme(FiniteVolumeScheme):
+class _Scheme(HancockScheme):
+    positive = (0, 3)
+
     def __init__(self, equation: Compressible, grid: Grid) -> None:
         super().__init__(grid)
         self._gamma = equation.gamma
@@ -52,6 +54,18 @@ class _Scheme(FiniteVolumeScheme):
         u, v = mx / rho, my / rho
         internal = torch.addcmul(energy, mx, u, value=-0.5).addcmul_(my, v, value=-0.5)
         return torch.stack([rho, u, v, internal.mul_(self._gamma - 1)], 1)
+
+    def step(self, state: Frames, dt: Tensor) -> Frames:
+        if self._shear or self._bulk:
+            return FiniteVolumeScheme.step(self, state, dt)
+        return super().step(state, dt)
+
+    def add_pressure_terms(self, fall: Frames, w: Frames, along_x: Frames, along_y: Frames) -> None:
+        expansion = along_x[:, 1] + along_y[:, 2]
+        fall[:, 0].addcmul_(w[:, 0], expansion)
+        fall[:, 1].addcdiv_(along_x[:, 3], w[:, 0])
+        fall[:, 2].addcdiv_(along_y[:, 3], w[:, 0])
+        fall[:, 3].addcmul_(w[:, 3], expansion, value=self._gamma)
 
     def face_flux(self, below: Frames, above: Frames, axis: int) -> Frames:
         # HLLC, which unlike Rusanov's flux does not smear shear layers at the speed of sound.

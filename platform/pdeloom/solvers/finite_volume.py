@@ -1,6 +1,7 @@
-"""Second-order finite volumes for conservation laws: limited slopes, face fluxes and Heun steps."""
+"""Second-order finite volumes for conservation laws: limited slopes, face fluxes and time steps."""
 
 from abc import abstractmethod
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -79,3 +80,40 @@ class FiniteVolumeScheme(Scheme):
             self.add_diffusion(flux, primitive, axis)
             total.sub_(flux.diff(dim=2 + axis), alpha=1 / h)
         return total
+
+
+class HancockScheme(FiniteVolumeScheme):
+    """For a fluid whose primitive variables are a density, the velocity and perhaps more.
+
+    Hancock's method needs half the fluxes of Heun's, and smears fronts less.
+    """
+
+    # Among the primitive variables.
+    positive: tuple[int, ...] = (0,)
+
+    @abstractmethod
+    def add_pressure_terms(self, fall: Frames, w: Frames, along_x: Frames, along_y: Frames) -> None:
+        """To -dw/dt, which holds the advection, given the derivatives of `w`."""
+
+    def step(self, state: Frames, dt: Tensor) -> Frames:
+        w, (hx, hy) = self.primitive(state), self.spacing
+        slopes = [half_slopes(pad(w, 2 + a, 1, self.periodic[a]), 2 + a) for a in range(2)]
+        # Each cell advances half a step by its own slopes, and the fluxes follow from there.
+        along_x, along_y = slopes[0], slopes[1] if hx == hy else slopes[1] * (hx / hy)
+        fall = (along_x * w[:, 1:2]).addcmul_(along_y, w[:, 2:3])
+        self.add_pressure_terms(fall, w, along_x, along_y)
+        floors = [0.01 * w[:, index] for index in self.positive]
+        w.addcmul_(fall, dt, value=-1 / hx)
+        result = state.clone()
+        for axis, (slope, h) in enumerate(zip(slopes, self.spacing, strict=True)):
+            dim, upper, lower = 2 + axis, w + slope, w - slope
+            # At the foot of a tall front, half a step can overshoot zero.
+            for side, (index, floor) in product(
+                (upper, lower), zip(self.positive, floors, strict=True)
+            ):
+                side[:, index].clamp_(min=floor)
+            first, last = lower.narrow(dim, 0, 1), upper.narrow(dim, -1, 1)
+            before, after = (last, first) if self.periodic[axis] else (first, last)
+            below, above = torch.cat([before, upper], dim), torch.cat([lower, after], dim)
+            result.addcmul_(self.face_flux(below, above, axis).diff(dim=dim), dt, value=-1 / h)
+        return result

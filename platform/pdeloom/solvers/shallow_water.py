@@ -7,7 +7,7 @@ from torch import Tensor
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Field, Grid
 from pdeloom.solvers.equation import Equation, Frames, Scheme
-from pdeloom.solvers.finite_volume import FiniteVolumeScheme, half_slopes, pad
+from pdeloom.solvers.finite_volume import HancockScheme
 
 
 class ShallowWater(Equation):
@@ -36,7 +36,7 @@ class ShallowWater(Equation):
             )
 
 
-class _Scheme(FiniteVolumeScheme):
+class _Scheme(HancockScheme):
     def __init__(self, grid: Grid, gravity: float) -> None:
         super().__init__(grid)
         self._gravity = gravity
@@ -44,26 +44,10 @@ class _Scheme(FiniteVolumeScheme):
     def primitive(self, q: Frames) -> Frames:
         return torch.cat([q[:, :1], q[:, 1:] / q[:, :1]], 1)
 
-    def step(self, state: Frames, dt: Tensor) -> Frames:
-        """Hancock's method, which needs half the fluxes of Heun's and smears fronts less."""
-        w, (hx, hy) = self.primitive(state), self.spacing
-        along_x, along_y = slopes = [half_slopes(pad(w, dim, 1, False), dim) for dim in (2, 3)]
-        # Each cell advances half a step by its own slopes, and the fluxes follow from there.
-        fall = (along_x * w[:, 1:2]).addcmul_(along_y, w[:, 2:], value=hx / hy)
-        fall[:, 0].addcmul_(w[:, 0], torch.add(along_x[:, 1], along_y[:, 2], alpha=hx / hy))
+    def add_pressure_terms(self, fall: Frames, w: Frames, along_x: Frames, along_y: Frames) -> None:
+        fall[:, 0].addcmul_(w[:, 0], along_x[:, 1] + along_y[:, 2])
         fall[:, 1].add_(along_x[:, 0], alpha=self._gravity)
-        fall[:, 2].add_(along_y[:, 0], alpha=self._gravity * hx / hy)
-        w.addcmul_(fall, dt, value=-1 / hx)
-        result = state.clone()
-        for axis, (slope, h) in enumerate(zip(slopes, self.spacing, strict=True)):
-            dim, upper, lower = 2 + axis, w + slope, w - slope
-            below = torch.cat([lower.narrow(dim, 0, 1), upper], dim)
-            above = torch.cat([lower, upper.narrow(dim, -1, 1)], dim)
-            # At the foot of a tall front, half a step can overshoot the bottom.
-            below[:, 0].clamp_(min=0)
-            above[:, 0].clamp_(min=0)
-            result.addcmul_(self.face_flux(below, above, axis).diff(dim=dim), dt, value=-1 / h)
-        return result
+        fall[:, 2].add_(along_y[:, 0], alpha=self._gravity)
 
     def face_flux(self, below: Frames, above: Frames, axis: int) -> Frames:
         # Rusanov's flux, as the sum of what each side sends: q (u ± speed) / 2, and its pressure.

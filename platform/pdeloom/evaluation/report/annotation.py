@@ -31,7 +31,7 @@ def label_points(axes: Axes, points: Mapping[str, tuple[float, float]]) -> None:
             name[:40], point, (0, 0), textcoords="offset points", size=9, parse_math=False
         )
         label.set_in_layout(False)
-        for rise, side in [*product((-3, 5, -11, 14, -20), (1, -1)), (-3, 1)]:
+        for rise, side in [*product((4, -11, 14, -21), (1, -1)), (4, 1)]:
             label.set(position=(7 * side, rise), ha="left" if side > 0 else "right")
             if not label.get_window_extent().count_overlaps(taken):
                 break
