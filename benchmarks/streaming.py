@@ -50,7 +50,7 @@ def main() -> None:
     small, large = "s3://pdeloom/fits-the-cache", "s3://pdeloom/ten-times-the-cache"
     # A tiny model reads many clips in little time, so that the cache turns over many times.
     tiny = ["model={width: 8, depth: 1, pointwise_width: 2, score_heads: 1}", "steps=100"]
-    tiny += ["stages=[{windows: 1}]", f"cache_mb={CACHE_MB}"]
+    tiny += ["stages=[{windows: 1}]", "batch_size=16", f"cache_mb={CACHE_MB}"]
     cases = {
         "lnop-s-paper, nothing cached": ("lnop-s-paper", large, ["steps=30", "cache_mb=0"]),
         "dataset the size of the cache": ("lnop-quick", small, tiny),

@@ -25,6 +25,9 @@ FRACTIONS = (0.1, 0.3, 1.0)
 # Each method's learning rate is chosen at this fraction, on validation data.
 TUNING_FRACTION, FIRST_RATES = 0.3, {"from scratch": 6e-3, "fine-tuned": 3e-3}
 MAX_DOUBLINGS = 4
+# Every run has the parent's recipe. Augmentation would blur what a share of the data means.
+RECIPE = {"engine": "plain", "augment": "none", "batch_size": 16, "schedule.end": 0.01}
+STAGES = {"0.share": 0.9, "1.share": 0.1, "1.lr_scale": 0.15, "1.schedule": None}
 
 Run = dict[str, Any]
 
@@ -35,7 +38,9 @@ class Runs:
         self._done = json.loads(file.read_text()) if file.exists() else {}
 
     def train(self, preset: str, **settings: Any) -> Run:
-        settings = {"engine": "plain"} | settings
+        if "two-stage" not in preset and "propagator" not in preset:
+            settings = {f"stages.{key}": value for key, value in STAGES.items()} | settings
+        settings = RECIPE | settings
         overrides = tuple(f"{key}={json.dumps(value)}" for key, value in settings.items())
         request = make_request(preset, Typed(overrides=overrides))
         parent = request.parent.blueprint.weights_sha256 if request.parent else ""
