@@ -33,6 +33,7 @@ def label_points(axes: Axes, points: Mapping[str, tuple[float, float]]) -> None:
         label.set_in_layout(False)
         for rise, side in [*product((4, -11, 14, -21), (1, -1)), (4, 1)]:
             label.set(position=(7 * side, rise), ha="left" if side > 0 else "right")
-            if not label.get_window_extent().count_overlaps(taken):
+            box = label.get_window_extent()
+            if not box.count_overlaps(taken) and axes.bbox.x0 < box.x0 < box.x1 < axes.bbox.x1:
                 break
         taken.append(label.get_window_extent())
