@@ -8,20 +8,17 @@ model and recipe have one run, measured along the way. Errors are on the validat
 
 import argparse
 import json
-import math
 from concurrent.futures import ProcessPoolExecutor
-from itertools import pairwise
 from multiprocessing import get_context
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.race import config_for, dataset_for, race
+from benchmarks.race import Curve, config_for, dataset_for, race, time_until
 from benchmarks.rival_fno import RATES, their_config, their_race
 from pdeloom.evaluation.report.annotation import plain_log_ticks
 
 SYSTEM, BUDGETS = "ns_vorticity", (4, 6, 9, 14, 20, 30, 60, 300)
-Curve = list[tuple[float, float]]
 
 
 def ladders(data: str, longest: float) -> tuple[dict[str, Curve], float]:
@@ -45,16 +42,6 @@ def ladders(data: str, longest: float) -> tuple[dict[str, Curve], float]:
 def papers(data: str, seconds: float) -> Curve:
     dataset = dataset_for(data)
     return race(config_for("lnop-s-paper", dataset, SYSTEM), dataset, seconds, checks=30).curve
-
-
-def time_until(curve: Curve, error: float) -> float | None:
-    """Interpolated on logarithmic axes. None if the curve stays above."""
-    if curve[0][1] <= error:
-        return curve[0][0]
-    for (early, high), (late, low) in pairwise(curve):
-        if low <= error:
-            return early * (late / early) ** (math.log(high / error) / math.log(high / low))
-    return None
 
 
 def draw(curves: dict[str, Curve], goal: float, file: Path) -> None:

@@ -4,10 +4,11 @@ The schedule follows the clock, so every contender ends it and none gets more ti
 The clock counts reading, augmenting and stepping, and leaves out validation.
 """
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -31,6 +32,9 @@ from pdeloom.training.loop import stage_objective
 from pdeloom.training.plan import Plan, RunData
 from pdeloom.training.sources import DataEntry
 
+# (seconds, error)
+Curve = list[tuple[float, float]]
+
 
 @dataclass
 class Lap:
@@ -41,8 +45,8 @@ class Lap:
     sources: list[str]
     seconds: float = 0.0
     steps: int = 0
-    # (seconds, mean validation error), each time that it was measured.
-    curve: list[tuple[float, float]] = field(default_factory=list)
+    # The mean validation error, each time that it was measured.
+    curve: Curve = field(default_factory=list)
 
     def errors(self, split: str, measure: str = "rel_l2") -> dict[str, float]:
         readers = [self.dataset.source(name) for name in self.sources]
@@ -107,3 +111,13 @@ def race(
                     lap.curve.append((lap.seconds, lap.error("validation")))
                     emulator.train()
     return lap
+
+
+def time_until(curve: Curve, error: float) -> float | None:
+    """Interpolated on logarithmic axes. None if the curve stays above."""
+    if curve[0][1] <= error:
+        return curve[0][0]
+    for (early, high), (late, low) in pairwise(curve):
+        if low <= error:
+            return early * (late / early) ** (math.log(high / error) / math.log(high / low))
+    return None

@@ -19,8 +19,8 @@ import numpy as np
 
 import pdeloom
 from benchmarks import rival_solvers as rivals
-from benchmarks.error_curves import time_until
 from benchmarks.lno_speed import seconds_each
+from benchmarks.race import time_until
 from pdeloom.base.threads import one_thread
 
 ORACLES = Path(__file__).resolve().parents[1] / "tests/oracles"
