@@ -60,3 +60,6 @@ class Card(_Record):
         if self.parent is not None:
             yield self.parent
             yield from self.parent.card.ancestors()
+
+    def with_ancestors(self) -> list["Card"]:
+        return [self, *(parent.card for parent in self.ancestors())]

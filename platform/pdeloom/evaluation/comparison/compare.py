@@ -136,15 +136,12 @@ def _trained_apart(cards: Mapping[str, Card]) -> set[str]:
     """The models outside the one largest group with the same training data; all, in a tie."""
     # Marks of the frames tell two subsets of a dataset apart, and a copy from neither.
     seen = {
-        name: frozenset(each.trained_frames for each in _line(card)) for name, card in cards.items()
+        name: frozenset(each.trained_frames for each in card.with_ancestors())
+        for name, card in cards.items()
     }
     (usual, most), *others = Counter(seen.values()).most_common()
     tied = bool(others) and others[0][1] == most
     return {name for name, data in seen.items() if tied or data != usual}
-
-
-def _line(card: Card) -> list[Card]:
-    return [card, *(parent.card for parent in card.ancestors())]
 
 
 def _warnings(
@@ -154,7 +151,7 @@ def _warnings(
         if name in apart:
             seen = [
                 f"{count} trajectories of '{source}' in {redact(dataset.uri)}"
-                for each in _line(card)
+                for each in card.with_ancestors()
                 for dataset in each.datasets
                 for source, count in dataset.trajectories.items()
             ]

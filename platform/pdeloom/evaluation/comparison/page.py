@@ -1,6 +1,5 @@
 """A comparison as rows of text, a picture and a page."""
 
-import json
 import math
 from dataclasses import asdict
 from datetime import timedelta
@@ -84,7 +83,7 @@ def files(comparison: Comparison) -> dict[str, bytes]:
     }
     return pictures | {
         "compare.csv": as_csv({"source": name} | _flat(s) for name, s in standings),
-        "compare.json": json.dumps(as_json(asdict(comparison)), indent=1).encode(),
+        "compare.json": as_json(asdict(comparison)),
         PAGE: page.encode(),
     }
 

@@ -71,7 +71,7 @@ class Course:
             errors += relative_l2(prediction, truth).tolist()
             with suppress(RunError):
                 timing = timing or _timing(contender, history)
-        cards = [contender.card, *(parent.card for parent in contender.card.ancestors())]
+        cards = contender.card.with_ancestors()
         seconds = [card.training_seconds for card in cards if card.training_seconds is not None]
         return Standing(
             name=contender.name,

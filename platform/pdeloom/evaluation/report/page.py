@@ -1,6 +1,5 @@
 """Filling in the page, and writing the report's folder."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -55,7 +54,7 @@ def make_report(cases: Sequence[Case], model: str, dataset: Dataset, split: str)
     sections = [_section(c, *found[c.reader.name], costs[c.reader.name]) for c in cases]
     figures = {name: asdict(score) | {"cost": costs[name]} for name, (_, score) in found.items()}
     contents = csv_files(found) | {
-        FIGURES: json.dumps(as_json(facts | {"sources": figures}), indent=1).encode(),
+        FIGURES: as_json(facts | {"sources": figures}),
         PAGE: _render(facts, sections).encode(),
     }
     return Report({name: score for name, (_, score) in found.items()}, contents)

@@ -75,9 +75,10 @@ def _spectra(measured: Measured, score: Score) -> Rows:
                 yield {"quantity": name, "wavenumber": k, "model": ours, "truth": truth}
 
 
-def as_json(figures: Any) -> Any:
+def as_json(figures: Any) -> bytes:
     """JSON has no infinity, so it becomes null, as it does with --json."""
-    return json.loads(json.dumps(figures), parse_constant=lambda _: None)
+    plain = json.loads(json.dumps(figures), parse_constant=lambda _: None)
+    return json.dumps(plain, indent=1).encode()
 
 
 def as_csv(given: Iterable[dict[str, Any]]) -> bytes:

@@ -16,6 +16,7 @@ from pdeloom.models.layers.convolution import Downsample, Upsample
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import FeedForward
 from pdeloom.models.layers.norms import GroupNorm
+from pdeloom.models.layers.transformer import check_heads
 
 
 class DpotSettings(FrameSettings):
@@ -30,8 +31,7 @@ class DpotSettings(FrameSettings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"heads ({self.heads}) must divide width ({self.width}).")
+        check_heads(self.heads, self.width)
         return self
 
     def build(self, sources: Sequence[Description], history: int) -> Model:

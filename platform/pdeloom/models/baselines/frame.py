@@ -12,7 +12,7 @@ from pdeloom.fields.description import Description, Grid
 from pdeloom.models.interface import Architecture, Context, Model, Resolutions, WindowModel
 from pdeloom.models.layers.coordinates import unit_coordinates
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
-from pdeloom.models.munet.factors import check_sources, usual_factor
+from pdeloom.models.munet.factors import fitted_factor
 
 
 class OnGridSettings(Architecture):
@@ -21,8 +21,7 @@ class OnGridSettings(Architecture):
     factor: PositiveInt | Literal["auto"] = 1
 
     def fitted(self, sources: Sequence[Description]) -> Self:
-        factor = usual_factor(sources) if self.factor == "auto" else self.factor
-        check_sources(sources, factor)
+        factor = fitted_factor(sources, self.factor)
         return self.replace(factor=factor)
 
     @property

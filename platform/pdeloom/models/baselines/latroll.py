@@ -17,7 +17,7 @@ from pdeloom.models.hre.coders import CoderSettings, Decoder, Encoder
 from pdeloom.models.interface import Architecture, Context, Model
 from pdeloom.models.layers.convolution import Periodic
 from pdeloom.models.layers.linear import Linear
-from pdeloom.models.munet.factors import check_sources, usual_factor
+from pdeloom.models.munet.factors import fitted_factor
 from pdeloom.models.munet.processors import AnyProcessor, UnetSettings
 
 
@@ -30,8 +30,7 @@ class LatrollSettings(Architecture):
     coder: CoderSettings = CoderSettings()
 
     def fitted(self, sources: Sequence[Description]) -> Self:
-        factor = usual_factor(sources) if self.factor == "auto" else self.factor
-        check_sources(sources, factor)
+        factor = fitted_factor(sources, self.factor)
         if factor == 1:
             grids = ", ".join(f"'{source.name}' on {list(source.grid.shape)}" for source in sources)
             raise UsageError(

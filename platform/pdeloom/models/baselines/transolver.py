@@ -14,6 +14,7 @@ from pdeloom.models.layers.convnext import Kernel
 from pdeloom.models.layers.convolution import Periodic, dense_conv
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import FeedForward
+from pdeloom.models.layers.transformer import check_heads
 
 
 class TransolverSettings(NetworkSettings):
@@ -28,8 +29,7 @@ class TransolverSettings(NetworkSettings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"heads ({self.heads}) must divide width ({self.width}).")
+        check_heads(self.heads, self.width)
         return self
 
     def network(self, ndim: int) -> Network:

@@ -9,6 +9,11 @@ from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import FeedForward
 
 
+def check_heads(heads: int, width: int) -> None:
+    if width % heads:
+        raise ValueError(f"heads ({heads}) must divide width ({width}).")
+
+
 class Block(nn.Module):
     def __init__(self, width: int, heads: int, hidden: int, gated: bool) -> None:
         super().__init__()

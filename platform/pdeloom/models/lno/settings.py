@@ -7,6 +7,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Architecture, Model
+from pdeloom.models.layers.transformer import check_heads
 
 # What a lattice leaves no choice in.
 _OF_THE_TRANSFORMER = (
@@ -56,8 +57,8 @@ class LnoSettings(Architecture):
     def _check(self) -> Self:
         if self.lattice is True and (changed := self._changed()):
             raise ValueError(f"{changed[0]} is not a setting of the lattice. Set lattice to false.")
-        if self.lattice is not True and self.width % self.heads:
-            raise ValueError(f"heads ({self.heads}) must divide width ({self.width}).")
+        if self.lattice is not True:
+            check_heads(self.heads, self.width)
         if self.latent_rollout and (self.skip or self.residual):
             raise ValueError("latent_rollout keeps no frames: set skip and residual to false.")
         return self

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from statistics import geometric_mean
+from typing import Literal
 
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.coarsening import check_factor
@@ -31,7 +32,9 @@ def usual_factor(sources: Sequence[Description]) -> int:
     return min(possible_factors(sources)[1:], key=lambda r: abs(math.log(r / ideal)), default=1)
 
 
-def check_sources(sources: Sequence[Description], factor: int) -> None:
+def fitted_factor(sources: Sequence[Description], asked: int | Literal["auto"]) -> int:
+    """Refuses sources that differ in dimension, or that the factor does not coarsen."""
+    factor = usual_factor(sources) if asked == "auto" else asked
     if len({source.grid.ndim for source in sources}) > 1:
         listed = ", ".join(f"'{source.name}' is {source.grid.ndim}D" for source in sources)
         raise UsageError(
@@ -43,6 +46,7 @@ def check_sources(sources: Sequence[Description], factor: int) -> None:
             check_factor(source, factor)
         except UsageError as error:
             raise UsageError(f"model.factor: {error}") from None
+    return factor
 
 
 def strides(ratio: int) -> list[int]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from pdeloom.fields.constraints import constraint_for
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Architecture, Context, Model, Resolutions
-from pdeloom.models.munet.factors import check_sources, usual_factor
+from pdeloom.models.munet.factors import fitted_factor
 from pdeloom.models.munet.processors import AnyProcessor, UnetSettings
 from pdeloom.models.munet.stepper import Physics, State, Stepper
 
@@ -27,8 +27,7 @@ class MunetSettings(Architecture):
     constraint: Literal["auto", "none", "flux", "curl"] = "none"
 
     def fitted(self, sources: Sequence[Description]) -> Self:
-        factor = usual_factor(sources) if self.factor == "auto" else self.factor
-        check_sources(sources, factor)
+        factor = fitted_factor(sources, self.factor)
         for source in sources:
             constraint_for(source, self.constraint)
         return self.replace(factor=factor)
