@@ -8,6 +8,7 @@ sources:
     start_time: 1
     dt: 1
     frames: 20
+    scored_from: 10
     train: 1100
     validation: 50
     test: 100
@@ -20,6 +21,7 @@ sources:
     start_time: 0.05
     dt: 0.05
     frames: 20
+    scored_from: 10
     train: 900
     validation: 50
     test: 100
@@ -31,6 +33,7 @@ sources:
     start_time: 0.05
     dt: 0.05
     frames: 20
+    scored_from: 10
     train: 1100
     validation: 50
     test: 100
@@ -42,6 +45,7 @@ sources:
     start_time: 0.5
     dt: 0.5
     frames: 20
+    scored_from: 10
     train: 1100
     validation: 50
     test: 100

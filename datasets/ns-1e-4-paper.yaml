@@ -6,6 +6,7 @@ sources:
     start_time: 1
     dt: 1
     frames: 25
+    scored_from: 10
     grid: [64, 64]
     refine: 4
     train: 1000

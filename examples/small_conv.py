@@ -14,12 +14,13 @@ class SmallConv(pdeloom.WindowModel):
         super().__init__()
         ndim = sources[0].grid.ndim
         self.fields_in = pdeloom.FieldInput(sources, history, width, bias=True)
+        self.inputs = pdeloom.InputEmbedding(sources, width)
         self.convs = nn.ModuleList(pdeloom.Conv(ndim, width, width, 3) for _ in range(depth))
         self.fields_out = pdeloom.FieldOutput(sources, width, gain=0.1)
 
     def predict(self, frames: Tensor, context: pdeloom.Context) -> Tensor:
         """From normalised frames [batch, time, field, x(, y)] to the next [batch, field, ...]."""
-        x = self.fields_in(frames.movedim((1, 2), (-2, -1)), context.rows)
+        x = self.inputs(self.fields_in(frames.movedim((1, 2), (-2, -1)), context.rows), context)
         for conv in self.convs:
             x = x + gelu(conv(x, context.description.grid.periodic))
         change = self.fields_out(x, context.rows) * context.change

@@ -1,4 +1,4 @@
-# The default LNO on the four-PDE mix at 64², in about an hour.
+# A wider lattice on the four-PDE mix at 64², in about an hour.
 extends: lnop-quick
 name: lnop-desk
 data: lnop-mix-desk

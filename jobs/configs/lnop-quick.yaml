@@ -1,9 +1,9 @@
-# A small LNO on the four-PDE mix at 32², in minutes on two cores. With --data it fits itself
+# A small lattice on the four-PDE mix at 32², in minutes on two cores. With --data it fits itself
 # to that data's fields, dimension and length.
 name: lnop-quick
 data: lnop-mix-quick
 augment: known
-model: {type: lno, lattice: auto, width: 48, depth: 3, mlp_ratio: 1, pointwise_width: 8}
+model: {type: lattice, width: 48, depth: 3, mlp_ratio: 1, pointwise_width: 8}
 steps: 3000
 batch_size: 8
 optimizer: {type: muon, lr: 1e-2}

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pdeloom.loading import load
     from pdeloom.models.interface import Context, Model, WindowModel
     from pdeloom.models.layers.convolution import Conv
+    from pdeloom.models.layers.inputs import InputEmbedding
     from pdeloom.models.layers.tables import FieldInput, FieldOutput
     from pdeloom.solvers.registry import solve
     from pdeloom.training.check import check_model
@@ -20,6 +21,7 @@ __all__ = [
     "Conv",
     "FieldInput",
     "FieldOutput",
+    "InputEmbedding",
     "Model",
     "UsageError",
     "WindowModel",
@@ -36,6 +38,7 @@ _HOMES = {
     "Conv": "pdeloom.models.layers.convolution",
     "FieldInput": "pdeloom.models.layers.tables",
     "FieldOutput": "pdeloom.models.layers.tables",
+    "InputEmbedding": "pdeloom.models.layers.inputs",
     "Model": "pdeloom.models.interface",
     "UsageError": "pdeloom.base.errors",
     "WindowModel": "pdeloom.models.interface",

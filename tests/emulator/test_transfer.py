@@ -11,10 +11,11 @@ from pdeloom.base.storage import Location
 from pdeloom.data.writer import write_arrays
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.evaluate import evaluate
-from pdeloom.launch.request import make_request, read_config
+from pdeloom.launch.request import make_request
 from pdeloom.training.initial import initial_emulator, prepare
 from pdeloom.training.local import train_here
 from pdeloom.training.plan import Plan, RunData, Typed
+from pdeloom.training.reading import read_config
 from tests.evaluation.models import saved, untrained
 from tests.models.hre_support import conserving, random_emulator
 from tests.support import (

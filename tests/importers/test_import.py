@@ -17,7 +17,7 @@ from pdeloom.data.audit.scan import Scan
 from pdeloom.importers import blocks, direct, staging, storing
 from pdeloom.importers.api import AuditWarning
 from pdeloom.importers.arrays import Array, Container
-from pdeloom.importers.inputs import Inputs, read_input
+from pdeloom.importers.intake import Inputs, read_input
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.splitting import split
 from tests.importers.layouts import TIMES, XS, YS, coded, waves, write_hdf5, write_mat73

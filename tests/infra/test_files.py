@@ -9,8 +9,8 @@ import pytest
 
 from pdeloom.base.documents import parse_yaml
 from pdeloom.cli.train import split_words
-from pdeloom.launch.request import read_config
 from pdeloom.training.plan import Typed
+from pdeloom.training.reading import read_config
 from tests.support import REPOSITORY
 
 INFRA = REPOSITORY / "infra"

@@ -21,7 +21,6 @@ from PIL import Image
 
 import pdeloom
 from pdeloom.base.storage import Location
-from pdeloom.emulator.card import Card
 from pdeloom.emulator.saving import read_blueprint
 from pdeloom.launch.request import make_request
 from pdeloom.launch.run import start_run
@@ -125,9 +124,9 @@ def test_the_resolved_config_repeats_a_fine_tuning_run_after_its_alias_has_moved
         client.set_registered_model_alias("lnop-quick", "champion", "1")
     first, second, third = (read_blueprint(r.model) for r in (family.child, again, shorter))
     assert first.weights_sha256 == second.weights_sha256
-    keys = [Card.of(blueprint).validation_key for blueprint in (first, second, third)]
+    keys = [blueprint.card.validation_key for blueprint in (first, second, third)]
     assert keys[0] == keys[1] != keys[2]
-    assert Card.of(third).parent.reference == family.parent.model.uri
+    assert third.card.parent.reference == family.parent.model.uri
 
 
 def test_pyfunc_predicts_what_the_folder_does(family, client, tmp_path, monkeypatch):

@@ -34,10 +34,14 @@ def read_document(reference: str, kind: Kind, overrides: Iterable[str] = ()) -> 
 
 def apply_overrides(document: dict[str, Any], overrides: Iterable[str]) -> None:
     for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals or not key.strip():
-            raise UsageError(f"'{override}' is not a setting. Write KEY=VALUE, as in steps=100.")
-        set_key(document, key.strip(), parse_yaml(text, override))
+        set_key(document, *parse_override(override))
+
+
+def parse_override(override: str) -> tuple[str, Any]:
+    key, equals, text = override.partition("=")
+    if not equals or not key.strip():
+        raise UsageError(f"'{override}' is not a setting. Write KEY=VALUE, as in steps=100.")
+    return key.strip(), parse_yaml(text, override)
 
 
 def set_key(document: dict[str, Any], key: str, value: Any) -> None:
@@ -93,7 +97,10 @@ def _read(path: Path, kind: Kind, chain: tuple[Path, ...]) -> dict[str, Any]:
         raise UsageError(f"{path}: a {kind} is a YAML file of `key: value` lines.")
     if (parent := document.pop("extends", None)) is None:
         return document
-    return _merge(_read(_find(str(parent), kind, path.parent), kind, (*chain, path)), document)
+    below = _read(_find(str(parent), kind, path.parent), kind, (*chain, path))
+    # A name belongs to one file: under an inherited one, runs would register as another's versions.
+    below.pop("name", None)
+    return _merge(below, document)
 
 
 def parse_yaml(text: str | bytes, origin: str) -> Any:

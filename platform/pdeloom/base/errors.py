@@ -16,8 +16,18 @@ class DivergedError(RunError):
     """Training reached a non-finite loss, which resuming would only reach again."""
 
 
+class OutOfMemoryError(RunError):
+    """The work does not fit in memory, and would not on another attempt."""
+
+
 class StoppedError(RunError):
     """The user asked a run to stop, and it saved first."""
+
+
+def lacks_memory(error: BaseException) -> bool:
+    """Python, torch's allocators and Ray each have their own way to say so."""
+    signs = ("out of memory", "can't allocate memory", "outofmemoryerror", "low on memory")
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

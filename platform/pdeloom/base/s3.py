@@ -13,7 +13,8 @@ from botocore.exceptions import HTTPClientError
 from fsspec.asyn import sync_wrapper
 from s3fs import S3FileSystem, add_retryable_error
 
-PATIENCE_SECONDS = 600
+from pdeloom.base.outage import PATIENCE_SECONDS, outage
+from pdeloom.base.storage import redact
 
 # A reply that breaks off halfway is asked for again.
 add_retryable_error(ClientPayloadError)
@@ -22,26 +23,31 @@ add_retryable_error(ClientPayloadError)
 class _PatientS3(S3FileSystem):
     # botocore's retries share a quota, which one batch of parallel reads uses up in an outage.
     async def _call_s3(self, *arguments: Any, **options: Any) -> Any:
-        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.25
+        began, pause = time.monotonic(), 0.25
         while True:
             try:
-                return await super()._call_s3(*arguments, **options)
+                reply = await super()._call_s3(*arguments, **options)
             except Exception as error:
                 if not _is_passing(error):
                     raise
-                if time.monotonic() > deadline:
+                waited, cause = time.monotonic() - began, redact(str(error))[:200]
+                if waited > PATIENCE_SECONDS or outage.abandoned.is_set():
                     raise OSError(
-                        errno.EIO, f"S3 has not answered for {PATIENCE_SECONDS} s ({error})"
+                        errno.EIO, f"S3 has not answered for {waited:.0f} s ({cause})"
                     ) from None
+                outage.goes_on(waited, cause)
+            else:
+                outage.is_over()
+                return reply
             await asyncio.sleep(pause)
-            pause = min(2 * pause, 5)
+            pause = min(2 * pause, 2)
 
     # Open files call this, which the base class has tied to its own `_call_s3`.
     call_s3 = sync_wrapper(_call_s3)
 
 
 def patient_s3() -> S3FileSystem:
-    return _client(_PatientS3, max_pool_connections=32)
+    return _client(_PatientS3, max_pool_connections=32, connect_timeout=5, read_timeout=15)
 
 
 def probe(path: str) -> None:

@@ -8,7 +8,7 @@ from pdeloom.base.storage import Location
 
 
 def read_header(file: Location, format_name: str, version: int, if_missing: str) -> dict[str, Any]:
-    """The file's content, if it is of this format and not from a later release."""
+    """The file's content, if it is of this format and of this version or an earlier one."""
     try:
         content = json.loads(file.read())
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
@@ -17,9 +17,9 @@ def read_header(file: Location, format_name: str, version: int, if_missing: str)
         raise UsageError(f"{file} is damaged ({error}). Restore it from a copy.") from None
     if not isinstance(content, dict) or content.get("format") != format_name:
         raise UsageError(f"{file} is not a {format_name} file. Check the path.")
-    if content.get("version") != version:
+    if content.get("version") not in range(1, version + 1):
         raise UsageError(
             f"{file} has format version {content.get('version')}, and this pdeloom reads "
-            f"version {version}. Upgrade pdeloom."
+            f"up to version {version}. Upgrade pdeloom."
         )
     return content

@@ -1,5 +1,6 @@
 """`pdeloom compare`, and the script in jobs/ that trains the models first."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,9 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from pdeloom.base.errors import UsageError
+from pdeloom.base.outputs import Outputs
 from pdeloom.base.storage import Location
-from pdeloom.cli.evaluate import AsSource, report_folder
-from pdeloom.cli.output import AllowImport, JsonFlag, Output, command
+from pdeloom.cli.evaluate import Allow, AsSource, allowed, report_folder
+from pdeloom.cli.output import AllowImport, JsonFlag, Output, Overwrite, command
 
 if TYPE_CHECKING:
     from pdeloom.training.sources import DataEntry
@@ -46,8 +48,10 @@ def compare(
         typer.Option(metavar="NAME", help="Repeatable. Default: those that every model knows."),
     ] = None,
     as_source: AsSource = None,
+    allow: Allow = None,
     factor: Factor = None,
     report: Report = None,
+    overwrite: Overwrite = False,
     allow_import: AllowImport = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -56,9 +60,20 @@ def compare(
         from pdeloom.base.home import storage_root
         from pdeloom.training.sources import DataEntry
 
-        entry, folder = DataEntry.of(data, Location.of(storage_root())), _folder(report)
+        entry = DataEntry.of(data, Location.of(storage_root()))
+        folder = _folder(report, outputs := Outputs([entry.location, *models], overwrite))
         course = {"split": split, "sources": source or (), "steps": steps, "factor": factor}
-        _rank(output, models, entry, folder, allow_import or (), as_source=as_source, **course)
+        _rank(
+            output,
+            models,
+            entry,
+            folder,
+            outputs,
+            allow_import or (),
+            as_source=as_source,
+            allow=allowed(allow),
+            **course,
+        )
 
 
 def contest(
@@ -78,6 +93,7 @@ def contest(
     steps: Steps = None,
     factor: Factor = None,
     report: Report = None,
+    overwrite: Overwrite = False,
     allow_import: AllowImport = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -91,7 +107,8 @@ def contest(
             raise UsageError("Name the configs to train, as in: lnop-quick fno-quick")
         typed = Typed(overrides=tuple(w for w in words if w not in configs), flags={"data": [data]})
         requests = [make_request(c, typed, allow_import or ()) for c in dict.fromkeys(configs)]
-        scales, folder = lr_scale or [1, 0.4], _folder(report)
+        outputs = Outputs([requests[0].data[0].location], overwrite)
+        scales, folder = lr_scale or [1, 0.4], _folder(report, outputs)
         for request in requests:
             check_splits(request, [split, *["validation"] * (len(scales) > 1)])
             _check_course(request, steps, factor)
@@ -100,7 +117,7 @@ def contest(
 
         attempts = hold_contest(requests, seconds, scales)
         for attempt in attempts:
-            outcome = f"validation {attempt.validation_rel_l2:.4g}" if attempt.model else "diverged"
+            outcome = f"validation {attempt.validation_nrmse:.4g}" if attempt.model else "diverged"
             chosen = ", chosen" if attempt.chosen else ""
             output.show(f"{attempt.name} at the rate {attempt.lr:g}: {outcome}{chosen}")
         models = [str(attempt.model) for attempt in attempts if attempt.chosen]
@@ -110,6 +127,7 @@ def contest(
             models,
             requests[0].data[0],
             folder,
+            outputs,
             own,
             split=split,
             steps=steps,
@@ -127,12 +145,17 @@ def _check_course(request: Any, steps: int | None, factor: int | None) -> None:
     fit(asked, request.data[0].outlines)
 
 
-def _folder(report: str | None) -> Location:
+def _folder(report: str | None, outputs: Outputs) -> Location:
     import uuid
 
     from pdeloom.base.home import storage_root
 
-    return report_folder(report or f"{storage_root()}/comparisons/{uuid.uuid4().hex[:12]}")
+    folder = report_folder(report or f"{storage_root()}/comparisons/{uuid.uuid4().hex[:12]}")
+    # Refused now, and not after the training.
+    for name in folder.children():
+        if re.fullmatch(r"compare\.(html|csv|json)|frontier(-\d+)?\.png", name):
+            outputs.claim(folder / name)
+    return folder
 
 
 def _rank(
@@ -140,6 +163,7 @@ def _rank(
     models: Sequence[str],
     entry: "DataEntry",
     folder: Location,
+    outputs: Outputs,
     allow_import: Sequence[str],
     **course: Any,
 ) -> None:
@@ -152,8 +176,7 @@ def _rank(
     device = str(local_device())
     emulators = {model: load(model, device, allow_import) for model in map(pinned, models)}
     comparison = run(emulators, entry.open(generate), **course)
-    for name, content in page.files(comparison).items():
-        (folder / name).write(content)
+    outputs.write_all(folder, page.files(comparison))
     for source, board in comparison.sources.items():
         table = Table(title=Text(page.caption(comparison, source)), title_justify="left")
         for heading in page.HEADINGS:

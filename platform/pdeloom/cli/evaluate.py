@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pdeloom.base.errors import UsageError
+from pdeloom.base.outputs import Outputs
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location
-from pdeloom.cli.output import AllowImport, JsonFlag, command
+from pdeloom.cli.output import AllowImport, JsonFlag, Overwrite, command
 from pdeloom.cli.scores import measure_table, score_table
 
 if TYPE_CHECKING:
@@ -19,6 +20,17 @@ Model = Annotated[str, typer.Argument(help="A folder, a URI or models:/NAME@ALIA
 AsSource = Annotated[
     str | None, typer.Option(metavar="NAME", help="Borrow this source's weights and statistics.")
 ]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KINDS",
+        help="Accept another dt, domain, boundary, spacing, units or mask than the model's.",
+    ),
+]
+
+
+def allowed(given: list[str] | None) -> list[str]:
+    return [word.strip() for words in given or () for word in words.split(",")]
 
 
 def evaluate(
@@ -31,6 +43,7 @@ def evaluate(
         typer.Option(metavar="NAME", help="A source of the data. Repeatable. Default: all."),
     ] = None,
     as_source: AsSource = None,
+    allow: Allow = None,
     factor: Annotated[
         int | None,
         typer.Option(
@@ -43,6 +56,7 @@ def evaluate(
         str | None,
         typer.Option(metavar="DIR", help="Write a page, with CSV and JSON, here and to MLflow."),
     ] = None,
+    overwrite: Overwrite = False,
     allow_import: AllowImport = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -57,17 +71,26 @@ def evaluate(
 
         entry = DataEntry.of(data, Location.of(storage_root()))
         folder = None if report is None else report_folder(report)
+        outputs = Outputs([entry.location, model], overwrite)
+        if folder is not None:
+            from pdeloom.evaluation.report.page import FILE_NAMES
+
+            for name in FILE_NAMES:
+                outputs.claim(folder / name)
         model = pinned(model)
         emulator = load(model, str(local_device()), allow_import or ())
         dataset = entry.open(generate)
         readers = [dataset.source(name) for name in dict.fromkeys(source or dataset.sources)]
-        chosen = cases(emulator, readers, split, steps, as_source, factor=factor)
+        chosen = cases(
+            emulator, readers, split, steps, as_source, factor=factor, allow=allowed(allow)
+        )
         written: dict[str, str | None] = {}
         if folder is None:
             scores = {case.reader.name: case.score(case.measure()) for case in chosen}
         else:
-            scores, written = _report(chosen, model, dataset, split, folder)
+            scores, written = _report(chosen, model, dataset, split, folder, outputs)
         warnings = [f"'{name}': {w}" for name, found in scores.items() for w in found.warnings()]
+        warnings += [f"'{case.reader.name}': {w}" for case in chosen for w in case.cautions]
         output.show(score_table(scores, split))
         output.show(measure_table(scores))
         for warning in warnings:
@@ -92,17 +115,21 @@ def report_folder(reference: str) -> Location:
 
 
 def _report(
-    chosen: list["Case"], model: str, dataset: "Dataset", split: str, folder: Location
+    chosen: list["Case"],
+    model: str,
+    dataset: "Dataset",
+    split: str,
+    folder: Location,
+    outputs: Outputs,
 ) -> tuple[dict[str, "Score"], dict[str, str | None]]:
-    from pdeloom.emulator.card import Card
     from pdeloom.evaluation.report.page import PAGE, make_report
 
     report, run_id = make_report(chosen, model, dataset, split), None
-    report.write(folder)
+    outputs.write_all(folder, report.files)
     try:
         from pdeloom.tracking.reports import log_report
 
-        run_id = log_report(report, model, Card.of(chosen[0].emulator.blueprint), dataset, split)
+        run_id = log_report(report, model, chosen[0].emulator.blueprint.card, dataset, split)
     except (ImportError, UsageError) as error:
         console.print(f"The report is written, but not logged to MLflow: {error}")
     return report.scores, {"report": str(folder / PAGE), "run_id": run_id}

@@ -23,12 +23,20 @@ def export(
     """Write a dataset in The Well's layout."""
     with command(as_json) as output:
         from pdeloom.data.dataset import open_dataset
-        from pdeloom.importers.export_well import export_well
+        from pdeloom.importers.export_well import export_well, foreign_files
 
         if layout not in ("well", "the_well"):
             raise UsageError(f"There is no export format '{layout}'. The only one is 'well'.")
         folders = export_well(open_dataset(uri), out, source, overwrite)
         output.result["sources"] = {name: str(folder) for name, folder in folders.items()}
+        output.result["warnings"] = [
+            f"{file} is not part of this export, and The Well's loader will read it with the rest. "
+            "Move it away."
+            for folder in folders.values()
+            for file in foreign_files(folder)
+        ]
+        for warning in output.result["warnings"]:
+            output.show(f"Warning: {warning}")
         output.show("Exported. Read it with the_well.data's")
         for folder in folders.values():
             output.show(f"  WellDataset(path={str(folder)!r}, well_split_name='train')")

@@ -23,7 +23,13 @@ def import_(
     out: Annotated[str, typer.Option(metavar="URI", help="Where to write the dataset.")],
     test: TestFiles = None,
     drop_non_finite: Annotated[
-        bool, typer.Option("--drop-non-finite", help="Leave out trajectories with NaN or infinity.")
+        bool,
+        typer.Option(
+            "--drop-non-finite", help="Leave out trajectories with NaN, infinite or absurd values."
+        ),
+    ] = False,
+    keep_absurd: Annotated[
+        bool, typer.Option("--keep-absurd", help="Keep values far beyond a field's usual peak.")
     ] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a dataset that is there.")
@@ -36,20 +42,21 @@ def import_(
     with command(as_json) as output:
         from pdeloom.data.writer import Draft
         from pdeloom.importers.convert import convert
-        from pdeloom.importers.inputs import Inputs
+        from pdeloom.importers.intake import Intake
         from pdeloom.importers.options import ImportOptions
 
-        options = ImportOptions.parse(flags | {"drop_non_finite": drop_non_finite}, "import")
+        flags |= {"drop_non_finite": drop_non_finite, "keep_absurd": keep_absurd}
+        options = ImportOptions.parse(flags, "import")
         draft = Draft(out, overwrite)
-        with Inputs(files, options, test or ()) as inputs:
-            imported = convert(inputs, draft)
+        with Intake(files, options, test or ()) as intake:
+            imported = convert(intake, draft)
         dataset = imported.dataset
         output.result |= {
             "digest": dataset.digest,
             "uri": str(dataset.root),
-            "format": inputs.format,
+            "format": intake.format,
         }
-        output.show(f"Read as {inputs.format}.")
+        output.show(f"Read as {intake.format}.")
         show_stored(output, dataset.manifest.sources[0])
         show_findings(output, imported.findings)
         output.show(f"\nWrote dataset {dataset.digest}. Train on it with:")

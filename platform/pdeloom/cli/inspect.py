@@ -6,9 +6,10 @@ import typer
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.home import home
+from pdeloom.base.outputs import Outputs
 from pdeloom.base.storage import Location
 from pdeloom.cli.import_ import TestFiles
-from pdeloom.cli.output import JsonFlag, Output, command
+from pdeloom.cli.output import JsonFlag, Output, Overwrite, command
 from pdeloom.cli.reading_flags import with_reading_flags
 from pdeloom.cli.summary import show_findings, show_source, show_stored
 
@@ -29,6 +30,7 @@ def inspect(
         typer.Option(metavar="FILE", help="Where to put the contact sheet, a PNG picture."),
     ] = None,
     audit: Annotated[bool, typer.Option(help="Read all the data, and audit it.")] = True,
+    overwrite: Overwrite = False,
     as_json: JsonFlag = False,
     *,
     flags: dict[str, Any],
@@ -40,18 +42,22 @@ def inspect(
         output.result["findings"] = []
         root = Location.of(targets[0])
         root.check_reachable()
+        outputs = Outputs([*targets, *(test or ())], overwrite or not picture)
+        file = outputs.claim(Location.of(picture)) if picture else None
         if not (root / FILE_NAME).exists():
-            _files(output, targets, test or [], flags, audit, picture)
+            _files(output, targets, test or [], flags, audit, file, outputs)
         elif len(targets) > 1 or test or flags:
             raise UsageError(
                 f"{root} is a dataset, and how it is read is fixed. Inspect it alone, without "
                 "the flags of `import`."
             )
         else:
-            _dataset(output, root, audit, picture)
+            _dataset(output, root, audit, file, outputs)
 
 
-def _dataset(output: Output, root: Location, audit: bool, picture: str | None) -> None:
+def _dataset(
+    output: Output, root: Location, audit: bool, picture: Location | None, outputs: Outputs
+) -> None:
     from pdeloom.data.audit.source import audit_dataset
     from pdeloom.data.dataset import open_dataset
     from pdeloom.importers.contact_sheet import Subject
@@ -64,12 +70,12 @@ def _dataset(output: Output, root: Location, audit: bool, picture: str | None) -
     if audit:
         show_findings(output, audit_dataset(dataset))
     # A dataset is immutable and may be read-only, so its picture is kept elsewhere.
-    place = picture or str(home() / "pictures" / f"{dataset.digest}.png")
+    place = picture or Location.of(home() / "pictures" / f"{dataset.digest}.png")
     subjects = [
         Subject(reader.description, [clip.stop for clip in reader.source.clips()], reader.pieces)
         for reader in dataset.sources.values()
     ]
-    _draw(output, subjects, place)
+    _draw(output, subjects, place, outputs)
 
 
 def _files(
@@ -78,38 +84,43 @@ def _files(
     test: list[str],
     flags: dict[str, Any],
     audit: bool,
-    picture: str | None,
+    picture: Location | None,
+    outputs: Outputs,
 ) -> None:
-    from pdeloom.importers.inputs import Inputs
+    from pdeloom.importers.intake import Intake
     from pdeloom.importers.options import ImportOptions
     from pdeloom.importers.preview import preview
 
-    with Inputs(files, ImportOptions.parse(flags, "inspect"), test) as inputs:
-        output.result["format"] = inputs.format
-        output.result["files"] = [{"location": p.label, "arrays": p.layout} for p in inputs.parts]
-        for part in inputs.parts[:_FILES_SHOWN]:
+    with Intake(files, ImportOptions.parse(flags, "inspect"), test) as intake:
+        output.result["format"] = intake.format
+        output.result["files"] = [{"location": p.label, "arrays": p.layout} for p in intake.parts]
+        for part in intake.parts[:_FILES_SHOWN]:
             output.show(f"{part.label} would be read as {part.format}:")
             for array in part.layout:
                 layout = f"{array['type']} {array['shape']} as {','.join(array['axes'])}"
                 output.show(f"  '{array['key']}': {layout}")
-        if len(inputs.parts) > _FILES_SHOWN:
-            output.show(f"and {len(inputs.parts) - _FILES_SHOWN} more files.")
-        seen = preview(inputs, audit)
+        if len(intake.parts) > _FILES_SHOWN:
+            output.show(f"and {len(intake.parts) - _FILES_SHOWN} more files.")
+        seen = preview(intake, audit)
         show_source(
-            output, inputs.description, inputs.lengths, seen.splits, seen.statistics, seen.notes
+            output, seen.description, intake.lengths, seen.splits, seen.statistics, seen.notes
         )
         if audit:
             show_findings(output, seen.findings)
         if picture:
             from pdeloom.importers.contact_sheet import Subject
 
-            _draw(output, [Subject(inputs.description, inputs.lengths, inputs.pieces)], picture)
+            _draw(
+                output,
+                [Subject(intake.description, intake.lengths, intake.pieces)],
+                picture,
+                outputs,
+            )
 
 
-def _draw(output: Output, subjects: "list[Subject]", place: str) -> None:
+def _draw(output: Output, subjects: "list[Subject]", file: Location, outputs: Outputs) -> None:
     from pdeloom.importers.contact_sheet import contact_sheet
 
-    file = Location.of(place)
-    file.write(contact_sheet(subjects))
+    outputs.write(file, contact_sheet(subjects))
     output.result["picture"] = str(file)
     output.show(f"\nContact sheet: {file}")

@@ -8,9 +8,10 @@ from rich.text import Text
 from rich.tree import Tree
 
 from pdeloom.base.errors import UsageError
+from pdeloom.base.outputs import Outputs
 from pdeloom.base.storage import Location
 from pdeloom.cli.evaluate import Model
-from pdeloom.cli.output import JsonFlag, command
+from pdeloom.cli.output import JsonFlag, Overwrite, command
 
 if TYPE_CHECKING:
     from pdeloom.tracking.lineage.tree import Node
@@ -27,11 +28,11 @@ def lineage(
     picture: Annotated[
         str | None, typer.Option(metavar="FILE", help="Also draw the tree, as a PNG.")
     ] = None,
+    overwrite: Overwrite = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show the parents, runs, code and data that a model came from."""
     with command(as_json) as output:
-        from pdeloom.emulator.card import Card
         from pdeloom.emulator.saving import read_blueprint
         from pdeloom.loading import model_folder, pinned
         from pdeloom.tracking.lineage.tree import model_tree
@@ -40,7 +41,7 @@ def lineage(
             raise UsageError(f"--picture {picture}: the picture is a PNG. End its name in .png.")
         with model_folder(model := pinned(model)) as folder:
             blueprint = read_blueprint(folder)
-        root, faults = model_tree(model, blueprint.weights_sha256, Card.of(blueprint)), []
+        root, faults = model_tree(model, blueprint.weights_sha256, blueprint.card), []
         if verify:
             from pdeloom.tracking.lineage.verify import verify as check
 
@@ -56,7 +57,7 @@ def lineage(
         if picture is not None:
             from pdeloom.tracking.lineage.drawing import lineage_picture
 
-            (file := Location.of(picture)).write(lineage_picture(root))
+            Outputs([model], overwrite).write(file := Location.of(picture), lineage_picture(root))
             output.show(f"Picture: {file}")
             output.result["picture"] = str(file)
     if faults:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from pdeloom.base.errors import RunError, StoppedError, UsageError
+from pdeloom.base.errors import RunError, StoppedError, UsageError, lacks_memory
 from pdeloom.base.progress import console
 from pdeloom.base.storage import redact
 from pdeloom.base.threads import thread_settings
@@ -22,6 +22,9 @@ JsonFlag = Annotated[
 AllowImport = Annotated[
     list[str] | None,
     typer.Option(metavar="MODULE", help="Let a saved model import this code. Repeatable."),
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace a file that pdeloom did not write.")
 ]
 Overrides = Annotated[
     list[str] | None,
@@ -56,6 +59,11 @@ def command(as_json: bool) -> Iterator[Output]:
     except (UsageError, RunError, OSError) as error:
         console.print(redact(str(error) if isinstance(error, StoppedError) else f"Error: {error}"))
         raise typer.Exit(1 if isinstance(error, RunError) else 2) from None
+    except (MemoryError, RuntimeError) as error:
+        if not lacks_memory(error):
+            raise
+        console.print("Error: out of memory. Ask for a smaller model, grid or number of steps.")
+        raise typer.Exit(1) from None
 
 
 @contextmanager

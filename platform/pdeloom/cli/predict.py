@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from pdeloom.base.progress import Progress, console
-from pdeloom.cli.evaluate import AsSource, Model
-from pdeloom.cli.output import AllowImport, JsonFlag, command
+from pdeloom.cli.evaluate import Allow, AsSource, Model, allowed
+from pdeloom.cli.output import AllowImport, JsonFlag, Overwrite, command
 from pdeloom.cli.reading_flags import with_reading_flags
 
 
@@ -25,6 +26,7 @@ def predict(
         str | None, typer.Option(metavar="NAME", help="Which source the history is of.")
     ] = None,
     as_source: AsSource = None,
+    allow: Allow = None,
     resolution: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Points along x. Default: the model's finest."),
@@ -39,6 +41,7 @@ def predict(
             help="The history's first frame. Default: a file's last frames, a dataset's first.",
         ),
     ] = None,
+    overwrite: Overwrite = False,
     allow_import: AllowImport = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -46,7 +49,10 @@ def predict(
     with command(as_json) as output:
         import torch
 
+        from pdeloom.base.outputs import Outputs
         from pdeloom.base.storage import Location
+        from pdeloom.emulator.emulator import check_steps
+        from pdeloom.importers.dates import spell_time
         from pdeloom.importers.options import ImportOptions
         from pdeloom.loading import load
         from pdeloom.prediction.forecast import forecast
@@ -55,16 +61,23 @@ def predict(
         from pdeloom.prediction.writing import writer_for
 
         origin, target = Location.of(input_), Location.of(out)
-        write, options = writer_for(target, origin), ImportOptions.parse(flags, "predict")
+        write, options = writer_for(target), ImportOptions.parse(flags, "predict")
+        check_steps(steps or 1)
+        (outputs := Outputs([origin, model], overwrite)).claim(target)
         emulator = load(model, "cuda" if torch.cuda.is_available() else "cpu", allow_import or ())
-        choice = Choice(source, as_source, split, trajectory, start)
+        choice = Choice(source, as_source, split, trajectory, start, steps, allowed(allow))
         history = read_start(emulator, origin, choice, options, console.print)
-        result = forecast(emulator, history, steps or emulator.horizon, resolution)
-        write(replace(result, frames=_counted(result.frames, len(result.times))), target)
+        result = forecast(emulator, history, resolution)
+        with outputs.create(target) as file:
+            counted = replace(result, frames=_counted(result.frames, len(result.times)))
+            write(counted, file, Path(target.uri).parent if target.is_local else None)
         fields, (first, last) = result.description.field_names, result.times[[0, -1]].tolist()
+        span = " to ".join(spell_time(time, result.description.clock) for time in (first, last))
+        for warning in history.warnings:
+            output.show(f"Warning: {warning}")
         output.show(
             f"Wrote {len(result.times)} frames of {', '.join(fields)} on "
-            f"{list(result.description.grid.shape)}, t = {first:g} to {last:g}, to {target}"
+            f"{list(result.description.grid.shape)}, t = {span}, to {target}"
         )
         output.result = {
             "out": str(target),
@@ -72,6 +85,7 @@ def predict(
             "fields": list(fields),
             "shape": list(result.shape),
             "times": [first, last],
+            "warnings": history.warnings,
         }
 
 

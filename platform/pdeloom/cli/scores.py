@@ -11,15 +11,22 @@ if TYPE_CHECKING:
 
 
 def score_table(scores: Mapping[str, "Score"], split: str) -> Table:
-    table = Table("source", title=f"Relative L2 error on the {split} split", title_justify="left")
-    for heading in ("trajectories", "steps", "model", "persistence", "ratio"):
-        table.add_column(heading, justify="right")
+    """The headline of each source, and below it that of each field if there are several."""
+    table = Table("source", title=f"nRMSE on the {split} split", title_justify="left")
+    for heading in ("windows", "steps", "model", "persistence", "ratio", "worst", "rel. L2"):
+        table.add_column(heading, justify="right", overflow="fold")
     for name, score in scores.items():
-        error, baseline = score.rel_l2, score.persistence_rel_l2
-        ratio = f"{error / baseline:.3f}" if baseline else "-"
-        counts = (str(score.trajectories), str(score.steps))
-        table.add_row(Text(name), *counts, f"{error:.4g}", f"{baseline:.4g}", ratio)
+        counts, worst = (str(score.windows), str(score.steps)), f"{score.worst_nrmse:.4g}"
+        against = _against(score.nrmse, score.persistence_nrmse)
+        table.add_row(Text(name), *counts, *against, worst, f"{score.rel_l2:.4g}")
+        for field, own in score.fields.items() if len(score.fields) > 1 else ():
+            against = _against(own["nrmse"], own["persistence_nrmse"])
+            table.add_row(Text(f"  {field}"), "", "", *against, "", f"{own['rel_l2']:.4g}")
     return table
+
+
+def _against(error: float, baseline: float) -> tuple[str, ...]:
+    return f"{error:.4g}", f"{baseline:.4g}", f"{error / baseline:.3f}" if baseline else "-"
 
 
 def measure_table(scores: Mapping[str, "Score"]) -> Table:

@@ -31,13 +31,15 @@ def show_source(
     statistics: "Statistics | None",
     notes: Sequence[str],
 ) -> None:
-    grid = description.grid
+    from pdeloom.fields.clock import spell_span
+
+    grid, dt = description.grid, spell_span(description.dt, description.clock)
     frames = " to ".join(map(str, sorted({min(lengths), max(lengths)})))
     count = f"{len(lengths)} {'trajectory' if len(lengths) == 1 else 'trajectories'}"
-    output.show(f"\n{description.name}: {count} of {frames} frames, dt {description.dt:g}")
+    output.show(f"\n{description.name}: {count} of {frames} frames, dt {dt}")
     for axis, (low, high) in enumerate(grid.domain):
         where = f"[{low:g}, {high:g}], boundary {grid.boundary[axis]}"
-        output.show(f"  {'xy'[axis]}: {grid.shape[axis]} points in {where}")
+        output.show(f"  {grid.axes[axis]}: {grid.shape[axis]} points in {where}")
     output.show("  splits: " + ", ".join(f"{name} {len(clips)}" for name, clips in splits.items()))
     if description.coefficients:
         listed = ", ".join(f"{k} = {v:g}" for k, v in description.coefficients.items())
@@ -64,11 +66,17 @@ def show_findings(output: Output, findings: "Sequence[Finding]") -> None:
 
 def _fields(description: "Description", statistics: "Statistics | None") -> Table:
     measures = ("minimum", "maximum", "mean", "std") if statistics else ()
-    table = Table("field", "offset", "vector", box=None, padding=(0, 0, 0, 2))
+    table = Table("name", "role", "offset", "vector", box=None, padding=(0, 0, 0, 2))
     for measure in measures:
         table.add_column(f"train {measure}", justify="right")
     for index, field in enumerate(description.fields):
         offset = ", ".join(f"{part:g}" for part in field.offset)
         numbers = [f"{getattr(statistics, measure)[index]:.4g}" for measure in measures]
-        table.add_row(Text(field.name), offset, Text(field.vector or ""), *numbers)
+        role = "predicted, masked" if field.masked else "predicted"
+        table.add_row(Text(field.name), role, offset, Text(field.vector or ""), *numbers)
+    for given in description.inputs:
+        seen = statistics and statistics.inputs.get(given.name)
+        numbers = [f"{getattr(seen, measure):.4g}" for measure in measures if seen]
+        offset = ", ".join(f"{part:g}" for part in given.offset)
+        table.add_row(Text(given.name), given.kind, offset, Text(given.vector or ""), *numbers)
     return table

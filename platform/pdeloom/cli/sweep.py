@@ -39,7 +39,7 @@ def sweep_command(default_config: str | None = None) -> Callable[..., None]:
 
             result, fitted = run_sweep(request), request.base.config
             title = (
-                f"Relative L2 error on the validation split, over {fitted.horizon} steps, on the "
+                f"nRMSE on the validation split, over {fitted.horizon} steps, on the "
                 f"stored grid coarsened by {fitted.validation_factor}"
             )
             output.show(_table(result, title))

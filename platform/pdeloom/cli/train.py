@@ -82,15 +82,22 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
                 plan = resumed_plan(client, str(resume), config, typed, allowed)
                 result = continue_run(client, str(resume), plan)
             output.show(score_table(result.scores, result.split))
+            for warning in result.warnings:
+                output.show(f"Warning: {warning}")
             output.show(f"Model:       {result.model}")
             if request is None or request.config.register_model:
                 output.show(f"Registered:  {result.registered or 'not yet; run `pdeloom sync`'}")
+            if result.verdict:
+                output.show(f"Champion:    {result.verdict}")
             output.show(f"Picture:     {result.picture}")
             output.show(f"Browse runs: {ui_hint()}")
             output.result = {
                 "run_id": result.run_id,
                 "model": str(result.model),
                 "registered": result.registered,
+                "champion": result.verdict,
+                "parent": result.card.parent and result.card.parent.reference,
+                "warnings": result.warnings,
                 "picture": str(result.picture),
                 "split": result.split,
                 "sources": {name: asdict(score) for name, score in result.scores.items()},

@@ -1,34 +1,38 @@
 """An immutable dataset, opened for reading."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from pdeloom.base.errors import UsageError, suggest
 from pdeloom.base.storage import Location
 from pdeloom.base.stored import read_header
+from pdeloom.data import version_1
 from pdeloom.data.cache import Cache
 from pdeloom.data.manifest import FILE_NAME, FORMAT, VERSION, Clip, Manifest
 from pdeloom.data.reader import SourceReader
 
+T = TypeVar("T")
 
-class Trajectories(Sequence[np.ndarray]):
-    """Float32 arrays [time, field, x(, y)] in physical units, each read when it is asked for."""
 
-    def __init__(self, items: list[tuple[SourceReader, Clip]]) -> None:
-        self._items = items
+class PerTrajectory(Sequence[T]):
+    """Something of each trajectory, read when it is asked for."""
+
+    def __init__(
+        self, items: list[tuple[SourceReader, Clip]], read: Callable[[SourceReader, Clip], T]
+    ) -> None:
+        self._items, self._read = items, read
 
     def __len__(self) -> int:
         return len(self._items)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return Trajectories(self._items[index])
-        reader, clip = self._items[index]
-        return reader.read([clip])[0]
+            return PerTrajectory(self._items[index], self._read)
+        return self._read(*self._items[index])
 
 
 class Dataset:
@@ -51,10 +55,29 @@ class Dataset:
             raise UsageError(f"{self.root} has no source '{name}'. {suggest(name, self.sources)}")
         return self.sources[name]
 
-    def trajectories(self, source: str | None = None, split: str | None = None) -> Trajectories:
-        """Those of one source or all; of one split, or with None all of them, whole."""
+    def trajectories(
+        self, source: str | None = None, split: str | None = None
+    ) -> Sequence[np.ndarray]:
+        """The predicted fields, [time, field, x(, y)] in physical units and NaN where masked.
+
+        They are those of one source or all; of one split, or with None all of them, whole.
+        """
+        return PerTrajectory(
+            self._clips(source, split), lambda r, clip: r.description.physical(r.read([clip])[0])
+        )
+
+    def inputs(
+        self, source: str | None = None, split: str | None = None
+    ) -> Sequence[dict[str, Any]]:
+        """For each of `trajectories`, its inputs by name, as `rollout` takes them."""
+        return PerTrajectory(
+            self._clips(source, split),
+            lambda r, clip: {name: values[0] for name, values in r.inputs([clip]).items()},
+        )
+
+    def _clips(self, source: str | None, split: str | None) -> list[tuple[SourceReader, Clip]]:
         readers = self.sources.values() if source is None else [self.source(source)]
-        return Trajectories([(r, clip) for r in readers for clip in r.source.clips(split)])
+        return [(reader, clip) for reader in readers for clip in reader.source.clips(split)]
 
 
 def read_manifest(root: Location) -> Manifest:
@@ -63,8 +86,9 @@ def read_manifest(root: Location) -> Manifest:
         "with `pdeloom generate` or `pdeloom import`."
     )
     file = root / FILE_NAME
-    manifest = Manifest.parse(read_header(file, FORMAT, VERSION, missing), str(file))
-    for shard in (shard for source in manifest.sources for shard in source.shards):
+    content = version_1.manifest(read_header(file, FORMAT, VERSION, missing), file)
+    manifest = Manifest.parse(content, str(file))
+    for shard in (shard for source in manifest.sources for shard in source.all_shards):
         if shard.path.startswith("/") or ".." in PurePosixPath(shard.path).parts:
             raise UsageError(f"{file} points outside its dataset, to {shard.path}. Do not use it.")
     return manifest

@@ -11,12 +11,12 @@ from pdeloom.base.errors import RunError, UsageError
 from pdeloom.base.progress import Progress
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset, open_dataset
-from pdeloom.data.manifest import FILE_NAME, Source, Span, Split, clips_of
+from pdeloom.data.manifest import FILE_NAME, Source, Span, Split, StoredInput, clips_of
 from pdeloom.data.recipe import Recipe, SourceRecipe
 from pdeloom.data.shard_task import Receipt, ShardTask
 from pdeloom.data.shards import SHARD_BYTES
 from pdeloom.data.statistics import combine
-from pdeloom.data.writer import Draft
+from pdeloom.data.writer import Draft, with_input_statistics
 
 # Solves the tasks somewhere, and gives their receipts in any order.
 Runner = Callable[[Sequence[ShardTask]], Iterable[Receipt]]
@@ -45,7 +45,7 @@ def generate(
     receipts = _collect(recipe.name, tasks, run)
     _check_visible(draft, tasks)
     sources = [
-        _source(recipe, source, [receipts[task.path] for task in tasks if task.source is source])
+        _source(root, recipe, source, [receipts[t.path] for t in tasks if t.source is source])
         for source in recipe.sources.values()
     ]
     try:
@@ -112,7 +112,9 @@ def _check_visible(draft: Draft, tasks: Sequence[ShardTask]) -> None:
         )
 
 
-def _source(recipe: Recipe, source: SourceRecipe, receipts: Sequence[Receipt]) -> Source:
+def _source(
+    root: Location, recipe: Recipe, source: SourceRecipe, receipts: Sequence[Receipt]
+) -> Source:
     splits: dict[Split, tuple[Span, ...]] = {}
     total = 0
     for split, count in source.sizes.items():
@@ -121,17 +123,22 @@ def _source(recipe: Recipe, source: SourceRecipe, receipts: Sequence[Receipt]) -
             total += count
     summaries = [np.array(summary) for receipt in receipts for summary in receipt.summaries]
     seconds = sum(receipt.seconds for receipt in receipts)
-    return Source(
-        description=source.description(),
+    drawn = [parameters for receipt in receipts for parameters in receipt.parameters]
+    # The first split is train, except in a source that is only for evaluation.
+    train = clips_of(next(iter(splits.values())))
+    stored = Source(
+        description=source.description().replace(symmetries=source.symmetries()),
         shards=tuple(receipt.shard for receipt in receipts),
         splits=splits,
-        # The first split is train, except in a source that is only for evaluation.
-        statistics=combine(summaries, clips_of(next(iter(splits.values())))),
+        inputs={n: StoredInput(values=tuple(one[n] for one in drawn)) for n in source.drawn},
+        statistics=combine(summaries, train),
         origin={
             "recipe": recipe.resolved(),
             "recipe_digest": recipe.digest,
+            "solver_version": receipts[0].solver,
             "solver_devices": sorted({receipt.device for receipt in receipts}),
             # Burn-in counts as the frames that it would have filled.
             "solver_seconds_per_frame": seconds / (total * source.times[-1] / source.dt),
         },
     )
+    return with_input_statistics(root, stored, train)

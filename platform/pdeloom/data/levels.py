@@ -18,7 +18,7 @@ _BATCH_BYTES = 384
 def level(
     dataset: Dataset, source: str, factor: int, storage: Location, cache: Cache
 ) -> SourceReader:
-    """A reader of one source on its grid coarsened by `factor`."""
+    """A reader of one source's fields on its grid coarsened by `factor`."""
     if factor == 1:
         return dataset.source(source)
     number = list(dataset.sources).index(source)
@@ -31,7 +31,7 @@ def level(
 def _derive(fine: SourceReader, factor: int, root: Location) -> None:
     # Two processes that derive one level at once write the same bytes to the same names.
     draft = Draft(root, overwrite=True, token="level")
-    coarse = coarsen_description(fine.description, factor)
+    coarse = coarsen_description(fine.description, factor).replace(inputs=())
     shards, first = [], 0
     for index, shard in enumerate(fine.source.shards):
         path = draft.shard_path(0, index)
@@ -41,6 +41,5 @@ def _derive(fine: SourceReader, factor: int, root: Location) -> None:
                     out.write(coarsen(torch.from_numpy(piece), fine.description, factor).numpy())
         shards.append(out.shard)
         first += shard.trajectories
-    draft.commit(
-        [fine.source.replace(description=coarse, shards=shards, origin={"factor": factor})]
-    )
+    changes = {"inputs": {}, "mask": None, "origin": {"factor": factor}}
+    draft.commit([fine.source.replace(description=coarse, shards=shards, **changes)])

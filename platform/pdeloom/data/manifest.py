@@ -4,9 +4,10 @@ import hashlib
 import json
 import math
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
+from statistics import fmean
 from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -17,7 +18,9 @@ from pdeloom.fields.description import Description
 
 FILE_NAME = "manifest.json"
 FORMAT = "pdeloom-dataset"
-VERSION = 1
+VERSION = 2
+# Values that differ by less than this share of their stored size differ by float32's rounding.
+_ROUNDING = 2.4e-7
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
@@ -76,8 +79,39 @@ class Shard(Settings):
         return self.checksums[start : start + 16]
 
 
+class ShardIndex:
+    """Finds a trajectory among consecutive shards."""
+
+    def __init__(self, shards: Sequence[Shard]) -> None:
+        self._shards = shards
+        self._firsts = [0, *accumulate(shard.trajectories for shard in shards)]
+
+    def locate(self, trajectory: int) -> tuple[Shard, int]:
+        """The shard that holds a trajectory, and the trajectory's position in it."""
+        index = bisect_right(self._firsts, trajectory) - 1
+        return self._shards[index], trajectory - self._firsts[index]
+
+
+class StoredInput(Settings):
+    """An entry for each trajectory, or a single one that they all share."""
+
+    # Of a parameter.
+    values: tuple[float, ...] = ()
+    # Of any other input. One that does not vary in time has a single frame.
+    shards: tuple[Shard, ...] = ()
+
+
+class InputStatistics(Settings):
+    mean: float
+    std: float
+    minimum: float
+    maximum: float
+    # The mean and standard deviation of the logarithm, if all values are positive.
+    logarithm: tuple[float, float] | None = None
+
+
 class Statistics(Settings):
-    """Per field, over the train split alone."""
+    """Per field, in physical units, over the points of the train split that are not masked."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -85,6 +119,25 @@ class Statistics(Settings):
     change: tuple[float, ...]
     minimum: tuple[float, ...]
     maximum: tuple[float, ...]
+    inputs: dict[str, InputStatistics] = {}  # noqa: RUF012
+
+    def varying(self, source: Description) -> list[bool]:
+        """For each field, whether it or its vector holds more than a constant and its rounding."""
+        ranges = zip(source.fields, self.minimum, self.maximum, strict=True)
+        own = [high - low > _ROUNDING * abs(high - field.datum) for field, low, high in ranges]
+        return [any(own[member] for member in members) for members in _groups(source)]
+
+    def scales(self, source: Description) -> list[float]:
+        """Each field's standard deviation. A vector's components share one, so it keeps its shape.
+
+        A constant field's is rounding error, which must not be magnified: it gets its size.
+        """
+        return [
+            math.sqrt(fmean(self.std[member] ** 2 for member in members))
+            if varies
+            else max(abs(self.mean[member]) for member in members) or 1.0
+            for members, varies in zip(_groups(source), self.varying(source), strict=True)
+        ]
 
 
 class Source(Settings):
@@ -93,7 +146,12 @@ class Source(Settings):
     description: Description
     shards: tuple[Shard, ...]
     splits: dict[Split, tuple[Span, ...]]
+    inputs: dict[str, StoredInput] = {}  # noqa: RUF012
     statistics: Statistics
+    # The time of each trajectory's first frame, where that is not the description's for all.
+    start_times: tuple[float, ...] = ()
+    # The mask, if all trajectories have the same one. See `unpack_mask`.
+    mask: str | None = None
     # The recipe or the files that this came from. Not part of the digest.
     origin: dict[str, Any] = {}  # noqa: RUF012
 
@@ -101,14 +159,17 @@ class Source(Settings):
     def name(self) -> str:
         return self.description.name
 
-    @cached_property
-    def _firsts(self) -> list[int]:
-        return [0, *accumulate(shard.trajectories for shard in self.shards)]
+    @property
+    def findings(self) -> list[str]:
+        """What the audit found on import, and is still in the data."""
+        return [
+            f"The audit found ({one['kind']}): {one['message'].removeprefix(f'{self.name}: ')}"
+            for one in self.origin.get("findings", ())
+        ]
 
-    def locate(self, trajectory: int) -> tuple[Shard, int]:
-        """The shard that holds a trajectory, and the trajectory's position in it."""
-        index = bisect_right(self._firsts, trajectory) - 1
-        return self.shards[index], trajectory - self._firsts[index]
+    @property
+    def all_shards(self) -> list[Shard]:
+        return [*self.shards, *(shard for given in self.inputs.values() for shard in given.shards)]
 
     def clips(self, split: str | None = None) -> list[Clip]:
         """The trajectories of a split, cut to its frames; with None, all of them, whole."""
@@ -123,14 +184,34 @@ class Manifest(Settings):
     format: str = FORMAT
     version: int = VERSION
     sources: tuple[Source, ...]
+    # The digest of a dataset that an earlier version of the format has stored.
+    stored_digest: str | None = None
 
     @cached_property
     def digest(self) -> str:
         """The dataset's identity: it covers numbers, descriptions and splits, but no location."""
-        incidental: Any = {"origin": True, "statistics": True, "shards": {"__all__": {"path"}}}
-        content = self.model_dump(mode="json", exclude={"sources": {"__all__": incidental}})
-        text = json.dumps(content, sort_keys=True, separators=(",", ":"))
-        return hashlib.sha256(text.encode()).hexdigest()[:32]
+        if self.stored_digest:
+            return self.stored_digest
+        paths = {"shards": {"__all__": {"path"}}}
+        incidental: Any = (
+            dict.fromkeys(("origin", "statistics", "mask", "start_times"), True) | paths
+        )
+        incidental |= {"description": {"file_axes"}, "inputs": {"__all__": paths}}
+        # Without the defaults, a key that a later release adds changes no digest.
+        return digest_of(
+            self.model_dump(
+                mode="json", exclude={"sources": {"__all__": incidental}}, exclude_defaults=True
+            )
+        )
+
+
+def digest_of(content: dict[str, Any]) -> str:
+    text = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _groups(source: Description) -> list[list[int]]:
+    return [source.components(f.vector) if f.vector else [i] for i, f in enumerate(source.fields)]
 
 
 def whole_clips(shards: Iterable[Shard]) -> list[Clip]:

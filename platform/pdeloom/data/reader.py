@@ -1,6 +1,8 @@
 """Reading clips of one source: exact byte ranges, checked and cached."""
 
+import math
 from collections.abc import Iterator, Sequence
+from itertools import groupby, product
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +12,11 @@ from xxhash import xxh3_64_hexdigest
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.cache import Cache
-from pdeloom.data.manifest import Clip, Source
-from pdeloom.data.shards import decode, frame_schema
+from pdeloom.data.manifest import Clip, Shard, ShardIndex, Source
+from pdeloom.data.shards import decode, frame_schema, input_frame_shape
+from pdeloom.fields.description import Input
+
+_PIECE_VALUES = 1 << 20
 
 
 class _Batch(NamedTuple):
@@ -19,28 +24,33 @@ class _Batch(NamedTuple):
     number: int
 
 
-class SourceReader:
-    def __init__(self, root: Location, source: Source, cache: Cache) -> None:
-        self.root, self.source = root, source
-        self.description = source.description
-        self.bytes_fetched = 0
-        self._cache = cache
-        self._fs, self._folder = root.fs, root.path
-        self._schema = frame_schema(self.description.frame_shape)
+class FrameReader:
+    """Of the trajectories in consecutive shards."""
 
-    @property
-    def name(self) -> str:
-        return self.source.name
+    def __init__(
+        self,
+        root: Location,
+        name: str,
+        shards: Sequence[Shard],
+        frame_shape: tuple[int, ...],
+        cache: Cache,
+    ) -> None:
+        self.root, self.name = root, name
+        self.bytes_fetched = 0
+        self.locate = ShardIndex(shards).locate
+        self._cache, self._frame_shape = cache, frame_shape
+        self._fs, self._folder = root.fs, root.path
+        self._schema = frame_schema(frame_shape)
 
     def read(self, clips: Sequence[Clip]) -> np.ndarray:
-        """Equally long clips as float32 [clip, time, field, x(, y)]."""
+        """Equally long clips as they are stored: float32 [clip, time, field, x(, y)]."""
         wanted = {batch for clip in clips for batch in self._batches(clip)}
         found = {batch: self._cache.get(self._key(batch)) for batch in wanted}
         found |= self._fetch(sorted(batch for batch, frames in found.items() if frames is None))
         length = clips[0].stop - clips[0].start
-        result = np.empty((len(clips), length, *self.description.frame_shape), np.float32)
+        result = np.empty((len(clips), length, *self._frame_shape), np.float32)
         for target, clip in zip(result, clips, strict=True):
-            per_batch = self.source.locate(clip.trajectory)[0].frames_per_batch
+            per_batch = self.locate(clip.trajectory)[0].frames_per_batch
             for batch in self._batches(clip):
                 frames, first = found[batch], batch.number * per_batch
                 assert frames is not None
@@ -50,17 +60,15 @@ class SourceReader:
 
     def pieces(self, clip: Clip, max_bytes: int = 64 << 20) -> Iterator[np.ndarray]:
         """One clip as consecutive [time, field, x(, y)] pieces of bounded size."""
-        step = max(
-            1, max_bytes // (4 * len(self.description.fields) * self.description.grid.points)
-        )
+        step = max(1, max_bytes // (4 * math.prod(self._frame_shape)))
         for start in range(clip.start, clip.stop, step):
             yield self.read([Clip(clip.trajectory, start, min(start + step, clip.stop))])[0]
 
     def _key(self, batch: _Batch) -> tuple[str, str, _Batch]:
-        return self.root.uri, self.source.locate(batch.trajectory)[0].path, batch
+        return self.root.uri, self.locate(batch.trajectory)[0].path, batch
 
     def _batches(self, clip: Clip) -> list[_Batch]:
-        shard, _ = self.source.locate(clip.trajectory)
+        shard, _ = self.locate(clip.trajectory)
         if not 0 <= clip.start < clip.stop <= shard.frames:
             raise IndexError(f"{clip} lies outside a trajectory of {shard.frames} frames")
         first, last = (frame // shard.frames_per_batch for frame in (clip.start, clip.stop - 1))
@@ -76,7 +84,7 @@ class SourceReader:
         if damaged and retry:
             return fetched | self._fetch(damaged, retry=False)
         if damaged:
-            shard, _ = self.source.locate(damaged[0].trajectory)
+            shard, _ = self.locate(damaged[0].trajectory)
             raise UsageError(
                 f"{self.root / shard.path} is damaged: trajectory {damaged[0].trajectory} of "
                 f"'{self.name}' failed its checksum twice. Restore the file, or make the "
@@ -91,7 +99,7 @@ class SourceReader:
         ends: list[int] = []
         places = []
         for batch in batches:
-            shard, position = self.source.locate(batch.trajectory)
+            shard, position = self.locate(batch.trajectory)
             path = f"{self._folder}/{shard.path}"
             start, end = shard.byte_range(position, batch.number)
             if paths and (paths[-1], ends[-1]) == (path, start):
@@ -112,11 +120,54 @@ class SourceReader:
             yield batch, memoryview(replies[request])[start:end]
 
     def _checked(self, batch: _Batch, message: memoryview) -> np.ndarray | None:
-        shard, position = self.source.locate(batch.trajectory)
+        shard, position = self.locate(batch.trajectory)
         try:
             values = decode(message, self._schema)
         except (pa.ArrowException, OSError, EOFError):
             return None
         if xxh3_64_hexdigest(values.data) != shard.checksum(position, batch.number):
             return None
-        return values.reshape(-1, *self.description.frame_shape)
+        return values.reshape(-1, *self._frame_shape)
+
+
+class SourceReader(FrameReader):
+    """Of a source's fields, and of its inputs beside them."""
+
+    def __init__(self, root: Location, source: Source, cache: Cache) -> None:
+        self.source, self.description = source, source.description
+        super().__init__(root, source.name, source.shards, self.description.frame_shape, cache)
+        self._inputs = {
+            given.name: FrameReader(
+                root,
+                given.name,
+                source.inputs[given.name].shards,
+                input_frame_shape(given, self.description.grid),
+                cache,
+            )
+            for given in self.description.inputs
+        }
+
+    def inputs(self, clips: Sequence[Clip]) -> dict[str, np.ndarray]:
+        """Each input of equally long clips, as [clip(, time)(, x(, y))] in physical units."""
+        return {given.name: self.input(given, clips) for given in self.description.inputs}
+
+    def input(self, given: Input, clips: Sequence[Clip]) -> np.ndarray:
+        numbers = [clip.trajectory if given.per_trajectory else 0 for clip in clips]
+        if values := self.source.inputs[given.name].values:
+            return np.array([values[number] for number in numbers])
+        frames = [clip[1:] if given.in_time else (0, 1) for clip in clips]
+        wanted = [Clip(number, *part) for number, part in zip(numbers, frames, strict=True)]
+        shape = given.shape(clips[0].stop - clips[0].start, self.description.grid)
+        stored = self._inputs[given.name].read(wanted).reshape(len(clips), *shape)
+        return stored + np.float64(given.datum) if given.datum else stored
+
+    def input_pieces(self, given: Input, clips: Sequence[Clip]) -> Iterator[np.ndarray]:
+        """One input of any clips, in pieces [clip(, time)(, x(, y))] of bounded size."""
+        room = max(1, _PIECE_VALUES // math.prod(given.shape(1, self.description.grid)))
+        for length, run in groupby(clips, lambda clip: clip.stop - clip.start):
+            alike, frames = list(run), length if given.in_time else 1
+            count = max(1, room // frames)
+            for first, start in product(range(0, len(alike), count), range(0, frames, room)):
+                stop = min(start + room, frames)
+                some = alike[first : first + count]
+                yield self.input(given, [Clip(n, at + start, at + stop) for n, at, _ in some])

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,10 +21,44 @@ from pdeloom.base.errors import suggest
 from pdeloom.base.settings import Settings
 from pdeloom.data.manifest import SPLITS, Source, Split
 from pdeloom.fields.coarsening import coarsen_description
-from pdeloom.fields.description import Description, Name
+from pdeloom.fields.description import Description, Input, Name, Symmetry
 from pdeloom.solvers.equation import Equation
 from pdeloom.solvers.initial_states import InitialState
 from pdeloom.solvers.registry import find_system, grid_for
+from pdeloom.solvers.symmetries import symmetries_of
+
+
+class Drawn(Settings):
+    """The range of a coefficient that each trajectory draws for itself."""
+
+    low: float
+    high: float
+    # Evenly in the logarithm. The default is on for a positive range of a decade or more.
+    log: bool
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_default(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple) and len(given) == 2:
+            given = {"low": given[0], "high": given[1]}
+        if not isinstance(given, dict):
+            raise ValueError("write a range as {low: 1e-4, high: 1e-2}.")
+        low, high = given.get("low"), given.get("high")
+        numbers = isinstance(low, int | float) and isinstance(high, int | float)
+        return {"log": numbers and 0 < 10 * low <= high * (1 + 1e-9), **given}  # type: ignore[operator]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError(f"low ({self.low:g}) must be below high ({self.high:g}).")
+        if self.log and self.low <= 0:
+            raise ValueError(f"a log range must start above 0, not at {self.low:g}.")
+        return self
+
+    def draw(self, random: np.random.Generator) -> float:
+        if self.log:
+            return math.exp(random.uniform(math.log(self.low), math.log(self.high)))
+        return random.uniform(self.low, self.high)
 
 
 class SourceRecipe(Settings):
@@ -48,11 +83,18 @@ class SourceRecipe(Settings):
     test: NonNegativeInt = 0
     # The most trajectories in a shard, which is one worker's task and a GPU's batch.
     per_shard: PositiveInt = 32
+    # The first frame that a published protocol scores.
+    scored_from: PositiveInt | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         known = self.solver_description().field_names
         self.initial_state()
+        for name, drawn in self.drawn.items():
+            if not isinstance(getattr(self.pde(), name), float):
+                raise ValueError(f"coefficients.{name} is no real number, so it cannot be drawn.")
+            for end in (drawn.low, drawn.high):
+                self.pde({name: end})
         if self.fields is not None and not self.fields:
             raise ValueError(f"`fields` is empty. Choose from: {', '.join(known)}.")
         for name in self.fields or ():
@@ -72,25 +114,42 @@ class SourceRecipe(Settings):
     def times(self) -> list[float]:
         return [self.start_time + frame * self.dt for frame in range(self.frames)]
 
-    def pde(self) -> Equation:
-        return find_system(self.equation).equation.parse(self.coefficients, "coefficients")
+    @property
+    def drawn(self) -> dict[str, Drawn]:
+        return {
+            name: Drawn.parse(given, f"coefficients.{name}")
+            for name, given in self.coefficients.items()
+            if isinstance(given, dict | list | tuple)
+        }
+
+    def pde(self, parameters: Mapping[str, float] | None = None) -> Equation:
+        """A drawn coefficient that is not given is the larger end of its range, so it is not 0."""
+        ends = {name: max(one.low, one.high, key=abs) for name, one in self.drawn.items()}
+        coefficients = {**self.coefficients, **ends, **(parameters or {})}
+        return find_system(self.equation).equation.parse(coefficients, "coefficients")
+
+    def parameters(self, seed: int, split: Split, index: int) -> dict[str, float]:
+        """Each has a stream of its own, so drawing one changes no other, and no initial state."""
+        return {n: one.draw(self.random(seed, split, index, n)) for n, one in self.drawn.items()}
 
     def initial_state(self) -> InitialState:
         return find_system(self.equation).initial.parse(self.initial, "initial")
 
     def solver_description(self) -> Description:
         """All the fields, on the solver's grid."""
-        pde = self.pde()
+        pde, drawn = self.pde(), self.drawn
         grid = grid_for(pde, [size * self.refine for size in self.grid], self.domain)
         forced = pde.forcing_has_mean(grid)
         return Description(
             name=self.name,
             grid=grid,
             fields=tuple(f.replace(conserved=f.conserved and not forced) for f in pde.fields),
+            inputs=tuple(Input(name=name) for name in sorted(drawn)),
             dt=self.dt,
             start_time=self.start_time,
             equation=self.equation,
-            coefficients={key: value for key, value in pde if not isinstance(value, bool)},
+            coefficients={k: v for k, v in pde if not isinstance(v, bool) and k not in drawn},
+            scored_from=self.scored_from,
             divergence_free=pde.divergence_free,
         )
 
@@ -104,19 +163,27 @@ class SourceRecipe(Settings):
             divergence_free=tuple(v for v in whole.divergence_free if v not in broken),
         )
 
+    def symmetries(self) -> tuple[Symmetry, ...]:
+        whole, stored = self.replace(fields=None).description(), self.description()
+        found = tuple(symmetries_of(self.pde(), whole))
+        # A component that is stored without the others no longer knows its direction.
+        lost = set(whole.fields) - set(stored.fields)
+        return found[:1] if any(f.vector and f.name in stored.field_names for f in lost) else found
+
     def resolved(self) -> dict[str, Any]:
-        """The settings with every default written out."""
+        """The settings that decide the numbers, with every default written out."""
         description = self.description()
-        return self.model_dump(mode="json", exclude={"name"}) | {
-            "coefficients": self.pde().model_dump(mode="json"),
+        ranges = {name: drawn.model_dump() for name, drawn in self.drawn.items()}
+        return self.model_dump(mode="json", exclude={"name", "scored_from"}) | {
+            "coefficients": self.pde().model_dump(mode="json") | ranges,
             "initial": self.initial_state().model_dump(mode="json"),
             "domain": [list(axis) for axis in description.grid.domain],
             "fields": list(description.field_names),
         }
 
-    def random(self, seed: int, split: Split, index: int) -> np.random.Generator:
+    def random(self, seed: int, split: Split, index: int, *purpose: str) -> np.random.Generator:
         """One trajectory's randomness, which depends on nothing but these and the name."""
-        key = json.dumps([seed, self.name, split, index]).encode()
+        key = json.dumps([seed, self.name, split, index, *purpose]).encode()
         return np.random.default_rng(int.from_bytes(hashlib.sha256(key).digest()))
 
 

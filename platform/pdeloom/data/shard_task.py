@@ -17,7 +17,7 @@ from pdeloom.data.recipe import SourceRecipe
 from pdeloom.data.shards import ShardWriter, write_shard
 from pdeloom.data.statistics import summarise
 from pdeloom.fields.coarsening import coarsen
-from pdeloom.solvers.equation import march
+from pdeloom.solvers.equation import march, solver_version
 
 # Values in a batch's state. A CPU wants them in its cache, and a GPU wants enough to be busy.
 _BATCH_VALUES = {"cpu": 1 << 16, "cuda": 1 << 25}
@@ -27,8 +27,12 @@ class Receipt(Settings):
     """What the manifest needs to know of a shard. It is written after it, as proof of its end."""
 
     shard: Shard
-    # [trajectory, time, field, 5], as `summarise` gives them.
+    # [trajectory, time, field, 6], as `summarise` gives them.
     summaries: list[list[list[list[float]]]]
+    # The coefficients that each trajectory drew.
+    parameters: list[dict[str, float]]
+    # The digest of the solvers' code.
+    solver: str
     device: str
     seconds: float
 
@@ -47,12 +51,16 @@ class ShardTask:
         return self.root / f"{self.path}.json"
 
     def earlier_receipt(self) -> Receipt | None:
-        """The receipt of a run that has finished this shard, if there was one."""
+        """The receipt of a run that has finished this shard with today's solvers, if one has."""
         try:
             receipt = Receipt.model_validate_json(self.receipt_file.read())
         except (FileNotFoundError, ValueError):
             return None
-        return receipt if (self.root / self.path).exists() else None
+        return (
+            receipt
+            if receipt.solver == solver_version() and (self.root / self.path).exists()
+            else None
+        )
 
     def solve(self) -> Receipt:
         """Write the shard and its receipt, on a GPU if this process sees one."""
@@ -60,6 +68,8 @@ class ShardTask:
             return receipt
         source, device = self.source, "cuda" if torch.cuda.is_available() else "cpu"
         size = max(1, _BATCH_VALUES[device] // math.prod(source.solver_description().frame_shape))
+        # A batch shares its equation.
+        size = 1 if source.drawn else size
         started, summaries = time.perf_counter(), []
         shape = source.description().frame_shape
         # Threads split sums and transforms differently, and so would change the last bits.
@@ -70,8 +80,14 @@ class ShardTask:
         ):
             for first in range(0, len(self.indices), size):
                 summaries += self._write_batch(writer, self.indices[first : first + size], device)
-        seconds = time.perf_counter() - started
-        receipt = Receipt(shard=writer.shard, summaries=summaries, device=device, seconds=seconds)
+        receipt = Receipt(
+            shard=writer.shard,
+            summaries=summaries,
+            parameters=[source.parameters(self.seed, self.split, index) for index in self.indices],
+            solver=solver_version(),
+            device=device,
+            seconds=time.perf_counter() - started,
+        )
         self.receipt_file.write(receipt.model_dump_json().encode())
         return receipt
 
@@ -92,7 +108,8 @@ class ShardTask:
     def _stored_frames(self, indices: range, device: str) -> Iterator[np.ndarray]:
         """[trajectory, field, x(, y)] at each stored time, on the stored grid."""
         source = self.source
-        pde, initial, fine = source.pde(), source.initial_state(), source.solver_description()
+        pde = source.pde(source.parameters(self.seed, self.split, indices[0]))
+        initial, fine = source.initial_state(), source.solver_description()
         kept = [fine.field_names.index(name) for name in source.description().field_names]
         states = [
             initial.draw(source.random(self.seed, self.split, index), pde, fine.grid)

@@ -10,6 +10,7 @@ from xxhash import xxh3_64_hexdigest
 
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import Shard
+from pdeloom.fields.description import Grid, Input
 
 # A record batch is the unit of fetching, checking and caching.
 BATCH_BYTES = 16 << 10
@@ -20,6 +21,10 @@ SHARD_BYTES = 256 << 20
 def frame_schema(frame_shape: tuple[int, ...]) -> pa.Schema:
     frame = pa.field("frame", pa.list_(pa.float32(), math.prod(frame_shape)), nullable=False)
     return pa.schema([frame], metadata={"shape": str(list(frame_shape))})
+
+
+def input_frame_shape(given: Input, grid: Grid) -> tuple[int, ...]:
+    return (1, *grid.shape) if given.in_space else (1,)
 
 
 def decode(message: bytes | memoryview, schema: pa.Schema) -> np.ndarray:

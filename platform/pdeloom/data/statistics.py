@@ -5,22 +5,27 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from pdeloom.base.errors import UsageError
-from pdeloom.data.manifest import Clip, Statistics
+from pdeloom.data.manifest import Clip, InputStatistics, Statistics
 
-# Along the last axis of a summary. CHANGE is the mean squared difference from the frame before.
-MEAN, VARIANCE, CHANGE, MINIMUM, MAXIMUM = range(5)
+# Along the last axis of a summary. CHANGE is the mean squared difference from the frame before,
+# and SHARE that of the points which are not masked.
+MEAN, VARIANCE, CHANGE, MINIMUM, MAXIMUM, SHARE = range(6)
 
 # Frames are taken in runs that stay in the processor's cache through all the passes over them.
 _RUN_BYTES = 512 << 10
 
 
-def summarise(frames: np.ndarray, previous: np.ndarray | None = None) -> np.ndarray:
-    """Float64 [time, field, 5] of [time, field, x(, y)]; `previous` is the frame before them."""
+def summarise(
+    frames: np.ndarray, previous: np.ndarray | None = None, valid: np.ndarray | None = None
+) -> np.ndarray:
+    """Float64 [time, field, 6] of [time, field, x(, y)]; `previous` is the frame before them."""
     values = np.ascontiguousarray(frames, np.float32).reshape(*frames.shape[:2], -1)
     before = values[0] if previous is None else np.reshape(previous, values.shape[1:])
     with np.errstate(all="ignore"):
+        if valid is not None:
+            return _masked_summary(values, before, valid.reshape(values.shape))
         summary = _summary(values, before, np.float32)
-        peak = np.abs(summary[..., MINIMUM:]).max(-1)
+        peak = np.abs(summary[..., [MINIMUM, MAXIMUM]]).max(-1)
         # Outside this range, squares overflow or underflow in float32.
         if ((peak > 1e12) | ((peak < 1e-12) & (peak > 0))).any():
             return _summary(values, before, np.float64)
@@ -50,20 +55,61 @@ def _summary(values: np.ndarray, before: np.ndarray, precision: type) -> np.ndar
         before = run[-1]
     rough, rest, squares, change, low, high = sums.astype(float)
     variance = np.maximum(0, squares / points - (rest / points) ** 2)
-    return np.stack([rough + rest / points, variance, change / points, low, high], -1)
+    whole = np.ones_like(low)
+    return np.stack([rough + rest / points, variance, change / points, low, high, whole], -1)
 
 
-def combine(summaries: Sequence[np.ndarray], train: Iterable[Clip]) -> Statistics:
-    """Statistics of the train clips, given one summary per whole trajectory."""
+def _masked_summary(values: np.ndarray, before: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    wide = values.astype(float)
+    change = np.square(np.diff(wide, axis=0, prepend=before[None]))
+    columns = [
+        wide.mean(-1, where=valid),
+        wide.var(-1, where=valid),
+        change.mean(-1, where=valid),
+        wide.min(-1, where=valid, initial=np.inf),
+        wide.max(-1, where=valid, initial=-np.inf),
+        valid.mean(-1),
+    ]
+    return np.stack(columns, -1)
+
+
+def combine(
+    summaries: Sequence[np.ndarray], train: Iterable[Clip], datums: np.ndarray | float = 0.0
+) -> Statistics:
+    """Statistics of the train clips, given one summary per whole trajectory as it is stored."""
     parts = [summaries[clip.trajectory][clip.start : clip.stop] for clip in train]
     if not parts:
         raise UsageError("The train split is empty. Give it at least one trajectory.")
-    frames = np.concatenate(parts)
-    changes = np.concatenate([part[1:, :, CHANGE] for part in parts])
+    frames, level = np.concatenate(parts), np.ravel(datums)
+    later = np.concatenate([part[1:] for part in parts])
+    mean = np.average(frames[..., MEAN], 0, frames[..., SHARE])
+    squares = frames[..., VARIANCE] + (frames[..., MEAN] - mean) ** 2
+    change = np.average(later[..., CHANGE], 0, later[..., SHARE]) if len(later) else 0 * mean
     return Statistics(
-        mean=frames[..., MEAN].mean(0).tolist(),
-        std=np.sqrt(frames[..., VARIANCE].mean(0) + frames[..., MEAN].var(0)).tolist(),
-        change=np.sqrt(changes.sum(0) / max(1, len(changes))).tolist(),
-        minimum=frames[..., MINIMUM].min(0).tolist(),
-        maximum=frames[..., MAXIMUM].max(0).tolist(),
+        mean=(mean + level).tolist(),
+        std=np.sqrt(np.average(squares, 0, frames[..., SHARE])).tolist(),
+        change=np.sqrt(change).tolist(),
+        minimum=(frames[..., MINIMUM].min(0) + level).tolist(),
+        maximum=(frames[..., MAXIMUM].max(0) + level).tolist(),
+    )
+
+
+def input_statistics(pieces: Iterable[np.ndarray]) -> InputStatistics:
+    """Of all the values in the pieces that are not masked."""
+    rows = []
+    for piece in pieces:
+        if len(values := piece[~np.isnan(piece)].astype(float)):
+            logs = np.log(values) if values.min() > 0 else np.zeros(1)
+            moments = (values.mean(), values.var(), logs.mean(), logs.var())
+            rows.append((len(values), values.min(), values.max(), *moments))
+    count, low, high, *moments_by_piece = np.array(rows).T
+
+    def pooled(means: np.ndarray, variances: np.ndarray) -> tuple[float, float]:
+        mean = np.average(means, weights=count)
+        return mean, np.sqrt(np.average(variances + (means - mean) ** 2, weights=count))
+
+    mean, std = pooled(*moments_by_piece[:2])
+    logarithm = pooled(*moments_by_piece[2:]) if low.min() > 0 else None
+    return InputStatistics(
+        mean=mean, std=std, minimum=low.min(), maximum=high.max(), logarithm=logarithm
     )

@@ -1,7 +1,7 @@
 """One worker's share of each step's samples, fetched ahead of time."""
 
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from pdeloom.data.augmentation import Symmetries
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
 from pdeloom.data.sampling import Interleaving, Shuffle
+from pdeloom.fields.description import Description
 
 _STEPS_AHEAD = 4
 
@@ -23,23 +24,29 @@ class Batch(NamedTuple):
     """Clips of one source in physical units. The targets start `history` frames in."""
 
     source: str
-    inputs: Float[Tensor, "clip time field *grid"]
+    history: Float[Tensor, "clip time field *grid"]
     targets: Float[Tensor, "clip later field *target"]
     # A random number for each clip, the same whichever worker reads it.
     keys: tuple[int, ...]
+    # By name, on the stored grid, and over the whole clip if they vary in time.
+    inputs: Mapping[str, Tensor] = {}
 
     def to(self, device: torch.device) -> "Batch":
-        inputs, targets = (t.to(device, non_blocking=True) for t in (self.inputs, self.targets))
-        return self._replace(inputs=inputs, targets=targets)
+        return self._with(lambda tensor: tensor.to(device, non_blocking=True))
 
     def pinned(self) -> "Batch":
-        return self._replace(inputs=self.inputs.pin_memory(), targets=self.targets.pin_memory())
+        return self._with(Tensor.pin_memory)
+
+    def _with(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        inputs = {name: change(values) for name, values in self.inputs.items()}
+        return Batch(self.source, change(self.history), change(self.targets), self.keys, inputs)
 
 
 class Feed(NamedTuple):
     """A source's training trajectories, with a reader for each resolution that a sample needs."""
 
-    inputs: SourceReader
+    stored: SourceReader
+    history: SourceReader
     targets: SourceReader
     trajectories: Sequence[Clip]
     weight: float = 1.0
@@ -54,12 +61,13 @@ class ClipShape(NamedTuple):
     windows: int = 1
 
     @property
-    def inputs(self) -> int:
+    def read(self) -> int:
+        """The frames that are in the history of some sample."""
         return self.history + self.windows - 1
 
     @property
     def frames(self) -> int:
-        return self.inputs + self.rollout
+        return self.read + self.rollout
 
 
 class Stream:
@@ -112,17 +120,25 @@ class Stream:
         random = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=[micro_batch]))
         keys = tuple(random.integers(1 << 62, size=self._size)[self._slice].tolist())
 
-        def read(reader: SourceReader, wanted: list[Clip]) -> Tensor:
-            frames = reader.read(wanted)
+        def augment(frames: np.ndarray, of: Description | None = None) -> Tensor:
             if feed.symmetries is not None and len(feed.symmetries) > 1:
                 for clip, key in zip(frames, keys, strict=True):
-                    clip[:] = feed.symmetries.apply(clip, key)
+                    clip[:] = feed.symmetries.apply(clip, key, of)
             return torch.from_numpy(frames)
 
-        if feed.inputs is feed.targets:
-            frames = read(feed.inputs, clips)
-            inputs, targets = frames[:, : shape.inputs], frames[:, shape.history :]
+        if feed.history is feed.targets:
+            frames = augment(feed.history.read(clips))
+            history, targets = frames[:, : shape.read], frames[:, shape.history :]
         else:
-            inputs = read(feed.inputs, [c._replace(stop=c.start + shape.inputs) for c in clips])
-            targets = read(feed.targets, [c._replace(start=c.start + shape.history) for c in clips])
-        return Batch(feed.inputs.name, inputs, targets, keys)
+            early = [clip._replace(stop=clip.start + shape.read) for clip in clips]
+            late = [clip._replace(start=clip.start + shape.history) for clip in clips]
+            history, targets = augment(feed.history.read(early)), augment(feed.targets.read(late))
+        stored, inputs = feed.stored.description, {}
+        for given in stored.inputs:
+            values = feed.stored.input(given, clips)
+            if given.in_space:
+                as_field = np.expand_dims(values, -stored.grid.ndim - 1)
+                inputs[given.name] = augment(as_field, stored.of_input(given)).view(values.shape)
+            else:
+                inputs[given.name] = torch.from_numpy(values)
+        return Batch(stored.name, history, targets, keys, inputs)

@@ -3,17 +3,30 @@
 import os
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import PurePosixPath
 
 import numpy as np
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
+from pdeloom.data.cache import Cache
 from pdeloom.data.dataset import Dataset, read_manifest
-from pdeloom.data.manifest import FILE_NAME, Clip, Manifest, Source, Span, Split
-from pdeloom.data.shards import BATCH_BYTES, write_shard
-from pdeloom.data.statistics import combine, summarise
-from pdeloom.fields.description import Description
+from pdeloom.data.manifest import FILE_NAME, Clip, Manifest, Source, Span, Split, StoredInput
+from pdeloom.data.masks import MaskWatch
+from pdeloom.data.reader import SourceReader
+from pdeloom.data.shards import (
+    BATCH_BYTES,
+    SHARD_BYTES,
+    ShardWriter,
+    input_frame_shape,
+    write_shard,
+)
+from pdeloom.data.statistics import combine, input_statistics, summarise
+from pdeloom.fields.description import Description, Input
+
+# The first trajectory and the first frame of an array [trajectory, time, ...], then that array.
+Block = tuple[int, int, np.ndarray]
 
 
 class Draft:
@@ -32,6 +45,32 @@ class Draft:
     def shard_path(self, source: int, shard: int) -> str:
         # Numbers, because a source's name is the user's text.
         return f"{self.folder}/{source:02d}-{shard:05d}.arrow"
+
+    def write_input(
+        self,
+        source: int,
+        description: Description,
+        given: Input,
+        blocks: Iterable[Block],
+        lengths: Sequence[int],
+    ) -> StoredInput:
+        """Store one input, from blocks in physical units. `lengths` are those of the fields."""
+        if not given.in_time and not given.in_space:
+            values = np.concatenate([block.ravel() for _, _, block in blocks])
+            return StoredInput(values=tuple(values.tolist()))
+        shape, frames, room = input_frame_shape(given, description.grid), 0, 0
+        writers: list[ShardWriter] = []
+        stem = f"{self.folder}/{source:02d}-input{description.inputs.index(given):03d}"
+        with ExitStack() as shard:
+            for first, frame, block in blocks:
+                length = lengths[first] if given.in_time else 1
+                if frame == 0 and (room <= 0 or length != frames):
+                    shard.close()
+                    frames, room, path = length, SHARD_BYTES, f"{stem}-{len(writers):05d}.arrow"
+                    writers.append(shard.enter_context(write_shard(self.root, path, shape, frames)))
+                writers[-1].write((block - np.float64(given.datum)).reshape(-1, *shape))
+                room -= 4 * block.size
+        return StoredInput(shards=tuple(writer.shard for writer in writers))
 
     def commit(self, sources: Iterable[Source]) -> Dataset:
         manifest = Manifest(sources=tuple(sources))
@@ -59,15 +98,27 @@ class Draft:
         return {str(folder) for folder in folders if str(folder.parent) == "shards"}
 
 
+def with_input_statistics(root: Location, source: Source, train: Sequence[Clip]) -> Source:
+    reader, found = SourceReader(root, source, Cache(0)), {}
+    for given in source.description.inputs:
+        clips = train if given.per_trajectory else train[:1]
+        found[given.name] = input_statistics(reader.input_pieces(given, clips))
+    return source.replace(statistics=source.statistics.replace(inputs=found))
+
+
 def write_arrays(
     uri: str | os.PathLike[str] | Location,
     sources: Sequence[tuple[Description, Mapping[Split, np.ndarray]]],
     batch_bytes: int = BATCH_BYTES,
+    inputs: Mapping[str, np.ndarray] | None = None,
 ) -> Dataset:
-    """Store arrays [trajectory, time, field, x(, y)] that are already described and split."""
+    """Store arrays [trajectory, time, field, x(, y)] that are already described and split.
+
+    `inputs` holds those that the descriptions name, for the trajectories of all splits in turn.
+    """
     draft, written = Draft(uri), []
     for number, (description, arrays) in enumerate(sources):
-        shards, clips = [], {}
+        shards, clips, watch = [], {}, MaskWatch(len(description.fields))
         summaries: list[np.ndarray] = []
         for index, (split, array) in enumerate(arrays.items()):
             path, frames = draft.shard_path(number, index), array.shape[1]
@@ -75,12 +126,24 @@ def write_arrays(
                 out.write(array)
             shards.append(out.shard)
             clips[split] = [Clip(len(summaries) + i, 0, frames) for i in range(len(array))]
-            summaries += map(summarise, array)
-        splits = {split: Span.covering(members) for split, members in clips.items()}
-        statistics = combine(summaries, clips.get("train", ()))
-        written.append(
-            Source(
-                description=description, shards=tuple(shards), splits=splits, statistics=statistics
+            watch.add(array, 0)
+            summaries += (
+                summarise(run, valid=~np.isnan(run) if description.masked else None)
+                for run in array
             )
+        lengths, train = [len(summary) for summary in summaries], clips.get("train", [])
+        source = Source(
+            description=description,
+            shards=tuple(shards),
+            splits={split: Span.covering(members) for split, members in clips.items()},
+            inputs={
+                given.name: draft.write_input(
+                    number, description, given, [(0, 0, (inputs or {})[given.name])], lengths
+                )
+                for given in description.inputs
+            },
+            statistics=combine(summaries, train, description.datums),
+            mask=watch.shared,
         )
+        written.append(with_input_statistics(draft.root, source, train))
     return draft.commit(written)

@@ -1,17 +1,40 @@
 """Everything about an emulator but its weights: the content of model.json."""
 
 import math
-from typing import Any
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from typing import Any, Self
 
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from pdeloom.base.settings import Settings
-from pdeloom.data.manifest import Statistics
+from pdeloom.data import version_1
+from pdeloom.data.manifest import InputStatistics, Statistics
+from pdeloom.emulator.card import Card
 from pdeloom.fields.description import Description
 from pdeloom.models.registry import AnyArchitecture
 
 FORMAT = "pdeloom-model"
-VERSION = 1
+VERSION = 2
+
+
+class Scaling(Settings):
+    """An input, or its logarithm, is normalised as (value - centre) / scale."""
+
+    centre: float
+    scale: PositiveFloat
+    logarithmic: bool = False
+
+    @classmethod
+    def of(cls, seen: InputStatistics) -> Self:
+        """By the logarithm, for values that span a decade and are at least as even in it."""
+        low, high = seen.minimum, seen.maximum
+        if seen.logarithm and high >= 10 * low * (1 - 1e-6):
+            centre, scale = seen.logarithm
+            lopsided = abs((centre - math.log(low)) / math.log(high / low) - 0.5)
+            if lopsided <= abs((seen.mean - low) / (high - low) - 0.5) + 1e-6:
+                return cls(centre=centre, scale=scale, logarithmic=True)
+        return cls(centre=seen.mean, scale=seen.std if high > low else abs(seen.mean) or 1.0)
 
 
 class KnownSource(Settings):
@@ -19,17 +42,21 @@ class KnownSource(Settings):
 
     description: Description
     statistics: Statistics
+    # What each field is divided by, once its mean is taken off.
+    scales: tuple[PositiveFloat, ...]
+    scalings: dict[str, Scaling] = {}  # noqa: RUF012
+    # The mask that all its trajectories had, which a history without NaN is given.
+    mask: str | None = None
 
-    def scales(self) -> list[float]:
-        """What each field is divided by. A vector's components share one, so it keeps its shape."""
-        scales = []
-        for index, field in enumerate(self.description.fields):
-            members = self.description.components(field.vector) if field.vector else [index]
-            spread = math.sqrt(sum(self.statistics.std[m] ** 2 for m in members) / len(members))
-            size = max(abs(self.statistics.mean[m]) for m in members)
-            # A constant field's spread is rounding error, which must not be magnified.
-            scales.append(spread if spread > 1e-6 * size else size or 1.0)
-        return scales
+    @classmethod
+    def of(cls, description: Description, statistics: Statistics, mask: str | None = None) -> Self:
+        return cls(
+            description=description,
+            statistics=statistics,
+            scales=tuple(statistics.scales(description)),
+            scalings={name: Scaling.of(seen) for name, seen in statistics.inputs.items()},
+            mask=mask,
+        )
 
 
 class Blueprint(Settings):
@@ -38,17 +65,27 @@ class Blueprint(Settings):
     model: AnyArchitecture
     history: PositiveInt
     horizon: PositiveInt
+    # The first frame of a trajectory that evaluation predicts.
+    scored_from: PositiveInt
     # In the order of the rows of the field tables. A fine-tuned model keeps its parent's.
     sources: tuple[KnownSource, ...]
     # The sources of the run that made this model.
     trained_on: tuple[str, ...]
     weights_sha256: str = ""
     # Where it came from and how it scored. Prediction does not depend on it.
-    card: dict[str, Any] = {}  # noqa: RUF012
+    card: Card = Card()
+
+    @classmethod
+    def read(cls, content: dict[str, Any], file: object) -> Self:
+        """From a model.json of any version."""
+        return cls.parse(version_1.blueprint(content, file), str(file))
 
     def rows(self) -> dict[str, slice]:
-        rows, start = {}, 0
-        for source in self.sources:
-            stop = start + len(source.description.fields)
-            rows[source.description.name], start = slice(start, stop), stop
-        return rows
+        return self._by_source(len(known.description.fields) for known in self.sources)
+
+    def input_rows(self) -> dict[str, slice]:
+        return self._by_source(len(known.description.channels) for known in self.sources)
+
+    def _by_source(self, counts: Iterable[int]) -> dict[str, slice]:
+        ranges = zip(self.sources, pairwise(accumulate(counts, initial=0)), strict=True)
+        return {known.description.name: slice(*ends) for known, ends in ranges}

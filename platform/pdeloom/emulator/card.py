@@ -6,7 +6,6 @@ from typing import Any
 from pydantic import ConfigDict
 
 from pdeloom.base.settings import Settings
-from pdeloom.emulator.blueprint import Blueprint
 
 
 class _Record(Settings):
@@ -23,6 +22,8 @@ class DataRecord(_Record):
     recipe: dict[str, Any] | None = None
     recipe_digest: str | None = None
     files: tuple[dict[str, Any], ...] = ()
+    # By source: what the audit found on import.
+    findings: dict[str, list[str]] = {}  # noqa: RUF012
 
 
 class Parent(_Record):
@@ -42,18 +43,19 @@ class Card(_Record):
     training_seconds: float | None = None
     trained_with: str | None = None
     datasets: tuple[DataRecord, ...] = ()
+    validation_nrmse: float | None = None
     validation_rel_l2: float | None = None
+    # By source: the validation RMSE of each field that counts, and what nRMSE divides it by.
+    validation_fields: dict[str, list[tuple[float | None, float]]] = {}  # noqa: RUF012
     # Two validation errors can be compared if and only if these are equal.
     validation_key: str | None = None
+    # The command line, and not the config of this name, chose what it is validated on.
+    retargeted: bool = False
     # By split, source and measure. JSON stores an infinite error as null.
     errors: dict[str, dict[str, dict[str, Any]]] = {}  # noqa: RUF012
     parent: Parent | None = None
     # Hashes of frames from the trajectories that it trained on. See evaluation/overlap.py.
     trained_frames: str = ""
-
-    @classmethod
-    def of(cls, blueprint: Blueprint) -> "Card":
-        return cls.parse(blueprint.card, "The card in the model's model.json")
 
     def ancestors(self) -> Iterator[Parent]:
         """Its parent, that one's parent, and so on."""

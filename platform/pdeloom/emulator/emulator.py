@@ -1,60 +1,43 @@
 """A model with its normalisation: physical units in, physical units out."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, Self
 
-import numpy as np
 import torch
-from jaxtyping import Float
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from pdeloom.base.errors import UsageError, suggest
+from pdeloom.emulator.arguments import as_tensor, checked_inputs, describe_history, stored_history
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
-from pdeloom.emulator.matching import describe_input
+from pdeloom.emulator.card import Card
+from pdeloom.emulator.matching import check_grid, match
+from pdeloom.emulator.stepper import Stepper
 from pdeloom.fields.description import Description
-from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Context
 
+MAX_STEPS = 1_000_000
+_MAX_RESULT_BYTES = 16 << 30
 
-@dataclass(frozen=True)
-class Binding:
-    """One source as an emulator sees it."""
 
-    context: Context
-    mean: Float[Tensor, "field *ones"]
-    scale: Float[Tensor, "field *ones"]
-
-    def normalise(self, frames: Tensor) -> Tensor:
-        return (frames - self.mean) / self.scale
-
-    def restore(self, frames: Tensor) -> Tensor:
-        return frames * self.scale + self.mean
+def check_steps(steps: int) -> None:
+    if not 1 <= steps <= MAX_STEPS:
+        raise UsageError(f"steps is {steps:,}. Ask for at least 1, and at most {MAX_STEPS:,}.")
 
 
 class Emulator(nn.Module):
-    mean: Tensor
-    scale: Tensor
     change: Tensor
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self.blueprint = blueprint
         self.sources = {source.description.name: source for source in blueprint.sources}
-        self._rows = blueprint.rows()
         self.model = blueprint.model.build([s.description for s in blueprint.sources], self.history)
-        mean, scale, change = torch.tensor(
-            [
-                field
-                for s in blueprint.sources
-                for field in zip(s.statistics.mean, s.scales(), s.statistics.change, strict=True)
-            ]
-        ).T
-        tables = {"mean": mean, "scale": scale, "change": (change / scale).clamp(min=1e-5)}
-        for name, table in tables.items():
-            self.register_buffer(name, table.contiguous(), persistent=False)
+        changes = [
+            max(change / scale, 1e-5)
+            for known in blueprint.sources
+            for change, scale in zip(known.statistics.change, known.scales, strict=True)
+        ]
+        self.register_buffer("change", torch.tensor(changes), persistent=False)
 
     @classmethod
     def with_weights(cls, blueprint: Blueprint, weights: dict[str, Tensor]) -> Self:
@@ -75,13 +58,17 @@ class Emulator(nn.Module):
         return self.blueprint.horizon
 
     @property
+    def card(self) -> Card:
+        return self.blueprint.card
+
+    @property
     def finest_factor(self) -> int:
         """The finest grid that it predicts on, as a coarsening of the stored one."""
         return self.model.resolutions.decodes or self.model.resolutions.writes
 
     @property
     def device(self) -> torch.device:
-        return self.mean.device
+        return self.change.device
 
     def known(self, source: str | None) -> KnownSource:
         """A source by name. With None, the only one that the model was trained on."""
@@ -95,69 +82,82 @@ class Emulator(nn.Module):
             )
         return self.sources[source]
 
-    def bind(self, source: str | None, description: Description | None = None) -> Binding:
-        """A known source's weights and statistics, for its own data or for data described anew."""
-        known = self.known(source).description
-        rows, shape = self._rows[known.name], (-1, *[1] * known.grid.ndim)
-        context = Context(description or known, rows, self.change[rows])
-        return Binding(context, self.mean[rows].view(shape), self.scale[rows].view(shape))
+    def stepper(self, source: str | None = None, data: Description | None = None) -> Stepper:
+        """A known source's weights and statistics, for its own data or for others that fit them."""
+        known = self.known(source)
+        own, name = known.description, known.description.name
+        order = tuple(range(len(own.fields)))
+        if data is not None:
+            order = match(data, own).order
+            check_grid(data.grid.shape, own, self.model.any_resolution)
+        rows = self.blueprint.rows()[name]
+        context = Context(
+            own if data is None else _as_seen(data, own, order),
+            rows,
+            self.change[rows],
+            list(self.sources).index(name),
+            self.blueprint.input_rows()[name],
+        )
+        return Stepper(self.model, known, context, data or own, order)
 
-    def states(
+    def rollout(
         self,
-        history: Tensor,
+        history: Any,
         steps: int,
-        context: Context,
-        recompute: bool = False,
-        pushforward: int = 0,
-    ) -> Iterator[Any]:
-        """The model's state after each step, from a normalised history on the grid it reads.
-
-        With `recompute`, the backward pass repeats each step instead of keeping its activations.
-        `pushforward` steps come first, which record no gradients and are not yielded.
-        """
-        step: Any = self.model.step
-        if recompute:
-            # The check compares parameters' shapes, which ZeRO-3 changes between the two passes.
-            step = partial(checkpoint, step, use_reentrant=False, determinism_check="none")
-        state = self.model.encode(history, context)
-        if pushforward:
-            with torch.no_grad():
-                for _ in range(pushforward):
-                    state = self.model.step(state)
-            # Autocast would reuse the weights that it has just converted without gradients.
-            torch.clear_autocast_cache()
-        for _ in range(steps):
-            state = step(state)
-            yield state
-
-    @torch.no_grad()
-    def frames(
-        self,
-        history: Float[Tensor, "batch time field *grid"],
-        steps: int,
-        binding: Binding,
-        factor: int | None = None,
-    ) -> Iterator[Float[Tensor, "batch field *target"]]:
-        """Predictions one by one, in physical units, on the stored grid coarsened by `factor`."""
-        reads, writes, decodes = self.model.resolutions
-        source, factor = binding.context.description, factor or self.finest_factor
-        start = binding.normalise(resample(history.to(self.device), source, 1, reads))
-        decoding = decodes is not None and factor < writes
-        output, own = (self.model.decode, decodes) if decoding else (self.model.read, writes)
-        for state in self.states(start, steps, binding.context):
-            yield resample(binding.restore(output(state)), source, own or writes, factor)
-
-    def rollout(self, history: Any, steps: int, source: str | None = None) -> Any:
+        source: str | None = None,
+        inputs: Mapping[str, Any] | None = None,
+    ) -> Any:
         """The `steps` frames that follow `history`, both [time, field, x(, y)] in physical units.
 
-        A longer history than the model reads is cut to its newest frames. A tensor gives a
-        tensor, and anything else a NumPy array.
+        A longer history than the model reads is cut to its newest frames. `inputs` are by name,
+        and one that varies in time has each frame of `history`, then each predicted frame. All
+        may have a batch axis in front. A tensor gives a tensor, and anything else a NumPy array.
         """
-        if steps < 1:
-            raise UsageError(f"steps is {steps}. Ask for at least 1.")
-        given = history if isinstance(history, Tensor) else torch.tensor(np.array(history))
-        known = self.known(source).description
-        description = describe_input(given, known, self.history, self.model.any_resolution)
-        start = given[None, -self.history :].float()
-        frames = torch.cat(list(self.frames(start, steps, self.bind(source, description))))
-        return frames.to(history.device) if isinstance(history, Tensor) else frames.cpu().numpy()
+        check_steps(steps)
+        known, frames = self.known(source), as_tensor(history, "The history")
+        batched = frames.ndim == 3 + known.description.grid.ndim
+        frames = frames if batched else frames[None]
+        shape, unread = frames.shape[1:], frames.shape[1:2].numel() - self.history
+        data = describe_history(shape, known.description, self.history, self.model.any_resolution)
+        given = checked_inputs(
+            inputs or {}, data, shape[0] + steps, len(frames) if batched else None
+        )
+        if (size := 4 * steps * frames[:, 0].numel()) > _MAX_RESULT_BYTES:
+            raise UsageError(
+                f"{steps:,} steps would fill {size / 2**30:,.0f} GiB, and the limit is "
+                f"{_MAX_RESULT_BYTES >> 30}. Ask for fewer, or write them with `pdeloom predict`."
+            )
+        given |= {one.name: given[one.name][:, unread:] for one in data.inputs if one.in_time}
+        learns = any(tensor.requires_grad for tensor in (frames, *given.values()))
+        with torch.set_grad_enabled(learns and torch.is_grad_enabled()):
+            start = stored_history(frames[:, unread:], data, known)
+            result = self.stepper(source, data)(start, steps, given)
+            if data.datums.any():
+                result = result + torch.from_numpy(data.datums).to(result.device)
+            result = result if batched else result[0]
+        if isinstance(history, Tensor) or result.requires_grad:
+            return result.to(frames.device)
+        return result.cpu().numpy()
+
+
+def _as_seen(data: Description, known: Description, order: tuple[int, ...]) -> Description:
+    """The data in the order of a known source, with its inputs and what they leave unstated."""
+    ends = zip(data.grid.boundary, known.grid.boundary, strict=True)
+    boundary = [theirs if "unknown" in (ours, theirs) else ours for ours, theirs in ends]
+    pairs = zip((data.fields[place] for place in order), known.fields, strict=True)
+    # Without coordinates, the data are taken to lie where the known ones do.
+    placed = "domain" not in data.unstated
+    grid = data.grid if placed else known.grid.replace(shape=data.grid.shape)
+    return known.replace(
+        name=data.name,
+        grid=grid.replace(boundary=boundary),
+        fields=[
+            theirs.replace(
+                offset=ours.offset if placed else theirs.offset,
+                datum=ours.datum,
+                masked=ours.masked or theirs.masked,
+            )
+            for ours, theirs in pairs
+        ],
+        coefficients=known.coefficients | data.coefficients,
+    )

@@ -1,70 +1,97 @@
-"""Whether given data are what a model was trained on, and what to say when they are not."""
+"""The one comparison of data with a source that a model knows."""
 
 import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
 
-from torch import Tensor
+import numpy as np
 
-from pdeloom.base.errors import UsageError
+from pdeloom.base.errors import UsageError, suggest
+from pdeloom.fields.clock import converted, spell_span
 from pdeloom.fields.description import Description, Grid
 
-
-def describe_input(
-    frames: Tensor, known: Description, history: int, any_resolution: bool
-) -> Description:
-    """The description of bare frames [time, field, x(, y)] that claim to be of a known source."""
-    layout = f"[time, field, {'x, y' if known.grid.ndim == 2 else 'x'}]"
-    expected = f"'{known.name}' takes {layout} = {[history, *known.frame_shape]}"
-    if frames.ndim != 2 + known.grid.ndim:
-        raise UsageError(f"The history has shape {list(frames.shape)}, but {expected}.")
-    if frames.shape[1] != len(known.fields):
-        raise UsageError(
-            f"The history has {frames.shape[1]} fields, but {expected}, "
-            f"with the fields {', '.join(known.field_names)}."
-        )
-    if len(frames) < history:
-        raise UsageError(f"The history has {len(frames)} frames, too few: {expected}.")
-    if frames.is_complex() or not frames[-history:].isfinite().all():
-        raise UsageError("The history holds complex, NaN or infinite values. Pass real numbers.")
-    _check_shape(tuple(frames.shape[2:]), known, any_resolution)
-    return known.replace(grid=known.grid.replace(shape=frames.shape[2:]))
+Kind = Literal["fields", "units", "dt", "domain", "boundary", "spacing", "coefficients", "mask"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+# What may differ in data that a user has called a model's source, by naming it in --as-source.
+_BORROWABLE = ("fields", "coefficients")
 
 
-def check_fields(given: Description, known: Description, any_resolution: bool) -> None:
-    """Refuse data that a known source's weights cannot be applied to."""
+class Difference(NamedTuple):
+    kind: Kind
+    # What the data have, and the model's source has not.
+    text: str
+
+
+@dataclass(frozen=True)
+class Match:
+    # For each of the known source's fields, its position among the given ones.
+    order: tuple[int, ...]
+    differences: list[Difference]
+
+    def accept(
+        self, subject: str, known: str, borrows: bool, allowed: Collection[str]
+    ) -> list[str]:
+        """Warnings of the differences that the user has allowed. Any other is refused."""
+        for kind in set(allowed) - set(KINDS):
+            raise UsageError(f"--allow: there is no difference '{kind}'. {suggest(kind, KINDS)}")
+        permitted = {*allowed, *(_BORROWABLE if borrows else ())}
+        if refused := [one for one in self.differences if one.kind not in permitted]:
+            kinds = dict.fromkeys(one.kind for one in refused if one.kind not in _BORROWABLE)
+            flags = [f"--as-source {known}"] * any(one.kind in _BORROWABLE for one in refused)
+            flags += [f"--allow {','.join([*allowed, *kinds])}"] * bool(kinds)
+            raise UsageError(
+                f"{subject} not what the model knows as '{known}', having "
+                f"{'; '.join(one.text for one in refused)}. Fine-tune on such data, or to take "
+                f"the model as it is all the same, pass {' '.join(flags)}."
+            )
+        return [
+            f"Unlike the model's '{known}', these data have {d.text}." for d in self.differences
+        ]
+
+
+def match(given: Description, known: Description) -> Match:
+    """What one of the two leaves unstated is no difference. Refuses another number of fields."""
     if (len(given.fields), given.grid.ndim) != (len(known.fields), known.grid.ndim):
         raise UsageError(
             f"'{given.name}' has the fields {', '.join(given.field_names)} in {given.grid.ndim}D, "
             f"but the model's '{known.name}' has {', '.join(known.field_names)} in "
             f"{known.grid.ndim}D. Choose a source with as many fields, or fine-tune on this one."
         )
-    _check_shape(given.grid.shape, known, any_resolution)
-
-
-def differences(given: Description, known: Description) -> list[str]:
-    """How data differ in meaning from the known source of the same name."""
+    named = by_name(known.field_names, given.field_names)
+    rest = (place for place in range(len(named)) if place not in named)
+    order = tuple(next(rest) if place is None else place for place in named)
     found = []
-    if given.field_names != known.field_names:
-        found.append(f"fields {list(given.field_names)}, not {list(known.field_names)}")
-    if not math.isclose(given.dt, known.dt, rel_tol=1e-4):
-        found.append(f"dt {given.dt:g}, not {known.dt:g}")
-    if not _same_extent(given.grid, known.grid):
-        found.append(f"domain {given.grid.domain}, not {known.grid.domain}")
-    if given.coefficients != known.coefficients:
-        found.append(f"coefficients {given.coefficients}, not {known.coefficients}")
+    if None in named:
+        taken = [given.field_names[place] for place in order]
+        found.append(Difference("fields", f"the fields {taken}, not {list(known.field_names)}"))
+    found += _of_quantities(given, known, order)
+    comparable = ("dt" in given.unstated) == ("dt" in known.unstated)
+    if comparable and not math.isclose(
+        converted(given.dt, given.clock, known.clock), known.dt, rel_tol=1e-3
+    ):
+        ours, theirs = (spell_span(source.dt, source.clock) for source in (given, known))
+        found.append(Difference("dt", f"dt {ours}, not {theirs}"))
+    placed = "domain" not in (*given.unstated, *known.unstated)
+    found += (d for d in _of_grids(given.grid, known.grid) if placed or d.kind == "boundary")
+    return Match(order, found)
+
+
+def by_name(wanted: tuple[str, ...], names: tuple[str, ...]) -> list[int | None]:
+    """Each wanted name's position among `names`, in another letter case if that is unambiguous."""
+    found: list[int | None] = []
+    for name in wanted:
+        alike = [n for n in names if n.casefold() == name.casefold() and n not in wanted]
+        rivals = [n for n in wanted if n.casefold() == name.casefold() and n not in names]
+        if name in names:
+            found.append(names.index(name))
+        else:
+            found.append(names.index(alike[0]) if len(alike) == len(rivals) == 1 else None)
     return found
 
 
-def _same_extent(a: Grid, b: Grid) -> bool:
-    # A domain inferred from coordinates can be off by a cell, and cells vary with resolution.
-    return a.ndim == b.ndim and all(
-        abs((high - low) - (top - bottom)) <= 1.01 * max(h, k)
-        for (low, high), (bottom, top), h, k in zip(
-            a.domain, b.domain, a.spacing, b.spacing, strict=True
-        )
-    )
-
-
-def _check_shape(shape: tuple[int, ...], known: Description, any_resolution: bool) -> None:
+def check_grid(shape: tuple[int, ...], known: Description, any_resolution: bool) -> None:
+    """Refuse a grid that a known source's weights cannot be applied to."""
     own = known.grid.shape
     if shape == own:
         return
@@ -75,3 +102,57 @@ def _check_shape(shape: tuple[int, ...], known: Description, any_resolution: boo
         raise UsageError(
             f"{mismatch}. Another resolution must keep those proportions: are the axes swapped?"
         )
+
+
+def _of_quantities(
+    given: Description, known: Description, order: tuple[int, ...]
+) -> Iterator[Difference]:
+    fields = [
+        (given.fields[place], field) for place, field in zip(order, known.fields, strict=True)
+    ]
+    places = zip(by_name(known.input_names, given.input_names), known.inputs, strict=True)
+    inputs = [(given.inputs[place], wanted) for place, wanted in places if place is not None]
+    for ours, theirs in [*fields, *inputs]:
+        if ours.units and theirs.units and _unit(ours.units) != _unit(theirs.units):
+            yield Difference("units", f"'{ours.name}' in {ours.units}, not {theirs.units}")
+    if masked := [ours.name for ours, theirs in fields if ours.masked and not theirs.masked]:
+        yield Difference("mask", f"masked points in {', '.join(masked)}, where it had none")
+    for name, value in given.coefficients.items():
+        if not math.isclose(value, theirs_ := known.coefficients.get(name, value), rel_tol=1e-6):
+            yield Difference("coefficients", f"{name} = {value:g}, not {theirs_:g}")
+    read = {ours.name for ours, _ in inputs}
+    for unread in (one for one in given.inputs if one.name not in read):
+        yield Difference("coefficients", f"the {unread.kind} '{unread.name}', which it never read")
+
+
+def _unit(text: str) -> str:
+    """m/s, m s-1 and m s**-1 are one unit."""
+    over, slash, under = "".join(c for c in text if c not in " *^.").partition("/")
+    return (
+        f"{over}{under[:-1]}-{under[-1]}"
+        if under[-1:].isdigit()
+        else over + under + "-1" * len(slash)
+    )
+
+
+def _of_grids(given: Grid, known: Grid) -> Iterator[Difference]:
+    # A domain inferred from coordinates can be off by a cell, and cells vary with resolution.
+    sides = [np.ptp(grid.domain, axis=1) for grid in (given, known)]
+    if (abs(sides[0] - sides[1]) > 1.01 * np.maximum(given.spacing, known.spacing)).any():
+        yield Difference("domain", f"domain {given.domain}, not {known.domain}")
+    ends = zip(given.boundary, known.boundary, strict=True)
+    if any(ours != theirs and "unknown" not in (ours, theirs) for ours, theirs in ends):
+        yield Difference(
+            "boundary", f"boundaries {list(given.boundary)}, not {list(known.boundary)}"
+        )
+    for axis, name in enumerate(given.axes):
+        ours, theirs = (_relative_places(grid, axis) for grid in (given, known))
+        if len(ours) != len(theirs) or not np.allclose(ours, theirs, 0, 1e-2 / known.shape[axis]):
+            yield Difference("spacing", f"points spaced otherwise along {name}")
+
+
+def _relative_places(grid: Grid, axis: int) -> np.ndarray:
+    """Of an uneven axis, from 0 to 1. An even one has none."""
+    if grid.coordinates is None or (places := grid.coordinates[axis]) is None:
+        return np.empty(0)
+    return (np.array(places) - places[0]) / (places[-1] - places[0])

@@ -1,6 +1,7 @@
 """A model folder: model.json and weights.safetensors. Nothing in it is a pickle."""
 
 import hashlib
+import warnings
 from collections.abc import Iterable
 
 import safetensors.torch
@@ -44,12 +45,19 @@ def read_blueprint(folder: Location) -> Blueprint:
         "printed, or models:/NAME/VERSION."
     )
     header = folder / HEADER
-    return Blueprint.parse(read_header(header, FORMAT, VERSION, missing), str(header))
+    return Blueprint.read(read_header(header, FORMAT, VERSION, missing), header)
 
 
 def load_emulator(folder: Location, allow_import: Iterable[str] = ()) -> Emulator:
     blueprint, file = read_blueprint(folder), folder / WEIGHTS
     check_allowed(blueprint.model, allow_import, "This model")
+    for key, now in blueprint.model.code_tags().items():
+        if blueprint.card.code.get(key, now) != now:
+            warnings.warn(
+                f"The code of {blueprint.model.type} has changed since this model was trained. If "
+                "it now computes something else, the old weights give wrong results: train again.",
+                stacklevel=2,
+            )
     try:
         packed = file.read()
         if hashlib.sha256(packed).hexdigest() != blueprint.weights_sha256:

@@ -1,12 +1,15 @@
 """Starting a new emulator from a trained one."""
 
+import math
 from collections.abc import Callable, Iterator
 
 from pdeloom.base.errors import UsageError
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.card import Card, Parent
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.matching import by_name, match
 from pdeloom.fields.description import Description
+from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.tables import FieldTable
 
 # A parent's statistics serve data whose spread and change are within this factor of them.
@@ -17,7 +20,7 @@ def lender(parent: Emulator, source: Description, as_source: str | None) -> Know
     """The parent's source whose input and output weights a source starts from, if any."""
     if as_source is not None:
         known = parent.known(as_source).description
-        if (len(known.fields), known.grid.ndim) != (len(source.fields), source.grid.ndim):
+        if not _has_its_shape(source, known):
             raise UsageError(
                 f"'{source.name}' has the fields {', '.join(source.field_names)} in "
                 f"{source.grid.ndim}D, but the parent's '{known.name}' has "
@@ -35,7 +38,38 @@ def lender(parent: Emulator, source: Description, as_source: str | None) -> Know
         and known.description.equation == source.equation
         and known.description.field_names == source.field_names
     ]
+    if not relatives:
+        relatives = [k for k in fitting_sources(parent, source) if _plainly(source, k.description)]
     return relatives[0] if len(relatives) == 1 else None
+
+
+def fitting_sources(model: Emulator, source: Description) -> list[KnownSource]:
+    """Those that differ from these data in names and coefficients at most."""
+    return [
+        known
+        for known in map(model.known, model.blueprint.trained_on)
+        if _has_its_shape(source, known.description)
+        and {kind for kind, _ in match(source, known.description).differences}
+        <= {"fields", "coefficients"}
+    ]
+
+
+def _has_its_shape(source: Description, known: Description) -> bool:
+    return (len(known.fields), known.grid.ndim) == (len(source.fields), source.grid.ndim)
+
+
+def _plainly(source: Description, known: Description) -> bool:
+    """A fit that is not merely for want of facts, or of a way to tell the fields apart."""
+    other_equation = source.equation and known.equation and source.equation != known.equation
+    named = None not in by_name(known.field_names, source.field_names)
+    return not (other_equation or source.unstated or known.unstated) and (
+        named or len(source.fields) == 1
+    )
+
+
+def has_new_inputs(parent: Emulator, source: Description, as_source: str | None) -> bool:
+    known = lender(parent, source, as_source)
+    return not set(source.input_names) <= set(known.description.input_names if known else ())
 
 
 def lent_fields(parent: Emulator, source: Description, as_source: str | None) -> list[int | None]:
@@ -46,9 +80,10 @@ def lent_fields(parent: Emulator, source: Description, as_source: str | None) ->
         parent.blueprint.rows()[known.description.name].start,
         known.description.field_names,
     )
-    if as_source is not None and set(theirs) != set(source.field_names):
-        return list(range(first, first + len(theirs)))
-    return [first + theirs.index(name) if name in theirs else None for name in source.field_names]
+    if as_source is not None:
+        order = match(source, known.description).order
+        return [first + order.index(place) for place in range(len(order))]
+    return [None if at is None else first + at for at in by_name(source.field_names, theirs)]
 
 
 def adapt(
@@ -60,6 +95,10 @@ def adapt(
     lent: dict[str, list[int | None]] = {
         name: list(range(rows.start, rows.stop)) for name, rows in old_rows.items()
     }
+    lent_inputs: dict[str, list[int | None]] = {
+        name: list(range(rows.start, rows.stop))
+        for name, rows in parent.blueprint.input_rows().items()
+    }
     lines: list[str] = []
     for source in wanted.sources:
         name, known = source.description.name, lender(parent, source.description, as_source)
@@ -68,17 +107,23 @@ def adapt(
         in_order = lent[name] == list(range(start, start + len(lent[name])))
         # The weights expect the statistics that they were trained with.
         keeps = known is not None and in_order and _similar(source, known)
-        sources[name] = source.replace(statistics=known.statistics) if known and keeps else source
+        if known and keeps:
+            statistics = known.statistics.replace(inputs=source.statistics.inputs)
+            source = source.replace(statistics=statistics, scales=known.scales)
+        sources[name], lent_inputs[name] = _with_lent_inputs(parent, source, known)
         lines += _account(source.description, known, lent[name], keeps)
+        lines += _advice(parent, source.description, known)
+        channels = zip(source.description.channels, lent_inputs[name], strict=True)
+        if new := {c.name: None for c, row in channels if row is None and c.part != "mask"}:
+            lines.append(f"New for '{name}': the weights of the inputs {', '.join(new)}, from 0.")
 
-    ancestry = Parent(
-        weights_sha256=parent.blueprint.weights_sha256, card=Card.of(parent.blueprint)
-    )
-    card = Card(parent=ancestry).model_dump(mode="json")
+    card = Card(parent=Parent(weights_sha256=parent.blueprint.weights_sha256, card=parent.card))
     child = Emulator(wanted.replace(sources=tuple(sources.values()), card=card))
-    _copy_weights(parent, child, [row for name in sources for row in lent[name]])
+    rows, input_rows = ([row for name in sources for row in of[name]] for of in (lent, lent_inputs))
+    _copy_weights(parent, child, rows, input_rows)
 
-    say(f"Kept from the parent: {', '.join(name for name, _ in child.model.named_children())}.")
+    parts = [name for name, part in parent.model.named_children() if [*part.parameters()]]
+    say(f"Kept from the parent: {', '.join(parts)}.")
     for line in lines:
         say(line)
     if wanted.history != parent.history:
@@ -90,12 +135,35 @@ def adapt(
     return child
 
 
+def _with_lent_inputs(
+    parent: Emulator, source: KnownSource, known: KnownSource | None
+) -> tuple[KnownSource, list[int | None]]:
+    """For each channel, the parent's row or None; and the source with the scalings they expect."""
+    channels = source.description.channels
+    if known is None:
+        return source, [None] * len(channels)
+    scalings = dict(source.scalings)
+    for name in scalings.keys() & known.scalings.keys():
+        theirs, seen = known.scalings[name], source.statistics.inputs[name]
+        ends = [seen.minimum, seen.maximum]
+        if theirs.logarithmic:
+            ends = [math.log(end) if end > 0 else math.inf for end in ends]
+        if all(abs(end - theirs.centre) <= 2 * _SIMILAR * theirs.scale for end in ends):
+            scalings[name] = theirs
+    first, lent = (
+        parent.blueprint.input_rows()[known.description.name].start,
+        known.description.channels,
+    )
+    rows = [first + lent.index(channel) if channel in lent else None for channel in channels]
+    return source.replace(scalings=scalings), rows
+
+
 def _similar(own: KnownSource, known: KnownSource) -> bool:
     if len(own.description.fields) != len(known.description.fields):
         return False
     ours, theirs = own.statistics, known.statistics
-    pairs = zip((*own.scales(), *ours.change), (*known.scales(), *theirs.change), strict=True)
-    means = zip(ours.mean, theirs.mean, known.scales(), strict=True)
+    pairs = zip((*own.scales, *ours.change), (*known.scales, *theirs.change), strict=True)
+    means = zip(ours.mean, theirs.mean, known.scales, strict=True)
     return all(a <= _SIMILAR * b and b <= _SIMILAR * a for a, b in pairs) and all(
         abs(a - b) <= scale for a, b, scale in means
     )
@@ -120,11 +188,34 @@ def _account(
         yield f"New for '{source.name}': {'; '.join(news)}."
 
 
-def _copy_weights(parent: Emulator, child: Emulator, rows: list[int | None]) -> None:
+def _advice(parent: Emulator, source: Description, known: KnownSource | None) -> Iterator[str]:
+    if known is not None:
+        if _has_its_shape(source, known.description) and (
+            found := match(source, known.description).differences
+        ):
+            listed = "; ".join(difference.text for difference in found)
+            yield f"Unlike the parent's '{known.description.name}', it has {listed}."
+        return
+    trained = [parent.known(name) for name in parent.blueprint.trained_on]
+    alike = fitting_sources(parent, source) or [
+        k for k in trained if _has_its_shape(source, k.description)
+    ]
+    if flags := " or ".join(f"--as-source {one.description.name}" for one in alike):
+        yield f"If the parent knows the system of '{source.name}', it learns faster with {flags}."
+
+
+def _copy_weights(
+    parent: Emulator, child: Emulator, rows: list[int | None], input_rows: list[int | None]
+) -> None:
     old = parent.model.state_dict()
     for path, new in child.model.state_dict().items():
         owner, _, name = path.rpartition(".")
         module = child.model.get_submodule(owner)
+        if isinstance(module, InputEmbedding):
+            # A new input starts unread, so that the first prediction is still the parent's.
+            for row, parent_row in enumerate(input_rows):
+                new[row] = 0 if parent_row is None else old[path][parent_row]
+            continue
         # A table's first axis counts fields, and its second may count frames.
         fixed = slice(-1 if isinstance(module, FieldTable) else 0, None)
         if path not in old or old[path].shape[fixed] != new.shape[fixed]:

@@ -1,39 +1,88 @@
-"""What one step of one trajectory costs, for the model and for the solver that made the data."""
+"""What one step of one trajectory costs, for a model and for the solver that made the data."""
 
 import time
-from collections import deque
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
 
 from pdeloom.base.threads import one_thread
+from pdeloom.data.recipe import recipe_of
+from pdeloom.emulator.arguments import typical_inputs
+from pdeloom.emulator.stepper import Stepper
 from pdeloom.evaluation.evaluate import Case
+from pdeloom.evaluation.rollouts import batches
 
-_BATCH_BYTES = 64 << 20
+# Rollouts are timed to this length, a multiple of the steps that a model may take at once.
+TIMED_STEPS, _REPEATS = 12, 3
+
+# Starts a rollout of TIMED_STEPS, and gives its frames [batch, ...] one by one.
+Rollout = Callable[[], Iterator[Tensor]]
+
+
+class Cost(NamedTuple):
+    """For one trajectory in a batch: the slope of time over rollout length, and its intercept."""
+
+    ms_per_step: float
+    ms_to_start: float
+
+
+def time_steps(rollout: Rollout, batch: int, device: torch.device) -> Cost:
+    """With one thread on a CPU. The fastest repeat of each step is the least disturbed."""
+    # A thread's own clock leaves out the time that it waited for a busy core.
+    clock = time.thread_time if device.type == "cpu" else time.perf_counter
+
+    def laps() -> np.ndarray:
+        times = [clock()]
+        for frame in rollout():
+            frame.flatten()[0].item()  # waits for a GPU
+            times.append(clock())
+        return np.diff(times)
+
+    with one_thread():
+        fastest = np.min([laps() for _ in range(_REPEATS)], 0)
+    slope, start = np.polyfit(range(1, TIMED_STEPS + 1), fastest.cumsum() * 1e3 / batch, 1)
+    return Cost(float(slope), max(0.0, float(start)))
+
+
+def count_mflop(rollout: Rollout) -> float:
+    """Of a step after the first, so without encoding. It does not vary with the machine."""
+    frames = rollout()
+    next(frames)
+    # The counter does not know oneDNN's matrix product, nor the CPU's fused attention.
+    with (
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
+        FlopCounterMode(display=False) as counter,
+    ):
+        steps = sum(1 for _ in frames)
+    return counter.get_total_flops() / steps / 1e6
+
+
+def random_rollout(stepper: Stepper, history: int, batch: int, factor: int) -> Rollout:
+    """From made-up frames and inputs, which cost what any others do."""
+    grid, known = stepper.description.grid, stepper.known
+    noise = torch.randn(
+        batch, history, *stepper.description.frame_shape, generator=torch.Generator()
+    )
+    frames = stepper.restore(noise.to(stepper.mean.device))
+    inputs = typical_inputs(known, grid, batch, history + TIMED_STEPS)
+    return lambda: stepper.frames(frames, TIMED_STEPS, inputs, factor)
 
 
 def step_cost(case: Case) -> dict[str, Any]:
-    """Both are timed in batches, and on a CPU with one thread."""
-    emulator, origin = case.emulator, case.reader.source.origin
-    source = case.reader.description
-    fitting = _BATCH_BYTES // (4 * emulator.history * len(source.fields) * source.grid.points)
-    clips = case.clips[: max(1, min(case.batch_size, fitting))]
-    history = case.reader.read([c._replace(stop=c.start + emulator.history) for c in clips])
-    with one_thread():
-        seconds = min(_time(case, torch.from_numpy(history)) for _ in range(2))
-    refine = origin.get("recipe", {}).get("sources", {}).get(source.name, {}).get("refine")
+    emulator, source = case.emulator, case.reader.source
+    batch = len(next(batches(case.reader, case.windows, case.batch_size)))
+    rollout = random_rollout(case.stepper, emulator.history, batch, case.factor)
+    recipe = recipe_of(source)
     return {
-        "model_seconds": seconds / (len(clips) * case.steps),
+        "model_seconds": time_steps(rollout, batch, emulator.device).ms_per_step / 1e3,
         "model_device": emulator.device.type,
-        "batch": len(clips),
-        "solver_seconds": origin.get("solver_seconds_per_frame"),
-        "solver_devices": origin.get("solver_devices"),
-        "solver_grid": refine and [size * refine for size in source.grid.shape],
+        "batch": batch,
+        "solver_seconds": source.origin.get("solver_seconds_per_frame"),
+        "solver_devices": source.origin.get("solver_devices"),
+        "solver_grid": recipe and [size * recipe.refine for size in source.description.grid.shape],
     }
-
-
-def _time(case: Case, history: torch.Tensor) -> float:
-    began = time.perf_counter()
-    (last,) = deque(case.emulator.frames(history, case.steps, case.binding, case.factor), 1)
-    last.cpu()  # waits for a GPU
-    return time.perf_counter() - began

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
-from pdeloom.emulator.blueprint import KnownSource
-from pdeloom.emulator.card import Card
-from pdeloom.emulator.emulator import Binding, Emulator
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.stepper import Stepper
 from pdeloom.evaluation.measured import Measured
+from pdeloom.evaluation.measures import Yardstick
 from pdeloom.evaluation.overlap import find_overlap
-from pdeloom.evaluation.rollouts import Rollouts, bind_source, check_length, rollouts
+from pdeloom.evaluation.rollouts import Borrowing, Rollouts, rollouts, stepper_for, windows
 from pdeloom.evaluation.score import Score
 from pdeloom.fields.coarsening import check_factor, coarsen_description
 
@@ -23,26 +23,27 @@ class Case:
     """One model on one source: all that decides its figures."""
 
     emulator: Emulator
-    binding: Binding
+    stepper: Stepper
     reader: SourceReader
     clips: list[Clip]
+    windows: list[Clip]
     steps: int
     factor: int
     batch_size: int
+    # What to know of these data: how they differ from the model's, and what their audit found.
+    cautions: list[str]
 
     def rollouts(self, clips: Sequence[Clip]) -> Iterator[Rollouts]:
-        where = self.emulator, self.binding, self.reader
-        return rollouts(*where, clips, self.steps, self.factor, self.batch_size)
+        return rollouts(self.stepper, self.reader, clips, self.steps, self.factor, self.batch_size)
 
     def measure(self) -> Measured:
-        source = self.reader.source
-        scales = KnownSource(description=source.description, statistics=source.statistics).scales()
-        target = coarsen_description(source.description, self.factor)
-        return Measured.of(self.rollouts(self.clips), target, self.clips, scales)
+        target = coarsen_description(self.reader.description, self.factor)
+        yardstick = Yardstick(self.reader.source)
+        return Measured.of(self.rollouts(self.windows), target, self.windows, yardstick)
 
     def score(self, measured: Measured) -> Score:
-        card = Card.of(self.emulator.blueprint)
-        return Score.of(measured, find_overlap(card, self.reader, self.clips))
+        overlap = find_overlap(self.emulator.card, self.reader, self.clips)
+        return Score.of(measured, overlap, self.windows[0].stop - self.steps - self.clips[0].start)
 
 
 def cases(
@@ -53,16 +54,22 @@ def cases(
     as_source: str | None = None,
     batch_size: int = 16,
     factor: int | None = None,
+    allow: Sequence[str] = (),
 ) -> list[Case]:
     """Refuses whatever does not fit before any source is rolled out."""
     steps, factor, found = steps or emulator.horizon, factor or emulator.finest_factor, []
     for reader in readers:
-        binding = bind_source(emulator, reader, as_source)
+        stepper, cautions = stepper_for(emulator, reader.description, Borrowing(as_source, allow))
+        cautions += reader.source.findings
         if not (clips := reader.source.clips(split)):
             raise UsageError(f"'{reader.name}' has no {split} split. Choose another with --split.")
         check_factor(reader.description, factor)
-        check_length(reader.name, clips, emulator.history, steps)
-        found.append(Case(emulator, binding, reader, clips, steps, factor, batch_size))
+        scored = windows(
+            reader.name, clips, emulator.history, emulator.blueprint.scored_from, steps
+        )
+        found.append(
+            Case(emulator, stepper, reader, clips, scored, steps, factor, batch_size, cautions)
+        )
     return found
 
 

@@ -1,8 +1,8 @@
-"""Rollouts reduced, a batch at a time, to a few numbers per trajectory, step and field."""
+"""Rollouts reduced, a batch at a time, to a few numbers per window, step and field."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -10,10 +10,11 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from pdeloom.data.manifest import Clip
-from pdeloom.evaluation.measures import correlation, mean_square, ratio, relative_l2
+from pdeloom.evaluation.measures import Yardstick, correlation, mean_square, ratio
 from pdeloom.evaluation.physics import divergence_error, drift, energy_spectrum, is_even
-from pdeloom.evaluation.rollouts import Rollouts
+from pdeloom.evaluation.rollouts import Rollouts, firsts
 from pdeloom.fields.description import Description
+from pdeloom.fields.masks import mean
 
 # An error this many times the field's size is a blow-up, even while it is still finite.
 BLOW_UP = 100
@@ -21,7 +22,7 @@ BLOW_UP = 100
 # the measure does not depend on units.
 VARIANCE_FLOOR = 1e-7
 
-ERRORS = ("rel_l2", "rmse", "vrmse", "correlation")
+ERRORS = ("nrmse", "rel_l2", "rmse", "vrmse", "correlation")
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,9 @@ class Measured:
 
     # On the target grid.
     source: Description
-    clips: list[Clip]
-    # Each field's usual size, from the dataset's statistics.
-    scales: Float[Tensor, " field"]
-    # By (measure, who), each with trajectories along its first axis.
+    windows: list[Clip]
+    yardstick: Yardstick
+    # By (measure, who), each with the windows along its first axis.
     values: dict[tuple[str, str], Tensor]
 
     @classmethod
@@ -41,22 +41,34 @@ class Measured:
         cls,
         batches: Iterable[Rollouts],
         source: Description,
-        clips: list[Clip],
-        scales: list[float],
+        windows: list[Clip],
+        yardstick: Yardstick,
     ) -> "Measured":
         parts = defaultdict(list)
         for batch in batches:
             for key, value in _reduce(batch, source).items():
                 parts[key].append(value.cpu())
         values = {key: torch.cat(part) for key, part in parts.items()}
-        return cls(source, clips, torch.tensor(scales, dtype=torch.float64), values)
+        return cls(source, windows, yardstick, values)
+
+    @cached_property
+    def first(self) -> "Measured":
+        """The same of each trajectory's first window."""
+        kept = firsts(self.windows)
+        values = {key: value[kept] for key, value in self.values.items()}
+        return replace(self, windows=[self.windows[place] for place in kept], values=values)
+
+    def counted_by(self, measure: str) -> "Measured":
+        """nRMSE takes every window, and the papers' measures one for each trajectory."""
+        return self if measure == "nrmse" else self.first
 
     @property
     def steps(self) -> int:
-        return self.values["square", "truth"].shape[1]
+        return self.values["mean", "truth"].shape[1]
 
     def error(self, measure: str, who: str, keep: tuple[str, ...] = ()) -> Tensor:
-        """One of ERRORS as [trajectory(, step)(, field)], taken over the axes that are not kept."""
+        """One of ERRORS as [window(, step)(, field)], taken over the axes that are not kept."""
+        scales = self.yardstick.scales
 
         def over(x: Tensor) -> Tensor:
             dims = [dim for dim, axis in ((1, "step"), (2, "field")) if axis not in keep]
@@ -65,24 +77,31 @@ class Measured:
         if measure == "correlation":
             return over(self.values["correlation", who])
         squared = self.values["squared_error", who]
+        if measure == "nrmse":
+            rmse = (squared if "step" in keep else squared.mean(1)).sqrt()
+            return rmse / scales if "field" in keep else self.yardstick.nrmse(rmse)
         if measure == "vrmse":
-            floor = VARIANCE_FLOOR * self.scales**2
+            floor = VARIANCE_FLOOR * scales**2
             return over((squared / (self.values["variance", "truth"] + floor)).sqrt())
+        # Pooled, a field counts by its points that are not masked.
+        share = self.values["share", "truth"]
+        rmse = (over(squared * share) / over(share)).sqrt()
         if measure == "rmse":
-            return over(squared).sqrt()
-        if not keep:
-            return self.values["rel_l2", who]
-        return ratio(over(squared).sqrt(), over(self.values["square", "truth"]).sqrt())
+            return rmse
+        physical = self.values["mean", "truth"] + torch.from_numpy(self.source.datums.ravel())
+        square = self.values["variance", "truth"] + physical**2
+        return ratio(rmse, (over(square * share) / over(share)).sqrt())
 
     @cached_property
-    def blow_up_step(self) -> Int[Tensor, " trajectory"]:
+    def blow_up_step(self) -> Int[Tensor, " window"]:
         """The step, from 1, at which each rollout blew up; 0 if it did not."""
-        size = torch.maximum(self.values["square", "truth"], self.scales**2)
+        apart = self.values["mean", "truth"] - self.yardstick.means
+        size = torch.maximum(self.values["variance", "truth"] + apart**2, self.yardstick.scales**2)
         lost = (self.values["squared_error", "model"] > BLOW_UP**2 * size).any(2)
         return torch.where(lost.any(1), lost.int().argmax(1) + 1, 0)
 
     @property
-    def stable(self) -> Bool[Tensor, " trajectory"]:
+    def stable(self) -> Bool[Tensor, " window"]:
         return self.blow_up_step == 0
 
     def physics(self, measure: str, who: str) -> Tensor | None:
@@ -111,8 +130,6 @@ def _reduce(batch: Rollouts, source: Description) -> dict[tuple[str, str], Tenso
                 result[key] = result.get(key, 0) + value / count
             else:
                 steps[key].append(value)
-    result["rel_l2", "model"] = relative_l2(batch.prediction, batch.truth)
-    result["rel_l2", "persistence"] = relative_l2(batch.start, batch.truth)
     return result | {key: torch.stack(values, 1) for key, values in steps.items()}
 
 
@@ -120,17 +137,21 @@ def _step(
     batch: Rollouts, step: int, source: Description
 ) -> Iterator[tuple[tuple[str, str], Tensor]]:
     start, truth = batch.start[:, 0].double(), batch.truth[:, step].double().flatten(2)
-    yield ("square", "truth"), mean_square(truth)
-    yield ("variance", "truth"), truth.var(-1, correction=0)
+    valid = ~truth.isnan() if source.masked else None
+    level = mean(truth, valid)
+    yield ("share", "truth"), truth.isfinite().double().mean(-1)
+    yield ("mean", "truth"), level
+    yield ("variance", "truth"), mean_square(truth - level[..., None], valid)
     for who, guess in (("model", batch.prediction[:, step].double()), ("persistence", start)):
-        yield ("squared_error", who), mean_square(guess.flatten(2) - truth)
-        yield ("correlation", who), correlation(guess.flatten(2), truth)
+        yield ("squared_error", who), mean_square(guess.flatten(2) - truth, valid)
+        yield ("correlation", who), correlation(guess.flatten(2), truth, valid)
     for who, frames in (("model", batch.prediction), ("truth", batch.truth)):
         now, before = frames[:, step].double(), frames[:, step - 1] if step else start
-        yield ("tendency", who), (now - before).abs().flatten(1).mean(1) / source.dt
+        change = mean((now - before).abs().flatten(1), None if valid is None else valid.flatten(1))
+        yield ("tendency", who), change / source.dt
         if any(field.conserved for field in source.fields):
             yield ("drift", who), drift(now, start, source)
-        if is_even(source.grid):
+        if is_even(source.grid) and not source.masked:
             yield ("spectrum", who), energy_spectrum(now, source.grid)
             if source.divergence_free:
                 yield ("divergence", who), divergence_error(now, source)

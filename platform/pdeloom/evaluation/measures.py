@@ -1,20 +1,64 @@
-"""Errors of predicted frames, in physical units."""
+"""Errors of predicted frames. Points where the truth is NaN are masked, and play no part."""
+
+import math
+from collections.abc import Iterable
+from statistics import fmean
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from pdeloom.data.manifest import Source
+from pdeloom.fields.description import Description
+from pdeloom.fields.masks import mean
+
 # A frame whose spread is below this share of its size is constant but for float32's rounding.
 _FLAT = 1e-6
 
 
+class Yardstick:
+    """What makes one source's RMSE an nRMSE: each field's spread in the train split."""
+
+    def __init__(self, source: Source) -> None:
+        statistics, description = source.statistics, source.description
+        self.scales = torch.tensor(statistics.scales(description), dtype=torch.float64)
+        # As the fields are stored.
+        self.means = torch.tensor(statistics.mean - description.datums.ravel())
+        # A constant field has no spread, and predicting it says nothing of a model.
+        varying = torch.tensor(statistics.varying(description))
+        self.counted = varying if varying.any() else ~varying
+
+    def nrmse(self, rmse: Float[Tensor, "... field"]) -> Float[Tensor, "..."]:
+        return (rmse.cpu() / self.scales)[..., self.counted].mean(-1)
+
+
+def rmse_by_field(
+    prediction: Float[Tensor, "window step field *grid"], truth: Tensor
+) -> Float[Tensor, "window field"]:
+    error, valid = (
+        x.transpose(1, 2).flatten(2) for x in (prediction.double() - truth, ~truth.isnan())
+    )
+    return mean_square(error, valid).sqrt()
+
+
+def over_sources(errors: Iterable[float]) -> float:
+    """The geometric mean, in which an easy source has as much say as a hard one."""
+    return math.exp(fmean(math.log(max(error, 1e-300)) for error in errors))
+
+
 def relative_l2(
-    prediction: Float[Tensor, "trajectory ..."], truth: Float[Tensor, "trajectory ..."]
-) -> Float[Tensor, " trajectory"]:
-    """Per trajectory, over all its frames, fields and points. Infinite after a blow-up."""
-    truth = truth.double()
-    error = (prediction - truth).flatten(1).norm(dim=1).nan_to_num(torch.inf, torch.inf)
-    return ratio(error, truth.flatten(1).norm(dim=1))
+    prediction: Float[Tensor, "window ..."],
+    truth: Float[Tensor, "window ..."],
+    source: Description | None = None,
+) -> Float[Tensor, " window"]:
+    """Over all frames, fields and points; infinite after a blow-up.
+
+    With `source`, the frames are as it stores them. Without, they are in physical units.
+    """
+    truth, valid = truth.double(), ~truth.isnan().flatten(1)
+    size = truth if source is None else truth + torch.from_numpy(source.datums).to(truth.device)
+    error = mean_square((prediction - truth).flatten(1), valid)
+    return ratio(error.sqrt(), mean_square(size.flatten(1), valid).sqrt())
 
 
 def ratio(error: Tensor, size: Tensor) -> Tensor:
@@ -22,18 +66,23 @@ def ratio(error: Tensor, size: Tensor) -> Tensor:
     return torch.where(size > 0, error / size, torch.where(error.isinf(), error, error.sign()))
 
 
-def mean_square(x: Float[Tensor, "... point"]) -> Float[Tensor, "..."]:
-    """Infinite where any value is not finite."""
-    return x.square().mean(-1).nan_to_num(torch.inf, torch.inf)
+def mean_square(
+    x: Float[Tensor, "... point"], weights: Tensor | None = None
+) -> Float[Tensor, "..."]:
+    """Infinite where any value that counts is not finite."""
+    return mean(x.square(), weights).nan_to_num(torch.inf, torch.inf)
 
 
 def correlation(
-    prediction: Float[Tensor, "... point"], truth: Float[Tensor, "... point"]
+    prediction: Float[Tensor, "... point"],
+    truth: Float[Tensor, "... point"],
+    weights: Tensor | None = None,
 ) -> Float[Tensor, "..."]:
     """Pearson's. Two constant frames give 1; one constant frame, or one not finite, gives 0."""
-    a, b = (x - x.mean(-1, keepdim=True) for x in (prediction, truth))
-    spread_a, spread_b = a.norm(dim=-1), b.norm(dim=-1)
-    flat_a = spread_a <= _FLAT * prediction.norm(dim=-1)
-    flat_b = spread_b <= _FLAT * truth.norm(dim=-1)
-    pearson = ((a * b).sum(-1) / (spread_a * spread_b)).nan_to_num(0, 0, 0).clamp(-1, 1)
+    a, b = (x - mean(x, weights)[..., None] for x in (prediction, truth))
+    spread_a, spread_b, size_a, size_b = (
+        mean(x.square(), weights).sqrt() for x in (a, b, prediction, truth)
+    )
+    flat_a, flat_b = spread_a <= _FLAT * size_a, spread_b <= _FLAT * size_b
+    pearson = (mean(a * b, weights) / (spread_a * spread_b)).nan_to_num(0, 0, 0).clamp(-1, 1)
     return torch.where(flat_a | flat_b, (flat_a & flat_b).to(pearson), pearson)

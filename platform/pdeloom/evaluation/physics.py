@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pdeloom.evaluation.measures import mean_square, ratio
 from pdeloom.fields.description import Description, Grid
+from pdeloom.fields.masks import mean
 
 Frames = Float[Tensor, "batch field *grid"]
 
@@ -59,6 +60,7 @@ def drift(frames: Frames, start: Frames, source: Description) -> Float[Tensor, "
     """The change of a conserved field's mean over its RMS, for the worst of those fields."""
     conserved = [index for index, field in enumerate(source.fields) if field.conserved]
     now, then = frames[:, conserved].flatten(2), start[:, conserved].flatten(2)
-    size = torch.maximum(mean_square(now), mean_square(then)).sqrt()
-    change = ratio((now.mean(-1) - then.mean(-1)).abs(), size)
+    valid = ~then.isnan()
+    size = torch.maximum(mean_square(now, valid), mean_square(then, valid)).sqrt()
+    change = ratio(mean(now - then, valid).abs(), size)
     return torch.where(size.isinf(), size, change).amax(1)

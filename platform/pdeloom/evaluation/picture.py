@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -14,9 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from PIL import Image
 
-from pdeloom.data.reader import SourceReader
-from pdeloom.emulator.emulator import Emulator
-from pdeloom.evaluation.rollouts import Rollouts, bind_source, rollouts
+from pdeloom.evaluation.evaluate import Case
+from pdeloom.evaluation.rollouts import Rollouts
 from pdeloom.fields.description import Description
 
 _MAX_ROWS, _MAX_FRAMES, _DPI = 12, 32, 90
@@ -39,21 +38,23 @@ class Row(NamedTuple):
         prediction = np.where(np.isfinite(prediction), prediction.clip(-1e30, 1e30), np.nan)
         return [truth, prediction, prediction - truth]
 
+    def mask(self) -> np.ndarray:
+        return np.isnan(self.panels(0)[0])
+
 
 def rows_of(result: Rollouts, source: Description, prefix: str = "") -> list[Row]:
-    truth, prediction = (t[0].transpose(0, 1).cpu().numpy() for t in result[1:])
+    truth, prediction = (source.physical(t[0].cpu().numpy()).swapaxes(0, 1) for t in result[1:])
     fields = zip(source.field_names, truth, prediction, strict=True)
     return [Row(prefix + name, source, *frames) for name, *frames in fields]
 
 
-def rollout_picture(emulator: Emulator, readers: Sequence[SourceReader], split: str) -> bytes:
-    """A PNG of each source's first trajectory, with a row per field."""
+def rollout_picture(cases: Sequence[Case], split: str) -> bytes:
+    """A PNG of each source's first window, with a row per field."""
     rows = []
-    for reader in readers[:_MAX_ROWS]:
-        binding, first = bind_source(emulator, reader), reader.source.clips(split)[:1]
-        (result,) = rollouts(emulator, binding, reader, first, emulator.horizon)
-        rows += rows_of(result, reader.description, f"{reader.name}: ")
-    return still(rows, f"First {split} trajectory, {emulator.horizon} steps ahead")
+    for case in cases[:_MAX_ROWS]:
+        (result,) = case.rollouts(case.windows[:1])
+        rows += rows_of(result, case.reader.description, f"{case.reader.name}: ")
+    return still(rows, f"First {split} trajectory, {cases[0].steps} steps ahead")
 
 
 def still(rows: list[Row], title: str, step: int = -1) -> bytes:
@@ -75,7 +76,8 @@ def animation(rows: list[Row], title: str) -> bytes:
         canvas.restore_region(background)
         for image, values in zip(images, (p for r in rows for p in r.panels(step)), strict=True):
             image.set_data(values)
-            figure.draw_artist(image)
+            for layer in image.axes.images:
+                figure.draw_artist(layer)
         caption.set_text(f"{title}, step {step + 1} of {steps}")
         figure.draw_artist(caption)
         frame = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
@@ -111,7 +113,7 @@ def _draw_row(figure: Figure, axes: list[Axes], row: Row, step: int) -> list[Axe
     vertical, label = (
         (grid.domain[1], "y") if grid.ndim == 2 else ((0.5, len(row.truth) + 0.5), "step")
     )
-    low, high = float(row.truth.min()), float(row.truth.max())
+    low, high = float(np.nanmin(row.truth)), float(np.nanmax(row.truth))
     with np.errstate(over="ignore"):
         error = np.abs(row.prediction - row.truth)
     # A blow-up saturates the scale rather than hide the steps before it.
@@ -121,13 +123,15 @@ def _draw_row(figure: Figure, axes: list[Axes], row: Row, step: int) -> list[Axe
     for axis, title, values, (colours, least, most) in zip(
         axes, ("truth", "prediction", "error"), row.panels(step), scales, strict=True
     ):
-        image = axis.imshow(
-            values,
-            colormaps[colours].with_extremes(bad="magenta"),
-            aspect="auto",
-            origin="lower",
-            extent=(*grid.domain[0], *vertical),
-        )
+        place: dict[str, Any] = {
+            "aspect": "auto",
+            "origin": "lower",
+            "extent": (*grid.domain[0], *vertical),
+        }
+        image = axis.imshow(values, colormaps[colours].with_extremes(bad="magenta"), **place)
+        if (mask := row.mask()).any():
+            grey = np.where(mask, 0.35, np.nan)
+            axis.imshow(grey, "Greys", vmin=0, vmax=1, interpolation="nearest", **place)
         image.set_clim(least, most)
         axis.set(title=title, xlabel="x")
         if title != "truth":

@@ -1,4 +1,4 @@
-"""Rolling a model out from the start of stored trajectories, beside what really happened."""
+"""Rolling a model out over windows of stored trajectories, beside what really happened."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,40 +11,58 @@ from torch import Tensor
 from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
-from pdeloom.emulator.emulator import Binding, Emulator
-from pdeloom.emulator.matching import check_fields, differences
+from pdeloom.emulator.arguments import gathered_inputs, supplied_by
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.matching import match
+from pdeloom.emulator.stepper import Stepper
+from pdeloom.emulator.transfer import fitting_sources
+from pdeloom.fields.description import Description
 from pdeloom.fields.resampling import resample
 
 _BATCH_BYTES = 64 << 20
 
 
 class Rollouts(NamedTuple):
-    """In physical units, on the target grid."""
+    """As the source stores its frames, on the target grid."""
 
-    start: Float[Tensor, "trajectory 1 field *grid"]
-    truth: Float[Tensor, "trajectory step field *grid"]
-    prediction: Float[Tensor, "trajectory step field *grid"]
+    start: Float[Tensor, "window 1 field *grid"]
+    truth: Float[Tensor, "window step field *grid"]
+    prediction: Float[Tensor, "window step field *grid"]
 
 
-def bind_source(emulator: Emulator, reader: SourceReader, as_source: str | None = None) -> Binding:
-    """The weights and statistics to use for a stored source: its own, or those it borrows."""
-    given = reader.description
+class Borrowing(NamedTuple):
+    """What the user lets differ between the data and the model: --as-source and --allow."""
+
+    as_source: str | None = None
+    allow: Sequence[str] = ()
+
+
+def stepper_for(
+    emulator: Emulator, given: Description, borrowing: Borrowing
+) -> tuple[Stepper, list[str]]:
+    """The weights and statistics for a stored source, and warnings of how it differs from them."""
+    as_source, allow = borrowing
     if as_source is None and given.name not in emulator.sources:
+        fitting = [known.description.name for known in fitting_sources(emulator, given)]
         raise UsageError(
             f"The model was not trained on a source named '{given.name}'. Choose another with "
-            f"--source, or pass --as-source with one of: {', '.join(emulator.sources)}."
+            f"--source, or pass --as-source with one of: {', '.join(fitting or emulator.sources)}."
         )
     known = emulator.known(as_source or given.name).description
-    check_fields(given, known, emulator.model.any_resolution)
-    if as_source is None and (found := differences(given, known)):
-        raise UsageError(
-            f"'{given.name}' is not what the model knows by that name: it has "
-            f"{'; '.join(found)}. To use it all the same, pass --as-source {known.name}."
-        )
-    return emulator.bind(known.name, given)
+    stepper = emulator.stepper(known.name, given)
+    supplied_by(given, known)
+    return stepper, match(given, known).accept(
+        f"'{given.name}' is", known.name, bool(as_source), allow
+    )
 
 
-def check_length(source: str, clips: Sequence[Clip], history: int, steps: int) -> None:
+def windows(
+    source: str, clips: Sequence[Clip], history: int, scored_from: int, steps: int
+) -> list[Clip]:
+    """Each is a history and `steps` frames to predict, which follow on from the last window's.
+
+    The first predicts from `scored_from`, or from earlier if the trajectories are too short.
+    """
     shortest = min((clip.stop - clip.start for clip in clips), default=history + steps)
     if shortest < history + steps:
         remedy = f"Ask for at most {shortest - history} steps." if shortest > history else ""
@@ -52,34 +70,49 @@ def check_length(source: str, clips: Sequence[Clip], history: int, steps: int) -
             f"'{source}' has trajectories of {shortest} frames, too few for a history of "
             f"{history} and {steps} steps. {remedy or 'Use longer ones.'}"
         )
+    first = max(history, min(scored_from, shortest - steps))
+    return [
+        Clip(clip.trajectory, at - history, at + steps)
+        for clip in clips
+        for at in range(clip.start + first, clip.stop - steps + 1, steps)
+    ]
+
+
+def firsts(found: Sequence[Clip]) -> list[int]:
+    """The position of each trajectory's first window."""
+    return [
+        n for n, clip in enumerate(found) if not n or clip.trajectory != found[n - 1].trajectory
+    ]
 
 
 def rollouts(
-    emulator: Emulator,
-    binding: Binding,
+    stepper: Stepper,
     reader: SourceReader,
     clips: Sequence[Clip],
     steps: int,
-    factor: int | None = None,
+    factor: int,
     batch_size: int = 16,
 ) -> Iterator[Rollouts]:
-    """Each clip's first frames are the history, and the next `steps` the truth."""
-    history, source = emulator.history, reader.description
-    factor, length = factor or emulator.finest_factor, history + steps
-    check_length(source.name, clips, history, steps)
-    for stored in batches(reader, clips, length, batch_size):
-        frames = stored.to(emulator.device)
-        prediction = list(emulator.frames(frames[:, :history], steps, binding, factor))
-        known = resample(frames[:, history - 1 :], source, 1, factor)
+    """The last `steps` frames of each window are the truth, and those before the history."""
+    for some in batches(reader, clips, batch_size):
+        frames = torch.from_numpy(reader.read(some)).to(stepper.mean.device)
+        inputs = inputs_of(stepper, reader, some)
+        prediction = list(stepper.frames(frames[:, :-steps], steps, inputs, factor))
+        known = resample(frames[:, -steps - 1 :], reader.description, 1, factor)
         yield Rollouts(known[:, :1], known[:, 1:], torch.stack(prediction, 1))
 
 
+def inputs_of(stepper: Stepper, reader: SourceReader, clips: Sequence[Clip]) -> dict[str, Tensor]:
+    wanted, length = stepper.known.description, clips[0].stop - clips[0].start
+    return gathered_inputs(reader.description, wanted, reader.inputs(clips), len(clips), length)
+
+
 def batches(
-    reader: SourceReader, clips: Sequence[Clip], length: int, size: int = 16
-) -> Iterator[Float[Tensor, "trajectory time field *grid"]]:
-    """The first `length` frames of each clip, in batches of bounded memory."""
-    clip_bytes = 4 * length * math.prod(reader.description.frame_shape)
-    size = max(1, min(size, _BATCH_BYTES // clip_bytes))
-    for first in range(0, len(clips), size):
-        batch = [clip._replace(stop=clip.start + length) for clip in clips[first : first + size]]
-        yield torch.from_numpy(reader.read(batch))
+    reader: SourceReader, clips: Sequence[Clip], size: int = 16
+) -> Iterator[Sequence[Clip]]:
+    """Equally long clips, in batches of bounded memory."""
+    frames = max((clip.stop - clip.start for clip in clips), default=1)
+    size = max(
+        1, min(size, _BATCH_BYTES // (4 * frames * math.prod(reader.description.frame_shape)))
+    )
+    return (clips[first : first + size] for first in range(0, len(clips), size))

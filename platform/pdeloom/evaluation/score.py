@@ -12,8 +12,18 @@ CORRELATED = 0.8
 
 @dataclass(frozen=True)
 class Score:
-    """Means over trajectories. Persistence repeats the last frame of the history."""
+    """Persistence repeats the last frame of the history."""
 
+    # Means over all windows, and the worst of them: its trajectory and first predicted frame.
+    nrmse: float
+    persistence_nrmse: float
+    windows: int
+    worst_nrmse: float
+    worst_window: dict[str, int]
+    nrmse_by_step: list[float]
+
+    # The other errors are means over each trajectory's first window, which predicts from here.
+    scored_from: int
     rel_l2: float
     persistence_rel_l2: float
     trajectories: int
@@ -35,6 +45,7 @@ class Score:
     steps_until_decorrelated: int | None
     fields: dict[str, dict[str, float]]
 
+    # Of all windows.
     blown_up: int
     # These count the other rollouts. Each is None if there are none, or if it does not apply.
     stable_rel_l2: float | None
@@ -51,23 +62,31 @@ class Score:
     overlap: list[Overlap]
 
     @classmethod
-    def of(cls, measured: Measured, overlap: list[Overlap]) -> "Score":
+    def of(cls, measured: Measured, overlap: list[Overlap], scored_from: int) -> "Score":
+        first, by_window = measured.first, measured.error("nrmse", "model")
+        worst = measured.windows[int(by_window.argmax())]
+
         def by_step(measure: str, who: str = "model") -> list[float]:
-            return measured.error(measure, who, ("step",)).mean(0).tolist()
+            return measured.counted_by(measure).error(measure, who, ("step",)).mean(0).tolist()
 
         physics: dict[str, Any] = {}
         for prefix, who in (("", "model"), ("true_", "truth")):
-            found = measured.physics("tendency", who)
+            found = first.physics("tendency", who)
             physics[f"{prefix}tendency_by_step"] = None if found is None else found.mean(0).tolist()
             for measure in ("divergence", "drift"):
-                found = measured.physics(measure, who)
+                found = first.physics(measure, who)
                 physics[prefix + measure] = None if found is None else found.max().item()
         by_field = _errors(measured, ("field",))
-        correlations, stable = by_step("correlation"), measured.physics("rel_l2", "model")
+        correlations, stable = by_step("correlation"), first.error("rel_l2", "model")[first.stable]
         return cls(
             **_errors(measured, ()),
             **physics,
-            trajectories=len(measured.clips),
+            windows=len(measured.windows),
+            worst_nrmse=by_window.max().item(),
+            worst_window={"trajectory": worst.trajectory, "frame": worst.stop - measured.steps},
+            nrmse_by_step=by_step("nrmse"),
+            scored_from=scored_from,
+            trajectories=len(first.windows),
             steps=measured.steps,
             grid=list(measured.source.grid.shape),
             rel_l2_by_step=by_step("rel_l2"),
@@ -82,8 +101,8 @@ class Score:
                 for index, name in enumerate(measured.source.field_names)
             },
             blown_up=int((~measured.stable).sum()),
-            stable_rel_l2=None if stable is None else stable.mean().item(),
-            energy_spectrum=_spectrum(measured),
+            stable_rel_l2=stable.mean().item() if len(stable) else None,
+            energy_spectrum=_spectrum(first),
             seen_in_training=len({number for found in overlap for number in found.trajectories}),
             overlap=overlap,
         )
@@ -99,7 +118,7 @@ class Score:
             for o in self.overlap
         ]
         if self.blown_up:
-            found.append(f"{self.blown_up} of {self.trajectories} rollouts blew up.")
+            found.append(f"{self.blown_up} of {self.windows} rollouts blew up.")
             if self.stable_rel_l2 is not None:
                 found[-1] += f" The relative L2 of the others is {self.stable_rel_l2:.4g}."
         return found
@@ -107,7 +126,7 @@ class Score:
 
 def _errors(measured: Measured, keep: tuple[str, ...]) -> dict[str, Any]:
     return {
-        prefix + measure: measured.error(measure, who, keep).mean(0).tolist()
+        prefix + measure: measured.counted_by(measure).error(measure, who, keep).mean(0).tolist()
         for measure in ERRORS
         for prefix, who in (("", "model"), ("persistence_", "persistence"))
     }

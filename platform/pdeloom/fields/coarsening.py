@@ -1,12 +1,14 @@
 """Coarsening tensors [..., field, x(, y)] in the way that each field's place on the grid asks."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from pdeloom.base.errors import UsageError
-from pdeloom.fields.description import Description, Field
+from pdeloom.fields.description import Description, Field, Quantity
+from pdeloom.fields.masks import over_valid
 from pdeloom.fields.operators import precise
 
 CENTRE, LOWER_FACE, UPPER_FACE = 0.5, 0.0, 1.0
@@ -32,7 +34,10 @@ def coarsen(x: Tensor, description: Description, factor: int) -> Tensor:
     check_factor(description, factor)
     if x.shape[-description.grid.ndim - 1 :] != description.frame_shape:
         raise ValueError(f"expected frames of shape {description.frame_shape}, not {x.shape}")
-    return _restrict_each(x, [field.offset for field in description.fields], factor)
+    restrict = partial(
+        _restrict_each, offsets=[f.offset for f in description.fields], factor=factor
+    )
+    return over_valid(restrict, x) if description.masked else restrict(x)
 
 
 def coarsen_description(description: Description, factor: int) -> Description:
@@ -43,20 +48,25 @@ def coarsen_description(description: Description, factor: int) -> Description:
     grid = description.grid
     solenoidal = tuple(v for v in description.divergence_free if is_staggered(description, v))
 
+    def offset(quantity: Quantity) -> tuple[float, ...]:
+        return tuple(
+            at if at in (LOWER_FACE, UPPER_FACE) else (at + (factor - 1) / 2) / factor
+            for at in quantity.offset
+        )
+
     def coarse(field: Field) -> Field:
         averaged = not {LOWER_FACE, UPPER_FACE} & set(field.offset)
         # Without divergence, the same flow crosses every cut through a periodic domain.
         keeps_total = averaged or (field.vector in solenoidal and all(grid.periodic))
-        offset = tuple(
-            at if at in (LOWER_FACE, UPPER_FACE) else (at + (factor - 1) / 2) / factor
-            for at in field.offset
-        )
-        return field.replace(offset=offset, conserved=field.conserved and keeps_total)
+        conserved = field.conserved and keeps_total and not field.masked
+        return field.replace(offset=offset(field), conserved=conserved)
 
     return description.replace(
         grid=grid.replace(shape=tuple(size // factor for size in grid.shape)),
         fields=tuple(map(coarse, description.fields)),
+        inputs=tuple(given.replace(offset=offset(given)) for given in description.inputs),
         divergence_free=solenoidal,
+        symmetries=(),
     )
 
 

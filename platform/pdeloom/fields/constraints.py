@@ -92,7 +92,7 @@ class FluxConstraint(Constraint):
             return f"its boundary is '{leaky[0]}', and totals hold only if it is periodic or a wall"
         if off := [f.name for f in description.fields if set(f.offset) != {CENTRE}]:
             return f"the fields {off} do not lie at cell centres"
-        return _unevenness(description)
+        return _irregularity(description)
 
     def update(self, x: Tensor, output: Tensor) -> Tensor:
         dim = -len(self._periodic) - 1
@@ -133,7 +133,7 @@ class CurlConstraint(Constraint):
             return f"it has other fields beside '{vector}'"
         if not all(field.conserved for field in description.fields):
             return f"a curl cannot change the mean of '{vector}', which is not marked as conserved"
-        return _unevenness(description)
+        return _irregularity(description)
 
     def update(self, x: Tensor, output: Tensor) -> Tensor:
         return precise(x) + curl(output, self._spacing)
@@ -168,7 +168,9 @@ def constraint_for(description: Description, kind: str = "auto") -> Constraint |
     return _KINDS[kind](description)
 
 
-def _unevenness(description: Description) -> str | None:
+def _irregularity(description: Description) -> str | None:
+    if description.masked:
+        return "some of its points are masked"
     uneven = any(axis is not None for axis in description.grid.coordinates or ())
     return "its grid is unevenly spaced" if uneven else None
 

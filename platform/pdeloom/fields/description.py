@@ -1,12 +1,15 @@
-"""What a source of data is: its grid, its fields and the physics behind them."""
+"""What a source of data is: its grid, what is predicted and what is given, and its physics."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt, StringConstraints, model_validator
 
 from pdeloom.base.settings import Settings
+from pdeloom.fields.clock import Clock
+
+AXES = ("x", "y")
 
 Boundary = Literal["periodic", "wall", "open", "unknown"]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200)]
@@ -23,7 +26,7 @@ class Grid(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.ndim not in (1, 2):
+        if not 1 <= self.ndim <= len(AXES):
             raise ValueError(f"a grid has 1 or 2 axes, not {self.ndim}.")
         if len(self.domain) != self.ndim or len(self.boundary) != self.ndim:
             raise ValueError(f"domain and boundary need an entry for each of {self.ndim} axes.")
@@ -39,6 +42,10 @@ class Grid(Settings):
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return AXES[: self.ndim]
 
     @property
     def points(self) -> int:
@@ -61,16 +68,77 @@ class Grid(Settings):
         return self.domain[axis][0] + (np.arange(self.shape[axis]) + offset) * self.spacing[axis]
 
 
-class Field(Settings):
-    """One scalar on the grid."""
-
+class Quantity(Settings):
     name: Name
     # In cells, per axis: 0.5 is a cell's centre, 1 its upper face and 0 its lower one.
     offset: tuple[float, ...]
-    # Fields that name the same vector are its components, in the order of the axes.
+    # Quantities that name the same vector are its components, in the order of the axes.
     vector: str | None = None
+    units: str | None = None
+    # Values are stored less this, so that float32 keeps a small signal on a large level.
+    datum: float = 0.0
+
+
+class Field(Quantity):
+    """One predicted scalar on the grid."""
+
     # The field's total over the domain does not change with time.
     conserved: bool = False
+    # Some points hold no data, and are NaN in every frame of their trajectory.
+    masked: bool = False
+
+
+class Input(Quantity):
+    """One given scalar. It has an offset if and only if it varies in space."""
+
+    offset: tuple[float, ...] = ()
+    in_time: bool = False
+    # False for one that all trajectories share, and that is stored once.
+    per_trajectory: bool = True
+
+    @property
+    def in_space(self) -> bool:
+        return bool(self.offset)
+
+    @property
+    def kind(self) -> str:
+        if self.in_space:
+            return "forcing field" if self.in_time else "static field"
+        return "control" if self.in_time else "parameter"
+
+    def shape(self, frames: int, grid: Grid) -> tuple[int, ...]:
+        """Of one trajectory's values."""
+        return (*[frames] * self.in_time, *(grid.shape if self.in_space else ()))
+
+
+class Channel(NamedTuple):
+    """One number that a model is given at each point, beside the fields."""
+
+    # Of an input, or for a mask of its field.
+    name: str
+    # An input that varies in time is given at the start and at the end of each step.
+    part: Literal["value", "mask", "start", "end"]
+
+
+class Symmetry(Settings):
+    """Moves that take each trajectory to another: a turn, then any of a family of shifts."""
+
+    swap: bool
+    mirrors: tuple[bool, ...]
+    sign: int
+    # In cells: this shift, plus any multiples of the strides.
+    shift: tuple[int, ...]
+    strides: tuple[tuple[int, ...], ...]
+
+
+class FileAxis(Settings):
+    """An axis as the imported file had it, so that a prediction can look like that file."""
+
+    # "time", or one of AXES.
+    role: str
+    name: Name
+    descends: bool = False
+    units: str | None = None
 
 
 class Description(Settings):
@@ -79,18 +147,29 @@ class Description(Settings):
     name: Name
     grid: Grid
     fields: tuple[Field, ...]
+    inputs: tuple[Input, ...] = ()
     dt: PositiveFloat
     start_time: float = 0.0
+    clock: Clock | None = None
+    # What the imported files did not say, and is a placeholder here.
+    unstated: tuple[Literal["dt", "domain"], ...] = ()
     equation: str | None = None
     coefficients: dict[str, float] = {}  # noqa: RUF012
     # Names of the vectors whose discrete divergence is zero.
     divergence_free: tuple[str, ...] = ()
+    symmetries: tuple[Symmetry, ...] = ()
+    # The first frame that the data's published protocol scores.
+    scored_from: PositiveInt | None = None
+    # In the file's order.
+    file_axes: tuple[FileAxis, ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not self.fields or len(set(self.field_names)) != len(self.fields):
-            raise ValueError(f"fields need distinct names, not {list(self.field_names)}.")
-        if any(len(field.offset) != self.grid.ndim for field in self.fields):
+        names = [*self.field_names, *self.input_names]
+        if not self.fields or len(set(names)) != len(names):
+            raise ValueError(f"fields and inputs need distinct names, not {names}.")
+        on_grid = [*self.fields, *(given for given in self.inputs if given.in_space)]
+        if any(len(quantity.offset) != self.grid.ndim for quantity in on_grid):
             raise ValueError(f"each field needs an offset for each of {self.grid.ndim} axes.")
         for vector in self.divergence_free:
             if len(self.components(vector)) != self.grid.ndim:
@@ -102,10 +181,42 @@ class Description(Settings):
         return tuple(field.name for field in self.fields)
 
     @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(given.name for given in self.inputs)
+
+    @property
     def frame_shape(self) -> tuple[int, ...]:
         """[field, x(, y)]"""
         return (len(self.fields), *self.grid.shape)
 
+    @property
+    def masked(self) -> bool:
+        return any(field.masked for field in self.fields)
+
+    @property
+    def channels(self) -> list[Channel]:
+        timed = [given.name for given in self.inputs if given.in_time]
+        return [
+            *(Channel(given.name, "value") for given in self.inputs if not given.in_time),
+            *(Channel(field.name, "mask") for field in self.fields if field.masked),
+            *(Channel(name, "start") for name in timed),
+            *(Channel(name, "end") for name in timed),
+        ]
+
+    @property
+    def datums(self) -> np.ndarray:
+        """Float64, to broadcast against frames."""
+        return np.reshape([field.datum for field in self.fields], (-1, *[1] * self.grid.ndim))
+
+    def physical(self, stored: np.ndarray) -> np.ndarray:
+        """Stored frames in physical units: float32, unless a datum needs float64."""
+        return stored + self.datums if self.datums.any() else stored
+
     def components(self, vector: str) -> list[int]:
         """The positions, among the fields, of a vector's components."""
         return [index for index, field in enumerate(self.fields) if field.vector == vector]
+
+    def of_input(self, given: Input) -> "Description":
+        """An input on the grid as a source of one field, for the operations on frames."""
+        field = Field(name=given.name, offset=given.offset, masked=self.masked)
+        return Description(name=self.name, grid=self.grid, fields=(field,), dt=self.dt)

@@ -53,6 +53,16 @@ def interpolate_faces(vector: Tensor, factor: int, ndim: int) -> Tensor:
     return torch.cat(components, -ndim - 1)
 
 
+def interpolate_waves(x: Tensor, factor: int, dim: int, offset: float) -> Tensor:
+    """Along a periodic axis, exactly for all waves that it resolves. The offset stays the same."""
+    size, modes = x.shape[dim], torch.fft.rfft(precise(x).movedim(dim, -1), norm="forward")
+    k = torch.arange(modes.shape[-1], device=x.device)
+    # The shortest wave was its own conjugate, and on the finer grid it is not.
+    share = torch.where(2 * k == size, 0.5, 1.0)
+    turned = modes * share * torch.exp(2j * torch.pi * k * offset * (1 / factor - 1) / size)
+    return torch.fft.irfft(turned, size * factor, norm="forward").movedim(-1, dim)
+
+
 def _blend(x: Tensor, dim: int, lower: Tensor, upper: Tensor, share: Tensor) -> Tensor:
     share = share.view(-1, *[1] * (-dim - 1))
     return torch.lerp(x.index_select(dim, lower), x.index_select(dim, upper), share)

@@ -1,6 +1,7 @@
 """Moving frames between two coarsenings of one source's grid."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,32 +14,81 @@ from pdeloom.fields.coarsening import (
     is_staggered,
 )
 from pdeloom.fields.description import Description
-from pdeloom.fields.interpolation import interpolate_cells, interpolate_faces
+from pdeloom.fields.interpolation import interpolate_cells, interpolate_faces, interpolate_waves
+from pdeloom.fields.masks import over_valid
 
 
-def resample(x: Tensor, stored: Description, have: int, want: int, centred: bool = False) -> Tensor:
-    """Frames on the stored grid coarsened by `have`, moved to that grid coarsened by `want`.
-
-    With `centred`, all but staggered vectors are interpolated as if they lay at cell centres.
-    """
+def resample(x: Tensor, stored: Description, have: int, want: int) -> Tensor:
+    """Frames on the stored grid coarsened by `have`, moved to that grid coarsened by `want`."""
     if have == want:
         return x
     check_factor(stored, want)
     common = math.gcd(have, want)
     between = coarsen_description(stored, common)
     if common < have:
-        x = _interpolate(x, between, have // common, centred)
+        interpolate = partial(_interpolate, fine=between, factor=have // common)
+        x = over_valid(interpolate, x) if stored.masked else interpolate(x)
     return coarsen(x, between, want // common)
 
 
-def _interpolate(x: Tensor, fine: Description, factor: int, centred: bool) -> Tensor:
+def refine_description(source: Description, factor: int) -> Description:
+    """Where `refine` puts the values."""
+
+    def offset(stored: tuple[float, ...]) -> list[float]:
+        # Linear interpolation takes a value at any other place for one at the centre.
+        kept = (at in (0, CENTRE, 1) or _by_waves(source) for at in stored)
+        return [
+            at if same else CENTRE + factor * (at - CENTRE)
+            for at, same in zip(stored, kept, strict=True)
+        ]
+
+    return source.replace(
+        grid=source.grid.replace(shape=[size * factor for size in source.grid.shape]),
+        fields=[field.replace(offset=offset(field.offset)) for field in source.fields],
+        inputs=[given.replace(offset=offset(given.offset)) for given in source.inputs],
+        symmetries=(),
+    )
+
+
+def refine(x: Tensor, source: Description, factor: int) -> Tensor:
+    """Frames on a finer grid than the stored one: by Fourier series if it is periodic and whole."""
+    if factor == 1:
+        return x
+    if not _by_waves(source):
+        linear = partial(_interpolate, fine=source, factor=factor)
+        return over_valid(linear, x) if source.masked else linear(x)
+    dim, fields = -source.grid.ndim - 1, []
+    for values, field in zip(x.split(1, dim), source.fields, strict=True):
+        for axis, at in enumerate(field.offset, dim + 1):
+            values = interpolate_waves(values, factor, axis, at)
+        fields.append(values)
+    return torch.cat(fields, dim)
+
+
+def _by_waves(source: Description) -> bool:
+    """A staggered vector is interpolated across its cells, which keeps its divergence."""
+    return all(source.grid.periodic) and not source.masked and not _face_vectors(source)
+
+
+def as_centred(source: Description) -> Description:
+    """With every field at the cells' centres, but for periodic staggered vectors."""
+    faces, centre = _face_vectors(source), (CENTRE,) * source.grid.ndim
+    return source.replace(
+        fields=[f if f.vector in faces else f.replace(offset=centre) for f in source.fields]
+    )
+
+
+def _face_vectors(source: Description) -> set[str]:
+    vectors = {field.vector for field in source.fields if field.vector}
+    return {v for v in vectors if is_staggered(source, v) and all(source.grid.periodic)}
+
+
+def _interpolate(x: Tensor, fine: Description, factor: int) -> Tensor:
     grid, dim = fine.grid, -fine.grid.ndim - 1
-    offsets = [(CENTRE, CENTRE) if centred else field.offset for field in fine.fields]
-    by_field = zip(x.split(1, dim), offsets, strict=True)
+    by_field = zip(x.split(1, dim), (field.offset for field in fine.fields), strict=True)
     result = torch.cat([interpolate_cells(f, factor, grid.periodic, at) for f, at in by_field], dim)
-    for vector in {field.vector for field in fine.fields if field.vector}:
-        if is_staggered(fine, vector) and all(grid.periodic):
-            members = torch.tensor(fine.components(vector), device=x.device)
-            faces = interpolate_faces(x.index_select(dim, members), factor, grid.ndim)
-            result = result.index_copy(dim, members, faces)
+    for vector in _face_vectors(fine):
+        members = torch.tensor(fine.components(vector), device=x.device)
+        faces = interpolate_faces(x.index_select(dim, members), factor, grid.ndim)
+        result = result.index_copy(dim, members, faces)
     return result

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdeloom.fields.description import Description
+from pdeloom.fields.description import Description, Symmetry
 
 
 class Turn(NamedTuple):
@@ -57,6 +57,27 @@ def moved(x: np.ndarray, source: Description, turn: Turn, shift: Sequence[int]) 
             sign = -1 if turn.mirrors[source.components(field.vector).index(index)] else 1
         np.multiply(np.roll(np.flip(values, mirrored), rolls, axes), sign, out=made[index])
     return result
+
+
+def symmetry_of(turn: Turn, shifts: np.ndarray) -> Symmetry:
+    """The shifts that are true in an array of the grid's shape. They must form a coset."""
+    first = np.argwhere(shifts)[0]
+    group = np.roll(shifts, -first, range(shifts.ndim))
+    strides = []
+    for axis in range(shifts.ndim):
+        if len(found := np.argwhere(group[(0,) * axis][1:])):
+            strides.append((*[0] * axis, int(found[0, 0]) + 1, *found[0, 1:].tolist()))
+    return Symmetry(**turn._asdict(), shift=tuple(first.tolist()), strides=tuple(strides))
+
+
+def moves_of(symmetry: Symmetry, shape: tuple[int, ...]) -> tuple[Turn, np.ndarray]:
+    """The reverse of `symmetry_of`."""
+    shifts = np.zeros(shape, bool)
+    shifts[symmetry.shift] = True
+    for stride in symmetry.strides:
+        for doubling in range(shifts.size.bit_length()):
+            shifts |= np.roll(shifts, [cells << doubling for cells in stride], range(len(shape)))
+    return Turn(symmetry.swap, symmetry.mirrors, symmetry.sign), shifts
 
 
 def _swapped(source: Description, index: int) -> int:

@@ -14,12 +14,13 @@ from pdeloom.data.writer import Draft
 from pdeloom.importers.arrays import Array, Container, is_numeric
 from pdeloom.importers.convert import convert
 from pdeloom.importers.files import Reference
-from pdeloom.importers.inputs import Inputs
+from pdeloom.importers.intake import Intake
+from pdeloom.importers.leftovers import LEFT_OUT
 from pdeloom.importers.options import ImportOptions
 
 
 class AuditWarning(UserWarning):
-    """A finding of the audit."""
+    """A finding of the audit, or an array that was left out."""
 
 
 def import_data(
@@ -33,12 +34,15 @@ def import_data(
     settings = ImportOptions.parse(options, "import_data")
     if isinstance(data, Mapping) and not _is_xarray(data) and settings.axes and not settings.key:
         rank = len(settings.axes)
-        settings = settings.replace(key=[k for k, v in data.items() if np.ndim(v) == rank])
+        full = [key for key, values in data.items() if np.ndim(values) == rank]
+        settings = settings.replace(key=[k for k in full if k not in settings.wanted_inputs])
     draft = Draft(out, overwrite)
-    with Inputs(_sources(data), settings, _sources(test)) as inputs:
-        imported = convert(inputs, draft)
+    with Intake(_sources(data), settings, _sources(test)) as intake:
+        imported = convert(intake, draft)
     for finding in imported.findings:
         warnings.warn(f"{finding.kind}: {finding.message}", AuditWarning, stacklevel=2)
+    for note in (note for note in imported.notes if note.startswith(LEFT_OUT)):
+        warnings.warn(note, AuditWarning, stacklevel=2)
     return imported.dataset
 
 

@@ -62,6 +62,10 @@ class Array:
     column_major: bool = False
     chunks: tuple[int, ...] | None = None
     in_memory: bool = False
+    # The file marks it as describing the others: a coordinate, its bounds or a projection.
+    is_coordinate: bool = False
+    # For each axis of an HDF5 array, the paths of the dimension scales attached to it.
+    scales: tuple[tuple[str, ...], ...] = ()
 
     @classmethod
     def of(cls, name: str, values: np.ndarray) -> "Array":
@@ -91,6 +95,18 @@ class Array:
                 "coefficient. If it is a field, name it with --key."
             )
         return self.read()
+
+    def text(self, attribute: str) -> str:
+        return text_of(self.attrs.get(attribute, ""))
+
+    def with_leading_axis(self, dim: str) -> "Array":
+        return replace(
+            self,
+            shape=(1, *self.shape),
+            fetch=lambda box: self.read(*box[1:])[None],
+            dims=(dim, *self.dims),
+            chunks=None,
+        )
 
     def reversed(self) -> "Array":
         return replace(
@@ -129,6 +145,8 @@ class Container:
     # Attributes by the path of their group; the root's is "".
     attrs: dict[str, Mapping[str, Any]] = field(default_factory=dict)
     file_name: str = ""
+    # The arrays that have been asked for by name, and so are not left out unnoticed.
+    taken: set[str] = field(default_factory=set)
 
     def __contains__(self, name: str) -> bool:
         return name in self.arrays
@@ -136,6 +154,7 @@ class Container:
     def __getitem__(self, name: str) -> Array:
         if (path := name.lstrip("/")) not in self.arrays:
             raise UsageError(f"there is no numeric array '{name}'. {suggest(path, self.arrays)}")
+        self.taken.add(path)
         return self.arrays[path]
 
     def listing(self, limit: int = 12) -> str:

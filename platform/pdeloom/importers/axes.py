@@ -1,4 +1,4 @@
-"""From a file's coordinates and the user's cuts to a time step and the grid's axes."""
+"""From a file's coordinates and the user's cuts to the grid's axes."""
 
 import math
 from dataclasses import dataclass
@@ -7,20 +7,12 @@ from typing import Any
 import numpy as np
 
 from pdeloom.base.errors import UsageError
-from pdeloom.fields.description import Boundary
+from pdeloom.fields.description import AXES, Boundary
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.reading import Reading
 
 # Steps within this share of each other are even: text exports print five digits or so.
-_EVEN_TIME, _EVEN_SPACE = 1e-2, 1e-3
-
-
-@dataclass
-class Clock:
-    dt: float
-    start: float
-    # The shortest and longest step, and the first odd one, if they differ.
-    uneven: dict[str, Any] | None = None
+_EVEN_SPACE = 1e-3
 
 
 @dataclass
@@ -37,6 +29,8 @@ class Axis:
     uneven: tuple[float, ...] | None
     # How many of the file's cells lie in a kept cell before the kept one.
     shift: int
+    # The file and the flags give neither coordinates nor a domain.
+    unstated: bool
 
     def offset(self, stated: float | None) -> float:
         place = self.place if stated is None else 1 - stated if self.flipped else stated
@@ -52,40 +46,6 @@ def kept_part(length: int, axis: str, options: ImportOptions, least: int) -> ran
             f"{least} must stay. Keep more."
         )
     return kept
-
-
-def clock(reading: Reading, frames: range, options: ImportOptions, notes: list[str]) -> Clock:
-    """`--dt` and `--start-time` describe the file's frames, before any are cut."""
-    dt, start, uneven = reading.dt and _tidy(reading.dt, 12), 0.0, None
-    if reading.times is not None:
-        times = np.atleast_2d(reading.times)[:, frames.start : frames.stop : frames.step]
-        steps = np.diff(times.astype(float))
-        if np.isfinite(steps).all() and np.median(steps) > 0:
-            measured, uneven = _step(times, steps)
-            dt = dt or measured / frames.step
-            start = _tidy(float(times[0, 0]), _digits(times)) - frames.start * dt
-        elif not options.dt:
-            raise UsageError("its times do not increase. Check the file, or pass --dt.")
-    if options.dt and dt and not math.isclose(options.dt, dt, rel_tol=1e-3):
-        notes.append(f"--dt {options.dt:g} replaces the file's own time step, {dt:g}.")
-    if not options.dt and not dt:
-        notes.append(
-            "The file holds no times, so time is counted in its frames (dt = 1). "
-            "Pass --dt to store the physical time step."
-        )
-    dt = options.dt or dt or 1.0
-    start = start if options.start_time is None else options.start_time
-    return Clock(_tidy(dt * frames.step, 12), _tidy(start + frames.start * dt, 12), uneven)
-
-
-def _step(times: np.ndarray, steps: np.ndarray) -> tuple[float, dict[str, Any] | None]:
-    usual = float(np.median(steps))
-    odd = np.abs(steps - usual) > _EVEN_TIME * usual + _rounding(times)
-    if not odd.any():
-        return _tidy(float(steps.mean()), _digits(times)), None
-    first = int(np.argwhere(odd)[0, 1])
-    uneven = {"shortest": float(steps.min()), "longest": float(steps.max()), "frame": first}
-    return _tidy(usual, _digits(times)), uneven
 
 
 def space_axis(
@@ -115,7 +75,8 @@ def space_axis(
     scale = max(abs(low), abs(high))
     if (high - low) > 1e-2 * scale and not uneven:
         low, high = _tidy(low, digits, scale), _tidy(high, digits, scale)
-    return Axis(kept, flipped, low, high, boundary, place, uneven, shift)
+    unstated = not (axis in reading.coordinates or options.domain or reading.domain)
+    return Axis(kept, flipped, low, high, boundary, place, uneven, shift, unstated)
 
 
 def _geometry(
@@ -162,7 +123,7 @@ def _place(first: float, spacing: float, length: int) -> float:
 def _per_axis(given: tuple[Any, ...], axis: str, reading: Reading, flag: str) -> Any:
     if len(given) > len(reading.space):
         raise UsageError(f"--{flag} has {len(given)} entries for {len(reading.space)}D data.")
-    return given[min("xy".index(axis), len(given) - 1)] if given else None
+    return given[min(AXES.index(axis), len(given) - 1)] if given else None
 
 
 def _rounding(values: np.ndarray) -> float:

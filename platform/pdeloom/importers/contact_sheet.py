@@ -61,7 +61,8 @@ def _draw(figure: SubFigure, subject: Subject) -> None:
             read = [whole[t][thinned] for t in chosen]
         else:
             read = [next(subject.pieces(Clip(trajectory, t, t + 1)))[0][thinned] for t in chosen]
-        return description.start_time + description.dt * np.array(chosen), np.stack(read)
+        times = description.start_time + description.dt * np.array(chosen)
+        return times, description.physical(np.stack(read))
 
     if grid.ndim == 1:
         runs = {n: frames(n, _RESOLUTION // 2) for n in _spread(len(subject.lengths), _COLUMNS)}

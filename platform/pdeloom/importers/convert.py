@@ -1,12 +1,14 @@
 """The import itself: store the trajectories, audit them, split them, then write the manifest."""
 
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from threading import Event
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from pdeloom.base.errors import UsageError
@@ -16,15 +18,19 @@ from pdeloom.data.audit.scan import Scan
 from pdeloom.data.audit.source import Audit
 from pdeloom.data.cache import Cache
 from pdeloom.data.dataset import Dataset
-from pdeloom.data.manifest import Source, Span, Split, whole_clips
+from pdeloom.data.manifest import Source, Span, Statistics, whole_clips
 from pdeloom.data.reader import SourceReader
 from pdeloom.data.statistics import combine
-from pdeloom.data.writer import Draft
+from pdeloom.data.writer import Draft, with_input_statistics
+from pdeloom.fields.description import Description
 from pdeloom.importers.arrays import size_text
 from pdeloom.importers.files import fingerprint
-from pdeloom.importers.inputs import Inputs
-from pdeloom.importers.splitting import split
-from pdeloom.importers.storing import store
+from pdeloom.importers.intake import Intake
+from pdeloom.importers.splitting import Splitter
+from pdeloom.importers.storing import spoilt, store, store_inputs
+
+# A signal with fewer distinct values than this is mostly rounding.
+_FEW_LEVELS = 256
 
 
 @dataclass
@@ -35,11 +41,10 @@ class Imported:
     notes: list[str]
 
 
-def convert(inputs: Inputs, draft: Draft) -> Imported:
-    _check_room(draft.root, inputs.nbytes)
-    files = [
-        file for file in dict.fromkeys(p.file for p in inputs.parts) if isinstance(file, Location)
-    ]
+def convert(intake: Intake, draft: Draft) -> Imported:
+    _check_room(draft.root, intake.nbytes)
+    given = dict.fromkeys(file for part in intake.parts for file in part.files)
+    files = [file for file in given if isinstance(file, Location)]
     stop = Event()
     # Hashing lets go of the GIL, so it runs beside the conversion. BLAS's threads would only
     # spin on its core, for products as small as the audit's.
@@ -47,11 +52,11 @@ def convert(inputs: Inputs, draft: Draft) -> Imported:
         try:
             versions = [file.fs.ukey(file.path) for file in files]
             hashes = [hasher.submit(fingerprint, file, stop) for file in files]
-            source, findings, notes = _source(inputs, draft)
-            origin: dict[str, object] = {
+            source, findings, notes = _source(intake, draft)
+            origin = source.origin | {
                 "files": [entry.result() for entry in hashes],
-                "format": inputs.format,
-                "options": inputs.options.model_dump(mode="json", exclude_defaults=True),
+                "format": intake.format,
+                "options": intake.options.model_dump(mode="json", exclude_defaults=True),
                 "notes": notes,
             }
             for file, version in zip(files, versions, strict=True):
@@ -63,33 +68,68 @@ def convert(inputs: Inputs, draft: Draft) -> Imported:
             with suppress(OSError):  # the first failure is the one to report
                 draft.discard()
             raise
-    if inputs.uneven_time:
-        origin["uneven_time"] = inputs.uneven_time
+    if intake.uneven_time:
+        origin["uneven_time"] = intake.uneven_time
     return Imported(draft.commit([source.replace(origin=origin)]), findings, notes)
 
 
-def _source(inputs: Inputs, draft: Draft) -> tuple[Source, list[Finding], list[str]]:
-    scan, notes = Scan(inputs.description, min(inputs.lengths)), list(inputs.notes)
-    shards, dropped = store(inputs, draft, scan)
-    given: list[Split | None] = [s for i, s in enumerate(inputs.splits) if i not in dropped]
-    if dropped and (not given or (inputs.has_test_files and set(given) == {"test"})):
+def _source(intake: Intake, draft: Draft) -> tuple[Source, list[Finding], list[str]]:
+    scan, notes = Scan(intake.description, min(intake.lengths)), list(intake.notes)
+    dropped = spoilt(intake) if intake.options.drop_non_finite else {}
+    kept = [number for number in range(len(intake)) if number not in dropped]
+    if dropped and (
+        not kept or (intake.has_test_files and {intake.splits[n] for n in kept} == {"test"})
+    ):
         raise UsageError(
             f"No trajectory is left to train on, as all have non-finite values: "
             f"{next(iter(dropped.values()))}. Crop those away with --frames, --x or --y."
         )
-    clips = whole_clips(shards)
-    statistics = combine(scan.summaries, clips)
-    source = Source(description=inputs.description, shards=shards, splits={}, statistics=statistics)
+    shards, starts = store(intake, draft, scan, dropped), intake.start_times[kept]
+    source = Source(
+        description=scan.described,
+        shards=shards,
+        splits={},
+        inputs=store_inputs(intake, draft, dropped),
+        statistics=combine(scan.summaries, whole_clips(shards)),
+        start_times=tuple(starts.tolist())
+        if (starts != intake.description.start_time).any()
+        else (),
+        mask=scan.masks.shared,
+    )
     audit = Audit(scan, SourceReader(draft.root, source, Cache(32)).pieces)
-    splits = split(given, [clip.stop for clip in clips], audit.duplicates, inputs.options, notes)
-    findings = audit.findings(splits, inputs.uneven_time)
+    splitter = Splitter(intake, kept, audit, notes)
+    findings = audit.findings(splitter.splits, intake.uneven_time)
+    # What is left in the data is repeated wherever they are used.
+    origin = {"findings": [asdict(finding) for finding in findings]}
     if dropped:
         shown = "; ".join(list(dropped.values())[:3])
-        notes.append(f"Trajectories dropped for non-finite values: {len(dropped)} ({shown}).")
+        notes.append(
+            f"Trajectories dropped for non-finite or absurd values: {len(dropped)} ({shown})."
+        )
         findings.insert(0, Finding("non_finite", notes[-1]))
-    spans = {name: Span.covering(members) for name, members in splits.items()}
-    statistics = combine(scan.summaries, splits["train"])
-    return source.replace(splits=spans, statistics=statistics), findings, notes
+    spans = {name: Span.covering(members) for name, members in splitter.splits.items()}
+    statistics = combine(scan.summaries, splitter.splits["train"], source.description.datums)
+    notes += value_notes(intake, source.description, statistics)
+    source = source.replace(splits=spans, statistics=statistics, origin=origin)
+    source = with_input_statistics(draft.root, source, splitter.splits["train"])
+    return source, [*splitter.avoided, *findings], notes
+
+
+def value_notes(intake: Intake, source: Description, statistics: Statistics) -> Iterator[str]:
+    if masked := [field.name for field in source.fields if field.masked]:
+        yield f"Cells of {', '.join(masked)} that hold no data in any frame are masked."
+    ranges = zip(statistics.minimum, statistics.maximum, strict=True)
+    for field, column, (low, high) in zip(
+        source.fields, intake.parts[0].plan.fields, ranges, strict=True
+    ):
+        own = float(np.finfo(column.dtype).eps) * abs(high) if column.dtype.kind in "fc" else 0
+        step = max(own, float(np.finfo(np.float32).eps) * abs(high - field.datum))
+        if 0 < high - low < _FEW_LEVELS * step:
+            yield (
+                f"'{field.name}' varies by {high - low:.2g} around {high:.6g}, which leaves about "
+                f"{(high - low) / step + 1:.0f} distinct values at its precision. Save it in "
+                "float64, or less its mean."
+            )
 
 
 def _check_room(root: Location, needed: int) -> None:

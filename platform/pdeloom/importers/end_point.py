@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pdeloom.data.audit.values import FILL
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.reading import Reading
 
@@ -52,7 +53,7 @@ def _dropped(reading: Reading, axis: str, notes: list[str], why: str) -> bool:
 
 
 def _edges(reading: Reading, axis: str, samples: int, frames: int) -> np.ndarray:
-    """The three lines at each end, as [line, time, all else], with each field scaled to 1."""
+    """The three lines at each end, as [line, time, all else], with each signal scaled to 1."""
     box = {
         name: slice(None, None, -(-reading.length(name) // count))
         for name, count in (
@@ -67,8 +68,14 @@ def _edges(reading: Reading, axis: str, samples: int, frames: int) -> np.ndarray
             ends = [variable.read(box | {axis: end}) for end in (slice(3), slice(-3, None))]
             place = 3 + "xy".index(axis)
             lines = np.moveaxis(np.concatenate(ends, place).astype(float), place, 0)
-            lines = np.nan_to_num(lines, nan=0, posinf=0, neginf=0)
-            peak = np.abs(lines).max((0, 1, 2, 4), keepdims=True)
+            over, finite = (0, 1, 2, 4), np.abs(lines) < FILL
+            lines, count = np.where(finite, lines, 0), finite.sum(over, keepdims=True).clip(1)
+            level = np.abs(lines).max(over, keepdims=True)
+            lines = np.where(finite, lines - lines.sum(over, keepdims=True) / count, 0)
+            peak = np.abs(lines).max(over, keepdims=True)
+            # Ends may differ by the rounding of their type, which follows the level.
+            if variable.array.dtype.kind in "fc":
+                peak = np.maximum(peak, level * np.finfo(variable.array.dtype).eps / _ROUNDING)
             # The parts of a complex field share a scale: one may be rounding noise alone.
             peak = peak.max(keepdims=True) if variable.is_complex else peak
             fields.append((lines / np.where(peak, peak, 1)).transpose(0, 2, 1, 3, 4))

@@ -16,7 +16,7 @@ from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
-from pdeloom.fields.description import Description
+from pdeloom.fields.description import Description, Input
 from pdeloom.importers.files import Reference
 from pdeloom.importers.well_statistics import WellStatistics
 
@@ -43,9 +43,27 @@ def export_well(
     return {reader.name: folder for reader, folder in zip(readers, folders, strict=True)}
 
 
+def foreign_files(folder: Location) -> list[Location]:
+    """Those among an export's splits that pdeloom did not write, and so has left."""
+    splits = [folder / "data" / name for name in _FOLDERS.values()]
+    return [
+        split / name
+        for split in splits
+        for name in split.children()
+        if not _OWN_FILE.fullmatch(name)
+    ]
+
+
 def _export(reader: SourceReader, folder: Location) -> None:
     description, source = reader.description, reader.source
     members = _members(description)
+    inputs = dict(
+        zip(
+            _safe([*members, *description.input_names])[len(members) :],
+            description.inputs,
+            strict=True,
+        )
+    )
     statistics = WellStatistics(len(description.fields))
     frame_bytes = 4 * len(description.fields) * description.grid.points
     total, done = sum(len(source.clips(split)) for split in _FOLDERS), 0
@@ -63,13 +81,15 @@ def _export(reader: SourceReader, folder: Location) -> None:
                 with h5py.File(local, "w") as file:
                     _describe(file, description, clips)
                     _fill(file, reader, clips, members, statistics if split == "train" else None)
+                    _fill_inputs(file, reader, clips, inputs)
                 with (
                     local.open("rb") as made,
                     (target / f"pdeloom_{number:04d}.hdf5").create() as copy,
                 ):
                     shutil.copyfileobj(made, copy, 8 << 20)
                 progress.update(done := done + len(clips))
-    (folder / "stats.yaml").write(statistics.to_yaml(members).encode())
+    seen = {name: source.statistics.inputs[given.name] for name, given in inputs.items()}
+    (folder / "stats.yaml").write(statistics.to_yaml(members, seen).encode())
 
 
 def _members(description: Description) -> dict[str, int | list[int]]:
@@ -130,7 +150,8 @@ def _fill(
         group = _group(file, f"t{order}_fields", field_names=_texts(names))
         for name in names:
             own = [fields[index] for index in np.atleast_1d(members[name])]
-            arrays[name] = group.create_dataset(name, shape + (grid.ndim,) * order, "f4")
+            kind = "f8" if any(field.datum for field in own) else "f4"
+            arrays[name] = group.create_dataset(name, shape + (grid.ndim,) * order, kind)
             arrays[name].attrs.update(
                 sample_varying=True,
                 time_varying=True,
@@ -140,13 +161,35 @@ def _fill(
             )
     for row, clip in enumerate(clips):
         start = 0
-        for piece in reader.pieces(clip, 16 << 20):
+        for piece in map(reader.description.physical, reader.pieces(clip, 16 << 20)):
             channels_last = np.moveaxis(piece, 1, -1)
             for name, member in members.items():
                 arrays[name][row, start : start + len(piece)] = channels_last[..., member]
             if statistics:
                 statistics.add(piece, continues=start > 0)
             start += len(piece)
+
+
+def _fill_inputs(
+    file: h5py.File, reader: SourceReader, clips: list[Clip], inputs: dict[str, Input]
+) -> None:
+    """Parameters and controls are scalars, and the others fields."""
+    grid, frames = reader.description.grid, clips[0].stop - clips[0].start
+    for name, given in inputs.items():
+        group = file["t0_fields" if given.in_space else "scalars"]
+        group.attrs["field_names"] = _texts([*group.attrs["field_names"], name])
+        shape, kind = (len(clips), *given.shape(frames, grid)), "f8" if given.datum else "f4"
+        array = group.create_dataset(name, shape, kind)
+        array.attrs.update(sample_varying=True, time_varying=given.in_time, is_input=True)
+        if given.in_space:
+            array.attrs.update(dim_varying=[True] * grid.ndim, offsets=[given.offset])
+        row = start = 0
+        for piece in reader.input_pieces(given, clips):
+            if given.in_time and len(piece) == 1:
+                array[row, start : start + piece.shape[1]] = piece[0]
+                row, start = divmod(row * frames + start + piece.shape[1], frames)
+            else:
+                array[row : (row := row + len(piece))] = piece
 
 
 def _group(parent: h5py.Group, name: str, **attrs: Any) -> h5py.Group:

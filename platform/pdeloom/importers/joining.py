@@ -1,55 +1,57 @@
 """Checking that several files are one source."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from pdeloom.base.errors import UsageError
-from pdeloom.fields.description import Description, Grid
-from pdeloom.importers.describing import Plan
+from pdeloom.emulator.matching import by_name, match
+from pdeloom.fields.description import Description
+from pdeloom.importers.parts import Part
 
 
-def joined(plans: Sequence[tuple[str, Plan]]) -> tuple[Description, list[str]]:
-    """The description that the labelled plans share, and the notes of them all."""
-    first_label, first = plans[0][0], plans[0][1].description
-    descriptions = [plan.description for _, plan in plans]
-    for (label, _), other in zip(plans, descriptions, strict=True):
-        if difference := _difference(first, other):
-            what, ours, theirs = difference
+def align(parts: Sequence[Part]) -> None:
+    """Put each part's fields in the order of the first's, and refuse one that differs from it."""
+    first = parts[0].plan.description
+    for part in parts[1:]:
+        plan, order = part.plan, by_name(first.field_names, part.plan.description.field_names)
+        if None not in order and len(order) == len(plan.fields):
+            places = [place or 0 for place in order]
+            plan.fields = [plan.fields[place] for place in places]
+            fields = [plan.description.fields[place] for place in places]
+            plan.description = plan.description.replace(fields=fields)
+        if difference := _difference(first, plan.description) or _other_inputs(parts[0], part):
             raise UsageError(
-                f"{label} has {what} {theirs}, but {first_label} has {ours}. One source has one "
-                "grid, dt and set of fields: import them separately, and train on both with "
-                "--data twice."
+                f"{part.label} has {difference[1]}, but {parts[0].label} has {difference[0]}. One "
+                "source has one grid, dt and set of fields: import them separately, and train on "
+                "both with --data twice."
             )
-    notes = list(dict.fromkeys(note for _, plan in plans for note in plan.notes))
-    shared = {
-        name: value
-        for name, value in first.coefficients.items()
-        if all(other.coefficients.get(name) == value for other in descriptions)
-    }
-    if varying := sorted({name for d in descriptions for name in d.coefficients} - set(shared)):
-        notes.append(f"Coefficients that differ between files are not kept: {', '.join(varying)}.")
-    return first.replace(coefficients=shared), notes
 
 
-def _difference(a: Description, b: Description) -> tuple[str, object, object] | None:
-    if a.field_names != b.field_names:
-        return "the fields", list(a.field_names), list(b.field_names)
+def _difference(a: Description, b: Description) -> tuple[str, str] | None:
+    if by_name(a.field_names, b.field_names) != list(range(len(b.fields))):
+        return str(list(a.field_names)), f"the fields {list(b.field_names)}"
     if a.grid.shape != b.grid.shape:
-        return "a grid of", a.grid.shape, b.grid.shape
-    if not math.isclose(a.dt, b.dt, rel_tol=1e-3):
-        return "dt", a.dt, b.dt
+        return str(a.grid.shape), f"a grid of {b.grid.shape}"
     if a.grid.boundary != b.grid.boundary:
-        return "the boundaries", a.grid.boundary, b.grid.boundary
+        return str(a.grid.boundary), f"the boundaries {b.grid.boundary}"
     for ours, theirs in zip(a.fields, b.fields, strict=True):
-        if not _same_points(a.grid, ours.offset, b.grid, theirs.offset):
-            return f"'{ours.name}' at other points, in", a.grid.domain, b.grid.domain
-    return None
+        for axis, (h, at, other) in enumerate(
+            zip(a.grid.spacing, ours.offset, theirs.offset, strict=True)
+        ):
+            if not np.allclose(
+                a.grid.positions(axis, at), b.grid.positions(axis, other), 0, 1e-2 * h
+            ):
+                return str(a.grid.domain), f"'{ours.name}' at other points, in {b.grid.domain}"
+    units = [text for kind, text in match(b, a).differences if kind == "units"]
+    return ("the latter", units[0]) if units else None
 
 
-def _same_points(a: Grid, at_a: tuple[float, ...], b: Grid, at_b: tuple[float, ...]) -> bool:
-    return all(
-        np.allclose(a.positions(i, at_a[i]), b.positions(i, at_b[i]), 0, 1e-2 * a.spacing[i])
-        for i in range(a.ndim)
-    )
+def _other_inputs(a: Part, b: Part) -> tuple[str, str] | None:
+    """A parameter of one file may be a coefficient of another."""
+    ours, theirs = (set(part.plan.inputs) for part in (a, b))
+    if ours - theirs <= set(b.plan.description.coefficients) and theirs - ours <= set(
+        a.plan.description.coefficients
+    ):
+        return None
+    return str(sorted(ours)), f"the inputs {sorted(theirs)}"

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
 from pdeloom.base.settings import Settings
-from pdeloom.fields.description import Boundary, Name
+from pdeloom.fields.description import Boundary, Description, Name
 
 _AXIS_NAMES = {
     "sample": "sample samples trajectory trajectories traj batch member ensemble realization run",
@@ -64,6 +64,10 @@ class ImportOptions(Settings):
     axes: Names = ()
     fields: Names = ()
     only: Names = ()
+    inputs: Names = ()
+    input_axes: Annotated[dict[str, Names], BeforeValidator(_assigned)] = {}  # noqa: RUF012
+    ignore: Names = ()
+    mask_value: float | None = None
     dt: PositiveFloat | None = None
     start_time: float | None = None
     domain: tuple[tuple[float, float], ...] = ()
@@ -80,6 +84,7 @@ class ImportOptions(Settings):
     y: Slice = (None, None, None)
     end_point: Literal["auto", "drop", "keep"] = "auto"
     drop_non_finite: bool = False
+    keep_absurd: bool = False
     validation_share: Share | None = None
     test_share: Share | None = None
 
@@ -93,6 +98,11 @@ class ImportOptions(Settings):
             if role not in ("_", "field") and roles.count(role) > 1:
                 raise ValueError(f"'{role}' is there twice. Name each axis once.")
         return roles
+
+    @field_validator("input_axes")
+    @classmethod
+    def _input_roles(cls, given: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        return {name: cls._roles(axes) for name, axes in given.items()}
 
     @field_validator("domain", mode="before")
     @classmethod
@@ -110,7 +120,26 @@ class ImportOptions(Settings):
             raise ValueError("the validation and test shares leave nothing to train on.")
         return self
 
+    @property
+    def model(self) -> Description | None:
+        """The model's source, if the file is read to start a prediction from."""
+        return None
+
+    @property
+    def wanted_inputs(self) -> tuple[str, ...]:
+        return (*self.inputs, *self.input_axes, *(self.model.input_names if self.model else ()))
+
     def cut(self, axis: str) -> slice:
         """The part of an axis that is kept."""
         cuts = {"sample": self.samples, "time": self.frames, "x": self.x, "y": self.y}
         return slice(*cuts[axis])
+
+
+class StartOptions(ImportOptions):
+    """One frame is then enough, and the model says which arrays are fields and which inputs."""
+
+    known: Description
+
+    @property
+    def model(self) -> Description:
+        return self.known

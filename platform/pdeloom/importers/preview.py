@@ -12,31 +12,34 @@ from pdeloom.data.audit.scan import Scan
 from pdeloom.data.audit.source import Audit
 from pdeloom.data.manifest import Clip, Split, Statistics
 from pdeloom.data.statistics import combine
-from pdeloom.importers.inputs import Inputs
-from pdeloom.importers.splitting import split
+from pdeloom.fields.description import Description
+from pdeloom.importers.intake import Intake
+from pdeloom.importers.splitting import Splitter
 
 
 @dataclass
 class Preview:
+    description: Description
     splits: dict[Split, list[Clip]]
     notes: list[str]
     findings: list[Finding]
     statistics: Statistics | None = None
 
 
-def preview(inputs: Inputs, audited: bool) -> Preview:
-    notes = list(inputs.notes)
+def preview(intake: Intake, audited: bool) -> Preview:
+    notes, every = list(intake.notes), range(len(intake))
     if not audited:
-        return Preview(split(inputs.splits, inputs.lengths, [], inputs.options, notes), notes, [])
-    scan, done = Scan(inputs.description, min(inputs.lengths)), 0
-    with Progress("auditing frames", sum(inputs.lengths)) as progress:
-        for _, frame, block in inputs.blocks():
+        return Preview(intake.description, Splitter(intake, every, None, notes).splits, notes, [])
+    scan, done = Scan(intake.description, min(intake.lengths)), 0
+    with Progress("auditing frames", sum(intake.lengths)) as progress:
+        for _, frame, block in intake.blocks():
             scan.add(block, frame)
             progress.update(done := done + block.shape[0] * block.shape[1])
-    audit = Audit(scan, inputs.pieces)
-    splits = split(inputs.splits, inputs.lengths, audit.duplicates, inputs.options, notes)
-    seen = Preview(splits, notes, audit.findings(splits, inputs.uneven_time))
+    audit = Audit(scan, intake.pieces)
+    splitter = Splitter(intake, every, audit, notes)
+    findings = [*splitter.avoided, *audit.findings(splitter.splits, intake.uneven_time)]
+    seen = Preview(scan.described, splitter.splits, notes, findings)
     # Non-finite data has no statistics, and a finding says where it is.
     with suppress(ValidationError), np.errstate(invalid="ignore"):
-        seen.statistics = combine(scan.summaries, splits["train"])
+        seen.statistics = combine(scan.summaries, seen.splits["train"], intake.description.datums)
     return seen

@@ -8,7 +8,8 @@ import numpy as np
 
 from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Split
-from pdeloom.fields.description import Boundary
+from pdeloom.fields.clock import Clock
+from pdeloom.fields.description import Boundary, FileAxis
 from pdeloom.importers.arrays import Array
 
 AXES = ("sample", "time", "field", "x", "y")
@@ -26,6 +27,8 @@ class Variable:
     # Per channel, in cells, where the file says that it is staggered.
     offsets: tuple[tuple[float, ...], ...] = ()
     vector: str | None = None
+    # Its imaginary part is rounding noise, and is not read.
+    is_real: bool = False
 
     def __post_init__(self) -> None:
         name, shape = self.array.name, self.array.shape
@@ -58,7 +61,15 @@ class Variable:
 
     @property
     def is_complex(self) -> bool:
-        return self.array.dtype.kind == "c"
+        return self.array.dtype.kind == "c" and not self.is_real
+
+    @property
+    def in_time(self) -> bool:
+        return "time" in self.axes
+
+    @property
+    def in_space(self) -> bool:
+        return not {"x", "y"}.isdisjoint(self.axes)
 
     @property
     def field_names(self) -> list[str]:
@@ -73,7 +84,7 @@ class Variable:
         values = values.transpose([i for place in places for i in place]).reshape(shape)
         if self.is_complex:
             values = np.stack([values.real, values.imag], 3).reshape(*shape[:2], -1, *shape[3:])
-        return values
+        return values.real
 
 
 @dataclass
@@ -84,6 +95,7 @@ class Reading:
     variables: list[Variable]
     # [time], or [sample, time] where each trajectory has its own.
     times: np.ndarray | None = None
+    clock: Clock | None = None
     # Given where the format knows better than `times`.
     dt: float | None = None
     coordinates: dict[str, np.ndarray] = field(default_factory=dict)
@@ -93,6 +105,14 @@ class Reading:
     domain: tuple[float, float] | None = None
     boundary: dict[str, Boundary] = field(default_factory=dict)
     coefficients: dict[str, float] = field(default_factory=dict)
+    # Coefficients that follow from others, and so are no parameters of their own.
+    derived: tuple[str, ...] = ()
+    # The names of channels that are given, although they have a time axis.
+    inputs: tuple[str, ...] = ()
+    # The role of each named dimension, and those of time and space as the file has them.
+    roles: dict[str, str] = field(default_factory=dict)
+    file_axes: tuple[FileAxis, ...] = ()
+    scored_from: int | None = None
     # Vectors whose components are not one variable's channels, by the names of their fields.
     vectors: dict[str, tuple[str, ...]] = field(default_factory=dict)
     name: str | None = None
@@ -114,8 +134,6 @@ class Reading:
 
     def check(self) -> None:
         first = self.variables[0].array
-        if self.length("time") < 2:
-            refuse_steady(f"'{first.name}' of shape {first.shape} has one state per sample")
         if "x" not in self.space:
             raise UsageError(f"'{first.name}' has no x axis. Name one in --axes.")
         for axis, values in {**self.coordinates, "time": self.times}.items():
@@ -137,7 +155,8 @@ class Reading:
 def refuse_steady(evidence: str) -> NoReturn:
     raise UsageError(
         f"there is no time axis: {evidence}. pdeloom learns how a state evolves, so it needs "
-        "trajectories of at least 2 frames and cannot use a steady problem."
+        "trajectories of at least 2 frames and cannot use a steady problem. If one of the axes "
+        "is time after all, name the array and its axes with --key and --axes."
     )
 
 

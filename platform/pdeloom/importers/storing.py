@@ -1,7 +1,7 @@
 """Streaming a user's trajectories into shards, past the audit's scan."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
@@ -11,47 +11,74 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.progress import Progress
 from pdeloom.base.storage import Location
 from pdeloom.data.audit.scan import Scan
-from pdeloom.data.manifest import Shard
+from pdeloom.data.audit.values import absurdities
+from pdeloom.data.manifest import Shard, StoredInput
 from pdeloom.data.shards import BATCH_BYTES, SHARD_BYTES, ShardWriter
-from pdeloom.data.writer import Draft
+from pdeloom.data.writer import Block, Draft
 from pdeloom.importers.direct import uncached
-from pdeloom.importers.inputs import Inputs
+from pdeloom.importers.given import check_finite
+from pdeloom.importers.intake import Intake
+
+_WAY_OUT = "Pass --drop-non-finite to leave out such trajectories, or crop with --frames."
 
 
-def store(inputs: Inputs, draft: Draft, scan: Scan) -> tuple[tuple[Shard, ...], dict[int, str]]:
-    """The shards, and where each dropped trajectory is first not finite."""
-    starts = np.cumsum([0, *inputs.lengths])
+def spoilt(intake: Intake) -> dict[int, str]:
+    """Where each trajectory is first not finite, or absurd.
+
+    It takes a pass of its own, because a flaw may come after much has been written.
+    """
+    scan, found = Scan(intake.description, 1), dict[int, str]()
+    for first, frame, block in intake.blocks():
+        scan.add(block, frame)
+        found = _flaws(intake, scan, first, frame, block) | found
+    return dict(sorted((_absurd(intake, scan) | found).items()))
+
+
+def store(intake: Intake, draft: Draft, scan: Scan, dropped: Collection[int]) -> tuple[Shard, ...]:
+    starts = np.cumsum([0, *intake.lengths])
     writers: list[ShardWriter] = []
-    dropped: dict[int, str] = {}
     frames, room = 0, 0
     with (
         ExitStack() as shard,
         Progress("importing frames", int(starts[-1])) as progress,
     ):
-        for first, frame, block in _finite_blocks(inputs, dropped):
+        for first, frame, block in _without(intake.blocks(), dropped):
             if not np.isfinite(scan.add(block, frame)).all():
-                flaw, *_ = _flaws(inputs, first, frame, block).values()
-                raise UsageError(
-                    f"Non-finite value in {flaw}. Pass --drop-non-finite to leave out such "
-                    "trajectories, or crop with --frames."
-                )
-            if frame == 0 and (room <= 0 or inputs.lengths[first] != frames):
+                flaw, *_ = _flaws(intake, scan, first, frame, block).values()
+                raise UsageError(f"Non-finite value in {flaw}. {_WAY_OUT}")
+            if frame == 0 and (room <= 0 or intake.lengths[first] != frames):
                 shard.close()
-                frames, room = inputs.lengths[first], SHARD_BYTES
+                frames, room = intake.lengths[first], SHARD_BYTES
                 path = draft.shard_path(0, len(writers))
-                writer = shard.enter_context(_shard(draft.root, path, inputs, frames))
+                writer = shard.enter_context(_shard(draft.root, path, intake, frames))
                 writers.append(writer)
             writer.write(block)
             room -= block.nbytes
             progress.update(int(starts[first]) + frame + math.prod(block.shape[:2]))
-    return tuple(writer.shard for writer in writers), dropped
+    if not dropped and (absurd := _absurd(intake, scan)):
+        raise UsageError(
+            f"Absurd value in {next(iter(absurd.values()))}. Suspect a run that blew up, or a fill "
+            f"value. {_WAY_OUT} If the value is real, pass --keep-absurd."
+        )
+    return tuple(writer.shard for writer in writers)
+
+
+def store_inputs(intake: Intake, draft: Draft, dropped: Collection[int]) -> dict[str, StoredInput]:
+    stored, source = {}, intake.description
+    for given in source.inputs:
+        blocks = _without(intake.input_blocks(given), dropped)
+        blocks = check_finite(
+            given, blocks if given.per_trajectory else _first(blocks), intake.where
+        )
+        stored[given.name] = draft.write_input(0, source, given, blocks, intake.lengths)
+    return stored
 
 
 @contextmanager
-def _shard(root: Location, path: str, inputs: Inputs, frames: int) -> Iterator[ShardWriter]:
-    direct = root.is_local and inputs.nbytes > SHARD_BYTES
+def _shard(root: Location, path: str, intake: Intake, frames: int) -> Iterator[ShardWriter]:
+    direct = root.is_local and intake.nbytes > SHARD_BYTES
     with (root / path).create() as file, uncached(file) if direct else nullcontext(file) as sink:
-        shape = inputs.description.frame_shape
+        shape = intake.description.frame_shape
         # Arrow writes a batch in four pieces, and each call into Python costs more than a copy.
         stream = pa.BufferedOutputStream(pa.PythonFile(sink, mode="w"), 512 << 10)
         try:
@@ -61,30 +88,45 @@ def _shard(root: Location, path: str, inputs: Inputs, frames: int) -> Iterator[S
             stream.detach()
 
 
-def _finite_blocks(
-    inputs: Inputs, dropped: dict[int, str]
-) -> Iterator[tuple[int, int, np.ndarray]]:
-    if not inputs.options.drop_non_finite:
-        yield from inputs.blocks()
-        return
-    # A pass of its own, because a flaw may come after much of its trajectory has been written.
-    for first, frame, block in inputs.blocks():
-        for trajectory, flaw in _flaws(inputs, first, frame, block).items():
-            dropped.setdefault(trajectory, flaw)
-    for first, frame, block in inputs.blocks():
-        if kept := [i for i in range(len(block)) if first + i not in dropped]:
-            yield first, frame, block if len(kept) == len(block) else block[kept]
+def _without(blocks: Iterable[Block], dropped: Collection[int]) -> Iterator[Block]:
+    for first, frame, block in blocks:
+        if not dropped:
+            yield first, frame, block
+        elif kept := [i for i in range(len(block)) if first + i not in dropped]:
+            yield first + kept[0], frame, block if len(kept) == len(block) else block[kept]
 
 
-def _flaws(inputs: Inputs, first: int, frame: int, block: np.ndarray) -> dict[int, str]:
-    bad = ~np.isfinite(block).reshape(*block.shape[:3], -1).all(-1)
-    flaws = {}
+def _first(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Of the first trajectory alone."""
+    for number, (first, frame, block) in enumerate(blocks):
+        if number and not frame:
+            return
+        yield first, frame, block[:1]
+
+
+def _flaws(intake: Intake, scan: Scan, first: int, frame: int, block: np.ndarray) -> dict[int, str]:
+    flawed, flaws = scan.masks.flaws(block), {}
+    bad = np.asarray(flawed.reshape(*block.shape[:3], -1).any(-1))
     for index in np.flatnonzero(bad.any((1, 2))).tolist():
         time, field = np.argwhere(bad[index])[0].tolist()
-        part, sample = inputs.locate(first + index)
-        what = "NaN" if np.isnan(block[index, time, field]).any() else "infinite in float32"
-        flaws[first + index] = (
-            f"trajectory {part.plan.samples[sample]}, frame {part.plan.frames[frame + time]} of "
-            f"{part.label}, where '{inputs.description.field_names[field]}' is {what}"
-        )
+        values = block[index, time, field][flawed[index, time, field]]
+        what = "infinite in float32" if np.isinf(values).all() else "NaN"
+        # A value where the first frame has none shows that the flaw is in the first.
+        at = 0 if np.isfinite(values).all() else frame + time
+        if what == "NaN" and len(values) < block[0, 0, 0].size:
+            what += " at points that have values in other frames, and so are no mask"
+        name = intake.description.field_names[field]
+        flaws[first + index] = f"{intake.where(first + index, at)}, where '{name}' is {what}"
     return flaws
+
+
+def _absurd(intake: Intake, scan: Scan) -> dict[int, str]:
+    names = intake.description.field_names
+    return {
+        n: f"{intake.where(n, frame)}, where '{names[field]}' is {peak:.3g} and "
+        f"usually peaks near {usual:.3g}"
+        for field, usual, places in (
+            () if intake.options.keep_absurd else absurdities(scan.summaries)
+        )
+        for n, frame, peak in places
+    }

@@ -15,13 +15,12 @@ from pdeloom.base.errors import DivergedError, RunError
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
-from pdeloom.emulator.card import Card
 from pdeloom.emulator.saving import read_blueprint
 from pdeloom.launch.request import Request
 from pdeloom.launch.run import open_data, run_folder, start_run, train_plan, workers_for
 from pdeloom.tracking.run import Run
 from pdeloom.tracking.server import connect, experiment_id
-from pdeloom.training.config import TrainConfig
+from pdeloom.training.config import FittedConfig
 from pdeloom.training.events import Recorder
 from pdeloom.training.initial import initial_emulator, prepare
 from pdeloom.training.plan import Plan, RunData
@@ -39,7 +38,8 @@ class Attempt(NamedTuple):
     run_id: str | None
     # None if it diverged.
     model: str | None
-    validation_rel_l2: float
+    validation_nrmse: float = math.inf
+    validation_rel_l2: float = math.inf
     chosen: bool = False
 
 
@@ -51,7 +51,7 @@ def hold_contest(
     for request in requests:
         with workers_for(request.config, request.places):
             tried = _try_rates(client, request, open_data(request), seconds, lr_scales)
-        best = min(tried, key=lambda attempt: (not attempt.model, attempt.validation_rel_l2))
+        best = min(tried, key=lambda attempt: (not attempt.model, attempt.validation_nrmse))
         attempts += [one._replace(chosen=one is best and bool(one.model)) for one in tried]
         if best.model and request.config.register_model:
             with Run(client, str(best.run_id)) as run:
@@ -72,7 +72,7 @@ def _try_rates(
     experiment = experiment_id(client, config.name, request.storage)
     for lr in dict.fromkeys(float(f"{config.optimizer.lr * scale:.3g}") for scale in lr_scales):
         trial = config.replace(optimizer=config.optimizer.replace(lr=lr), register_model=False)
-        decisive = [trial.model_dump(mode="json"), seconds, [data.digest for data in datasets]]
+        decisive = [trial.decisive(), seconds, [data.digest for data in datasets]]
         identity = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:16]
         query = f"tags.`{_IDENTITY_TAG}` = '{identity}' AND attributes.status = 'FINISHED'"
         if earlier := next(iter(client.search_runs([experiment], query)), None):
@@ -85,17 +85,18 @@ def _try_rates(
                 result = start_run(replace(request, config=sized), {_IDENTITY_TAG: identity})
             except DivergedError as error:
                 console.print(f"{config.name} at the rate {lr:g}: {error}")
-                attempts.append(Attempt(config.name, lr, None, None, math.inf))
+                attempts.append(Attempt(config.name, lr, None, None))
                 continue
             run_id, model = result.run_id, result.model
-        score = Card.of(read_blueprint(model)).validation_rel_l2
-        score = math.inf if score is None else score
-        attempts.append(Attempt(config.name, lr, run_id, model.uri, score))
+        card = read_blueprint(model).card
+        errors = (card.validation_nrmse, card.validation_rel_l2)
+        nrmse, rel_l2 = (math.inf if error is None else error for error in errors)
+        attempts.append(Attempt(config.name, lr, run_id, model.uri, nrmse, rel_l2))
     return attempts
 
 
-def _with_steps(config: TrainConfig, steps: int) -> TrainConfig:
-    every = max(1, round(int(config.validate_every) * steps / config.steps))
+def _with_steps(config: FittedConfig, steps: int) -> FittedConfig:
+    every = max(1, round(config.validate_every * steps / config.steps))
     return config.replace(steps=steps, validate_every=every)
 
 

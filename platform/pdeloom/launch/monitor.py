@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from pdeloom.base.outage import outage
 from pdeloom.base.progress import Progress, console
 from pdeloom.tracking.run import Run
 from pdeloom.training.events import Event
@@ -40,7 +41,7 @@ class Monitor:
             self._run.tag(event.tags)
         if event.metrics:
             self._run.log(event.step, event.metrics)
-            for key, label in (("train/loss", "loss"), ("validation/rel_l2", "validation")):
+            for key, label in (("train/loss", "loss"), ("validation/nrmse", "validation")):
                 if (key, None) in event.metrics:
                     self._figures[label] = f"{label} {event.metrics[key, None]:.4g}"
             if ("train/loss", None) in event.metrics:
@@ -58,6 +59,7 @@ class Monitor:
 
     def _on_signal(self, number: int, frame: Any) -> None:
         if self._stop and number == signal.SIGINT:
+            outage.abandoned.set()
             raise KeyboardInterrupt
         self._stop = True
         console.print("Saving a checkpoint, then stopping. Ctrl-C again stops at once.")

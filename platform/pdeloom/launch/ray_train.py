@@ -13,7 +13,7 @@ from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
-from pdeloom.base.errors import RunError, StoppedError, UsageError
+from pdeloom.base.errors import RunError, StoppedError, UsageError, lacks_memory
 from pdeloom.base.storage import Location, redact
 from pdeloom.base.threads import thread_settings
 from pdeloom.launch.capacity import Allocation, allocate, node_resources
@@ -49,6 +49,8 @@ def train_on_ray(plan: Plan, reporter: Reporter) -> None:
                 return
             if final := ray.get(relay.failure.remote()):
                 raise final
+            if lacks_memory(error):
+                raise config.out_of_memory()
             # A week on spot machines meets many losses: only those without progress count.
             newest = checkpoints.steps()[-1]
             failures, saved = (failures + 1 if newest == saved else 1), newest

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from pdeloom.base.progress import console
@@ -11,15 +12,28 @@ from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.card import Card, DataRecord
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import save_emulator
-from pdeloom.evaluation.evaluate import Score, evaluate
+from pdeloom.evaluation.evaluate import Score, cases
 from pdeloom.evaluation.overlap import mark_training_data
 from pdeloom.evaluation.picture import rollout_picture
 from pdeloom.tracking.code import code_version
 from pdeloom.tracking.run import Run
 from pdeloom.training.checkpoints import Checkpoints, Position
-from pdeloom.training.config import TrainConfig
+from pdeloom.training.config import FittedConfig, Stage
+from pdeloom.training.group import Group
 from pdeloom.training.hardware import driver_device
 from pdeloom.training.plan import Plan, RunData
+from pdeloom.training.validation import overall, validate
+
+_OF_THE_TARGET = (
+    "data",
+    "sources",
+    "weights",
+    "history",
+    "horizon",
+    "scored_from",
+    "validation_factor",
+    "validation_trajectories",
+)
 
 
 class Result(NamedTuple):
@@ -28,9 +42,12 @@ class Result(NamedTuple):
     picture: Location
     split: str
     scores: dict[str, Score]
-    validation_rel_l2: float | None
+    card: Card
+    warnings: list[str]
     # None while MLflow is down and the model waits in the outbox.
     registered: str | None = None
+    # Whether that version has become the champion, and why.
+    verdict: str | None = None
 
 
 def conclude(plan: Plan, run: Run) -> Result:
@@ -43,17 +60,17 @@ def conclude(plan: Plan, run: Run) -> Result:
     split = next(
         s for s in ("test", "validation", "train") if all(r.source.clips(s) for r in data.readers)
     )
-    scores = evaluate(emulator, data.readers, split)
-    for name, score in scores.items():
-        for warning in score.warnings():
-            console.print(f"Warning: '{name}', {split} split: {warning}")
+    chosen = cases(emulator, data.readers, split)
+    scores = {case.reader.name: case.score(case.measure()) for case in chosen}
+    warnings = [f"'{name}', {split} split: {w}" for name, s in scores.items() for w in s.warnings()]
+    warnings += [f"'{case.reader.name}': {caution}" for case in chosen for caution in case.cautions]
     errors = {split: {name: score.headline() for name, score in scores.items()}}
     _set_card(emulator, card.replace(errors=errors))
     model, picture = folder / "model", folder / "rollout.png"
     save_emulator(emulator, model)
-    picture.write(rollout_picture(emulator, data.readers, split))
+    picture.write(rollout_picture(chosen, split))
     if split == "test":
-        for measure in ("rel_l2", "persistence_rel_l2"):
+        for measure in ("nrmse", "persistence_nrmse", "rel_l2", "persistence_rel_l2"):
             run.log(
                 config.steps,
                 {(f"test/{measure}", n): getattr(s, measure) for n, s in scores.items()},
@@ -61,30 +78,38 @@ def conclude(plan: Plan, run: Run) -> Result:
     run.attach(picture)
     if config.register_model:
         run.register(config.name, model)
-    return Result(run.id, model, picture, split, scores, last.position.best_score)
+    return Result(run.id, model, picture, split, scores, emulator.card, warnings)
 
 
 def _set_card(emulator: Emulator, card: Card) -> None:
-    emulator.blueprint = emulator.blueprint.replace(card=card.model_dump())
+    emulator.blueprint = emulator.blueprint.replace(card=card)
 
 
 def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Position) -> Card:
-    config, parent = plan.config, Card.of(emulator.blueprint).parent
+    config, parent = plan.config, emulator.card.parent
     stage = config.stages[position.stage]
     factor = config.validated_factor(stage, emulator.model.resolutions)
-    config = config.replace(horizon=config.validated_steps(stage))
+    found = {}
+    if position.best_step is not None:
+        found = validate(emulator, data.readers, config, stage, Group(emulator.device))
     return Card(
         name=config.name,
         run_id=run.id,
         sweep_run_id=run.first_tags.get("mlflow.parentRunId"),
         # The source on disk may have been edited since the run began.
-        code={key: run.first_tags.get(key, now) for key, now in code_version().items()},
+        code={
+            key: run.first_tags.get(key, now)
+            for key, now in (code_version() | config.model.code_tags()).items()
+        },
+        retargeted=not plan.typed.keys.isdisjoint(_OF_THE_TARGET),
         step=position.best_step or position.step,
-        training_seconds=position.seconds,
+        training_seconds=position.seconds if position.timed else None,
         trained_with=position.hardware,
         datasets=tuple(_data_records(plan, data)),
-        validation_rel_l2=position.best_score,
-        validation_key=_validation_key(config, data.readers, factor),
+        validation_nrmse=overall(found) if found else None,
+        validation_rel_l2=fmean(one.rel_l2 for one in found.values()) if found else None,
+        validation_fields={name: list(one.fields) for name, one in found.items()},
+        validation_key=_validation_key(config, stage, data.readers, factor),
         parent=parent and parent.replace(reference=redact(str(config.init_from))),
         trained_frames=mark_training_data([(r, data.training_clips(r)) for r in data.readers]),
     )
@@ -100,6 +125,7 @@ def _data_records(plan: Plan, data: RunData) -> Iterator[DataRecord]:
                 uri=str(root),
                 digest=dataset.digest,
                 trajectories={reader.name: len(data.training_clips(reader)) for reader in readers},
+                findings={r.name: r.source.findings for r in readers if r.source.findings},
                 **{
                     key: origin[key]
                     for key in ("recipe", "recipe_digest", "files")
@@ -108,13 +134,16 @@ def _data_records(plan: Plan, data: RunData) -> Iterator[DataRecord]:
             )
 
 
-def _validation_key(config: TrainConfig, readers: Sequence[SourceReader], factor: int) -> str:
+def _validation_key(
+    config: FittedConfig, stage: Stage, readers: Sequence[SourceReader], factor: int
+) -> str:
     """It covers the validation trajectories' numbers, and nothing of the other splits."""
-    digest = hashlib.sha256(json.dumps([config.history, config.horizon, factor]).encode())
+    steps = config.validated_steps(stage)
+    digest = hashlib.sha256(json.dumps([config.scored_from, steps, factor]).encode())
     for reader in sorted(readers, key=lambda reader: reader.name):
         for clip in reader.source.clips("validation")[: config.validation_trajectories]:
-            shard, place = reader.source.locate(clip.trajectory)
-            last = clip.start + int(config.history) + int(config.horizon) - 1
+            shard, place = reader.locate(clip.trajectory)
+            last = clip.start + config.scored_from + steps - 1
             first, last = (frame // shard.frames_per_batch for frame in (clip.start, last))
             checksums = [shard.checksum(place, batch) for batch in range(first, last + 1)]
             digest.update(json.dumps([reader.name, clip.start, checksums]).encode())

@@ -10,13 +10,14 @@ from pdeloom.base.documents import apply_overrides
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import redact
 from pdeloom.data.dataset import open_dataset
-from pdeloom.launch.request import make_request, read_config, read_settings
+from pdeloom.launch.request import make_request
 from pdeloom.launch.run import PLAN_FILE, run_folder
 from pdeloom.models.own import OWN_TYPE, check_allowed
 from pdeloom.tracking.server import tracking_uri
 from pdeloom.tracking.sync import alive_elsewhere, sync
-from pdeloom.training.config import OPERATIONAL, TrainConfig
+from pdeloom.training.config import OPERATIONAL, FittedConfig, TrainConfig
 from pdeloom.training.plan import Plan, Typed
+from pdeloom.training.reading import read_config, read_settings
 
 
 def resumed_plan(
@@ -34,7 +35,7 @@ def resumed_plan(
         document = plan.config.model_dump(mode="json")
         apply_overrides(document, typed.overrides)
         document |= typed.flags
-        wanted = TrainConfig.parse(document, f"run {run_id}")
+        wanted = FittedConfig.parse(document, f"run {run_id}")
     else:
         # What was typed at the start still holds, so that it need not be typed again.
         overrides = (*plan.typed.overrides, *typed.overrides)
@@ -81,7 +82,7 @@ def _stored_plan(client: MlflowClient, run_id: str) -> Plan:
     folder.check_reachable()
     if not (folder / PLAN_FILE).exists():
         raise UsageError(f"Run {run_id} has nothing to resume in {folder}. Start a new run.")
-    return Plan.model_validate_json((folder / PLAN_FILE).read())
+    return Plan.read(folder / PLAN_FILE)
 
 
 def _moved(plan: Plan, wanted: TrainConfig) -> tuple[Any, ...]:

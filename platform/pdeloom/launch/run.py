@@ -7,7 +7,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Run as Recorded
 
 from pdeloom.base.documents import to_yaml
-from pdeloom.base.errors import DivergedError, RunError
+from pdeloom.base.errors import DivergedError, OutOfMemoryError, RunError
 from pdeloom.base.home import storage_root
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location, redact
@@ -44,8 +44,13 @@ def start_run(
         datasets = open_data(request)
         draft = Plan.of(config, datasets, request.storage, request.typed)
         data = RunData(draft)
+        for line in _to_know(request, data):
+            console.print(line)
         emulator = initial_emulator(draft, data, request.parent, console.print)
-        settings = config.model_dump(mode="json")
+        settings, tags = (
+            config.model_dump(mode="json"),
+            {**(tags or {}), **config.model.code_tags()},
+        )
         with Run.create(client, config.name, request.storage, settings, datasets, tags) as run:
             folder = request.storage / f"runs/{run.id}"
             plan = draft.replace(folder=folder.uri)
@@ -59,7 +64,7 @@ def start_run(
             run.attach(folder / CONFIG_FILE)
             prepare(plan, data, emulator)
             result = _train(plan, run, listener)
-    return result._replace(registered=run.registered)
+    return result._replace(registered=run.registered, verdict=run.verdict)
 
 
 def continue_run(
@@ -70,7 +75,7 @@ def continue_run(
     with workers_for(plan.config, places), Run(client, run_id) as run:
         run.first_tags = client.get_run(run_id).data.tags
         result = _train(plan, run, listener)
-    return result._replace(registered=run.registered)
+    return result._replace(registered=run.registered, verdict=run.verdict)
 
 
 def open_data(request: Request) -> list[Dataset]:
@@ -107,6 +112,18 @@ def train_plan(plan: Plan, reporter: Reporter) -> None:
         train_on_ray(plan, reporter)
 
 
+def _to_know(request: Request, data: RunData) -> Iterator[str]:
+    """Before hours are spent on it: what the run starts from, and what is wrong with its data."""
+    if request.parent is not None:
+        trained = request.parent.blueprint.trained_on
+        where = ", ".join(dataset.uri for dataset in request.parent.card.datasets) or "unknown data"
+        yield redact(
+            f"Parent: {request.config.init_from}, trained on {', '.join(trained)} in {where}."
+        )
+    for reader in data.readers:
+        yield from (f"Warning: '{reader.name}': {finding}" for finding in reader.source.findings)
+
+
 def _train(plan: Plan, run: Run, listener: Listener | None) -> Result:
     monitor = Monitor(run, plan.config.steps, listener)
     try:
@@ -117,5 +134,5 @@ def _train(plan: Plan, run: Run, listener: Listener | None) -> Result:
         kind = type(error) if isinstance(error, RunError) else RunError
         allow = "".join(f" --allow-import {module}" for module in plan.config.model.imports)
         resume = f"\nTo go on: pdeloom train --resume {run.id}{allow}"
-        hint = "" if isinstance(error, DivergedError) else resume
+        hint = "" if isinstance(error, DivergedError | OutOfMemoryError) else resume
         raise kind(f"{error}{hint}") from None

@@ -7,7 +7,9 @@ import ray.train.torch
 import torch
 
 from pdeloom.base.errors import RunError, UsageError
+from pdeloom.base.outage import outage
 from pdeloom.launch.relay import RemoteReporter
+from pdeloom.training.events import Event
 from pdeloom.training.group import Group
 from pdeloom.training.loop import Trainer
 from pdeloom.training.plan import Plan
@@ -21,6 +23,7 @@ def work(arguments: dict[str, Any]) -> None:
     reporter = RemoteReporter(relay)
     if group.leads:
         reporter.start()
+        outage.say = lambda message: reporter.report(Event(-1, message=message))
     try:
         Trainer(Plan.model_validate_json(arguments["plan"]), ZeroEngine, group, reporter).run()
     except (UsageError, RunError) as error:

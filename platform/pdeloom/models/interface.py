@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from pdeloom.base.errors import UsageError
@@ -16,7 +16,7 @@ from pdeloom.fields.description import Description
 
 @dataclass(frozen=True)
 class Context:
-    """What a model is told about the source of a batch."""
+    """What a model is told about a batch, beside its frames."""
 
     # On the grid that the data are stored on, whatever resolution the model reads.
     description: Description
@@ -24,6 +24,19 @@ class Context:
     rows: slice
     # The typical change of each normalised field from one frame to the next.
     change: Float[Tensor, " field"]
+    # The source's position among those that the model was built for.
+    number: int
+    # Its channels among the rows of an `InputEmbedding`.
+    input_rows: slice
+    # Normalised, on the grid that the model reads, in the order of `description.channels`.
+    inputs: Float[Tensor, "batch *grid channel"] | None = None
+    # For data with a mask: the points that hold values, on the grids that it reads and writes.
+    valid: Bool[Tensor, "batch field *grid"] | None = None
+    valid_written: Bool[Tensor, "batch field *written"] | None = None
+
+    def corrected(self, frame: Float[Tensor, "batch field *written"]) -> Tensor:
+        """A predicted frame as the next step should read it: like the history, 0 where masked."""
+        return frame if self.valid_written is None else torch.where(self.valid_written, frame, 0)
 
 
 class Resolutions(NamedTuple):
@@ -44,14 +57,16 @@ class Model(nn.Module, ABC):
     resolutions = Resolutions()
     # The same weights serve a finer or coarser grid over the same domain.
     any_resolution = False
+    # It uses `context.inputs` itself. A model that holds an `InputEmbedding` need not say so.
+    reads_inputs = False
 
     @abstractmethod
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> Any:
         """The state at the last frame of `history`."""
 
     @abstractmethod
-    def step(self, state: Any) -> Any:
-        """The state one frame later."""
+    def step(self, state: Any, context: Context | None = None) -> Any:
+        """The state one frame later. A `context` is passed only if some input varies in time."""
 
     @abstractmethod
     def read(self, state: Any) -> Float[Tensor, "batch field *grid"]:
@@ -67,7 +82,11 @@ class Window:
     frames: Float[Tensor, "batch time field *grid"]
     context: Context
 
+    def under(self, context: Context | None) -> "Window":
+        return self if context is None else Window(self.frames, context)
+
     def followed_by(self, frame: Float[Tensor, "batch field *grid"]) -> "Window":
+        frame = self.context.corrected(frame)
         return Window(torch.cat([self.frames[:, 1:], frame[:, None]], 1), self.context)
 
 
@@ -83,7 +102,8 @@ class WindowModel(Model):
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> Window:
         return Window(history, context)
 
-    def step(self, state: Window) -> Window:
+    def step(self, state: Window, context: Context | None = None) -> Window:
+        state = state.under(context)
         frame, newest = self.predict(state.frames, state.context), state.frames[:, -1]
         if frame.shape != newest.shape:
             raise UsageError(
@@ -105,6 +125,15 @@ class Architecture(Settings):
     def imports(self) -> tuple[str, ...]:
         """The user's modules that building it runs."""
         return ()
+
+    def code_tags(self) -> dict[str, str]:
+        """What identifies those modules' source."""
+        return {}
+
+    @property
+    def frames_read(self) -> int | None:
+        """How many of the newest frames it reads; None if it reads all that it is given."""
+        return None
 
     def fitted(self, sources: Sequence[Description]) -> Self:
         """These settings with every `auto` decided. Refuses sources that the model cannot take."""

@@ -12,8 +12,10 @@ from typing import Any, Self
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from pdeloom.base.errors import UsageError, suggest
+from pdeloom.base.source_code import source_digest
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Architecture, Model
+from pdeloom.models.layers.inputs import InputEmbedding
 
 OWN_TYPE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
 ALLOW_VARIABLE = "PDELOOM_ALLOW_IMPORT"
@@ -55,14 +57,37 @@ class OwnArchitecture(Architecture):
                     f"{self.type} has the complex parameter '{name}', which DeepSpeed cannot "
                     "shard. Store it as real pairs, and read it with torch.view_as_complex."
                 )
+        self._check_inputs(model, sources)
         return model
+
+    def _check_inputs(self, model: Model, sources: Sequence[Description]) -> None:
+        reads = model.reads_inputs or any(isinstance(m, InputEmbedding) for m in model.modules())
+        for source in sources:
+            if source.inputs and not reads:
+                raise UsageError(
+                    f"'{source.name}' has the inputs {', '.join(source.input_names)}, and "
+                    f"{self.type} would not read them. Pass its features through a "
+                    "pdeloom.InputEmbedding, or import the data again with --ignore."
+                )
+            timed = [given.name for given in source.inputs if given.in_time]
+            if timed and len(inspect.signature(model.step).parameters) < 2:
+                raise UsageError(
+                    f"'{timed[0]}' of '{source.name}' varies in time, and {self.type} cannot be "
+                    "told it. Define step(self, state, context=None)."
+                )
 
     def code(self) -> Path | None:
         """The file or package that workers need, unless it is installed."""
+        path = self._source()
+        return None if {"site-packages", "dist-packages"} & {*path.parts} else path
+
+    def code_tags(self) -> dict[str, str]:
+        return {"model.code": source_digest(self._source())}
+
+    def _source(self) -> Path:
         self._class()
         top = sys.modules[self.module.partition(".")[0]]
-        path = Path(next(iter(getattr(top, "__path__", [])), None) or str(top.__file__)).resolve()
-        return None if {"site-packages", "dist-packages"} & {*path.parts} else path
+        return Path(next(iter(getattr(top, "__path__", [])), None) or str(top.__file__)).resolve()
 
     def _class(self) -> type[Model]:
         # As under `python -m`, but last, so that a file here hides no installed package.

@@ -1,25 +1,36 @@
-"""Losses between normalised frames [sample, ...]. Each is a mean over the samples."""
+"""Losses between normalised frames [sample, ...], with a weight for each value or None.
+
+Each is a mean over the samples.
+"""
 
 from collections.abc import Callable
 from typing import Literal
 
+import torch
 from torch import Tensor
+
+from pdeloom.fields.masks import mean
 
 LossName = Literal["relative_l2", "mse"]
 
 
-def relative_l2(prediction: Tensor, truth: Tensor) -> Tensor:
-    prediction, truth = prediction.flatten(1), truth.flatten(1)
+def relative_l2(prediction: Tensor, truth: Tensor, weights: Tensor | None = None) -> Tensor:
+    error, truth = (prediction - truth).flatten(1), truth.flatten(1)
+    total: Tensor | int = truth.shape[1]
+    if weights is not None:
+        weights = weights.flatten(1)
+        error, truth = (torch.where(weights > 0, x, 0) * weights.sqrt() for x in (error, truth))
+        total = weights.sum(1)
     # A sample that sits at its source's mean has no size of its own to divide by.
-    floor = 1e-2 * truth.shape[1] ** 0.5
-    return ((prediction - truth).norm(dim=1) / truth.norm(dim=1).clamp(min=floor)).mean()
+    return (error.norm(dim=1) / truth.norm(dim=1).clamp(min=1e-2 * total**0.5)).mean()
 
 
-def mse(prediction: Tensor, truth: Tensor) -> Tensor:
-    return (prediction - truth).square().mean()
+def mse(prediction: Tensor, truth: Tensor, weights: Tensor | None = None) -> Tensor:
+    squares = (prediction - truth).square().flatten(1)
+    return mean(squares, None if weights is None else weights.flatten(1)).mean()
 
 
-LOSSES: dict[LossName, Callable[[Tensor, Tensor], Tensor]] = {
+LOSSES: dict[LossName, Callable[[Tensor, Tensor, Tensor | None], Tensor]] = {
     "relative_l2": relative_l2,
     "mse": mse,
 }

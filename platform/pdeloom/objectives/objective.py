@@ -1,8 +1,8 @@
 """The module that an engine wraps: a batch goes in, and its loss comes out."""
 
 from collections import deque
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from pdeloom.base.settings import Settings
 from pdeloom.data.stream import Batch, ClipShape
-from pdeloom.emulator.emulator import Binding, Emulator
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.stepper import Start, Stepper
 from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Resolutions
 from pdeloom.objectives.losses import LOSSES, LossName
@@ -47,48 +48,77 @@ class ObjectiveSettings(Settings):
         return decoded or resolutions.writes
 
 
+class Lesson(NamedTuple):
+    """Normalised frames [sample, time, field, x(, y)], NaN where masked."""
+
+    history: Tensor
+    truth: Tensor
+
+
+def _forecast(given: Lesson, stepper: Stepper, s: ObjectiveSettings) -> Lesson:
+    return given._replace(truth=given.truth[:, -1:]) if s.last_only else given
+
+
+def _reconstruction(given: Lesson, stepper: Stepper, s: ObjectiveSettings) -> Lesson:
+    (reads, writes, _), source = stepper.model.resolutions, stepper.context.description
+    return given._replace(truth=resample(given.history[:, -1:], source, reads, writes))
+
+
+def _super_resolution(given: Lesson, stepper: Stepper, s: ObjectiveSettings) -> Lesson:
+    grids, truth = stepper.model.resolutions, given.truth[:, :1]
+    coarse = resample(truth, stepper.context.description, s.target_factor(grids), grids.reads)
+    return Lesson(coarse.expand_as(given.history), truth)
+
+
+def _stepped(start: Start, stepper: Stepper, s: ObjectiveSettings) -> Sequence[object]:
+    states = stepper.states(start, s.rollout, s.activation_checkpointing, s.pushforward)
+    return deque(states, 1 if s.last_only else None)
+
+
+def _encoded(start: Start, stepper: Stepper, s: ObjectiveSettings) -> Sequence[object]:
+    return [stepper.model.encode(start.history, start.context)]
+
+
+# What each objective makes of a sample, and the states that it reads its frames from.
+_OBJECTIVES: dict[str, tuple[Callable[..., Lesson], Callable[..., Sequence[object]]]] = {
+    "rollout": (_forecast, _stepped),
+    "decoding": (_forecast, _stepped),
+    "reconstruction": (_reconstruction, _encoded),
+    "super_resolution": (_super_resolution, _encoded),
+}
+
+
 class Objective(nn.Module):
     def __init__(self, emulator: Emulator, settings: ObjectiveSettings, bfloat16: bool) -> None:
         super().__init__()
         self.emulator, self.settings, self.in_bfloat16 = emulator, settings, bfloat16
+        # In a plain dict, so that an engine finds the model in one place only.
+        self._steppers = {name: emulator.stepper(name) for name in emulator.sources}
 
     def forward(self, batch: Batch) -> Tensor:
-        settings, binding = self.settings, self.emulator.bind(batch.source)
-        inputs, targets = binding.normalise(batch.inputs), binding.normalise(batch.targets)
-        history = _windows(inputs, self.emulator.history)
-        truth = _windows(targets[:, settings.pushforward :], settings.rollout)
-        if settings.objective == "reconstruction":
-            truth = self._written(history[:, -1:], binding)
-        elif settings.objective == "super_resolution":
-            truth = truth[:, :1]
-            history = self._coarsened(truth, binding).expand_as(history)
-        elif settings.last_only:
-            truth = truth[:, -1:]
-        if settings.noise:
-            history = history + settings.noise * _noise(history, batch.keys)
+        s, stepper, model = self.settings, self._steppers[batch.source], self.emulator.model
+        source, (lesson, states) = stepper.context.description, _OBJECTIVES[s.objective]
+        given = Lesson(
+            _windows(stepper.normalise(batch.history), self.emulator.history),
+            _windows(stepper.normalise(batch.targets[:, s.pushforward :]), s.rollout),
+        )
+        history, truth = lesson(given, stepper, s)
+        if s.noise:
+            history = history + s.noise * _noise(history, batch.keys)
+        frames = self.emulator.history + s.pushforward + s.rollout
+        inputs = {
+            one.name: _windows(batch.inputs[one.name], frames)
+            if one.in_time
+            else batch.inputs[one.name].repeat_interleave(s.windows, 0)
+            for one in source.inputs
+        }
+        start, output = stepper.start(history, inputs), model.decode if s.decodes else model.read
         # Autocast starts here because DeepSpeed switches off one that starts outside it.
         with torch.autocast(history.device.type, torch.bfloat16, enabled=self.in_bfloat16):
-            frames = self._frames(history, binding)
-        return LOSSES[settings.loss](torch.stack(frames, 1), truth)
-
-    def _frames(self, history: Tensor, binding: Binding) -> list[Tensor]:
-        model, s = self.emulator.model, self.settings
-        output = model.decode if s.decodes else model.read
-        if s.objective in ("reconstruction", "super_resolution"):
-            return [output(model.encode(history, binding.context))]
-        states = self.emulator.states(
-            history, s.rollout, binding.context, s.activation_checkpointing, s.pushforward
-        )
-        return [output(state) for state in (deque(states, 1) if s.last_only else states)]
-
-    def _written(self, frames: Tensor, binding: Binding) -> Tensor:
-        reads, writes, _ = self.emulator.model.resolutions
-        return resample(frames, binding.context.description, reads, writes)
-
-    def _coarsened(self, frames: Tensor, binding: Binding) -> Tensor:
-        resolutions = self.emulator.model.resolutions
-        fine = self.settings.target_factor(resolutions)
-        return resample(frames, binding.context.description, fine, resolutions.reads)
+            prediction = torch.stack([output(state) for state in states(start, stepper, s)], 1)
+        if not source.masked:
+            return LOSSES[s.loss](prediction, truth, None)
+        return LOSSES[s.loss](prediction, truth.nan_to_num(), truth.isfinite().float())
 
 
 def _noise(like: Tensor, keys: Sequence[int]) -> Tensor:

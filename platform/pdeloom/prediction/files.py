@@ -1,27 +1,39 @@
 """A history from a file, matched to the model: what the file leaves open is the model's."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
-import torch
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import Clip
+from pdeloom.emulator.arguments import as_tensor, checked_inputs, describe_history
+from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.emulator.matching import describe_input, differences
+from pdeloom.emulator.matching import match
 from pdeloom.fields.description import Description
 from pdeloom.importers.arrays import Array, Container
 from pdeloom.importers.containers.opening import open_container
-from pdeloom.importers.formats.recognise import recognise
-from pdeloom.importers.inputs import Inputs
-from pdeloom.importers.options import ImportOptions
-from pdeloom.prediction.start import Choice, Start, check_trajectory, first_frame, timed
+from pdeloom.importers.intake import Intake
+from pdeloom.importers.options import ImportOptions, StartOptions
+from pdeloom.prediction.start import (
+    Choice,
+    Extra,
+    Start,
+    Trajectory,
+    begin,
+    check_trajectory,
+    first_frame,
+)
 
 # The flags that say nothing about an array's axes or coordinates.
-_BARE_FLAGS = {"key", "dt", "start_time"}
+_BARE_FLAGS = {"key", "dt", "start_time", "coefficient"}
 _USUAL_NAMES = ("history", "prediction")
+# Those that still hold for a prediction, which has no bounds and no packing.
+_KEPT_ATTRIBUTES = ("long_name", "standard_name", "units", "axis", "positive")
 
 
 def from_file(
@@ -31,103 +43,149 @@ def from_file(
     options: ImportOptions,
     say: Callable[[str], None],
 ) -> Start:
-    known = emulator.known(choice.as_source or choice.source).description
+    known = emulator.known(choice.as_source or choice.source)
     try:
         with ExitStack() as stack:
             file = open_container(origin, stack)
-            if (array := _bare_array(file, options)) is not None:
-                options = _with_times(file, options, array)
-                return _from_array(emulator, array, known, choice, options)
-            return _from_described(emulator, file, known, choice, options, say)
+            if (array := _bare_array(file, options, known.description)) is not None:
+                check_trajectory(choice, 1, "it")
+                run = _of_array(emulator, file, array, known.description, options, choice)
+                return begin(emulator, known, run, choice, borrows=True)
+            settings = StartOptions(**dict(options), known=known.description)
+            intake = stack.enter_context(Intake([file], settings))
+            check_trajectory(choice, len(intake), "it")
+            if len(intake) > 1:
+                say(f"Taking trajectory {choice.trajectory} of {len(intake)}. See --trajectory.")
+            start = begin(emulator, known, _of_intake(intake, known, choice), choice, borrows=True)
+            return replace(start, extras=_extras(file, start.description))
     except UsageError as error:
         raise UsageError(f"{origin}: {str(error).removeprefix('the arrays: ')}") from None
 
 
-def _bare_array(file: Container, options: ImportOptions) -> Array | None:
+def _bare_array(file: Container, options: ImportOptions, known: Description) -> Array | None:
     """A NumPy array of which nothing says what its axes are, so they are the model's."""
     if file.kind != "numpy" or not options.model_fields_set <= _BARE_FLAGS:
         return None
-    names = options.key or [name for name in _USUAL_NAMES if name in file][:1] or list(file.arrays)
+    others = [name for name in file.arrays if name not in (*known.input_names, *known.coefficients)]
+    names = options.key or [name for name in _USUAL_NAMES if name in file][:1] or others
     return file[names[0]] if len(names) == 1 else None
 
 
-def _with_times(file: Container, options: ImportOptions, array: Array) -> ImportOptions:
-    """The options, with what they leave open taken from times beside the array."""
-    times = next((file[name] for name in ("time", "t") if name in file), None)
-    if times is None or times.shape != array.shape[:1] or not times.size:
-        return options
-    at = times.whole()
-    step = float(np.median(np.diff(at))) if len(at) > 1 else 0.0
-    start = float(at[0]) if options.start_time is None else options.start_time
-    return options.replace(dt=options.dt or (step if step > 0 else None), start_time=start)
-
-
-def _from_array(
-    emulator: Emulator, array: Array, known: Description, choice: Choice, options: ImportOptions
-) -> Start:
-    if len(array.shape) != 2 + known.grid.ndim:
-        axes = ", ".join("xy"[: known.grid.ndim])
-        raise UsageError(
-            f"the history has shape {list(array.shape)}, but '{known.name}' takes [time, field, "
-            f"{axes}] = {[emulator.history, *known.frame_shape]}. Reshape it, or name its axes "
-            "with --axes."
-        )
-    check_trajectory(choice, 1, "it")
-    first = first_frame(emulator, array.shape[0], choice.start)
-    values = array.read(slice(first, first + emulator.history))
-    frames = torch.from_numpy(np.array(values, np.complex64 if values.dtype.kind == "c" else "f4"))
-    given = describe_input(frames, known, emulator.history, emulator.model.any_resolution)
-    start_time = given.start_time if options.start_time is None else options.start_time
-    given = given.replace(dt=options.dt or given.dt, start_time=start_time)
-    _check_meaning(given, known, choice)
-    return Start(frames, known.name, timed(given, first, emulator))
-
-
-def _from_described(
+def _of_array(
     emulator: Emulator,
     file: Container,
+    array: Array,
     known: Description,
-    choice: Choice,
     options: ImportOptions,
-    say: Callable[[str], None],
-) -> Start:
-    reading = recognise(file, options)[0]
-    with Inputs([file], options) as inputs:
-        check_trajectory(choice, len(inputs), "it")
-        if len(inputs) > 1:
-            say(f"Taking trajectory {choice.trajectory} of {len(inputs)}. See --trajectory.")
-        first = first_frame(emulator, inputs.lengths[choice.trajectory], choice.start)
-        values = inputs.read(Clip(choice.trajectory, first, first + emulator.history))
-    frames, stated = torch.from_numpy(np.array(values)), inputs.description
-    given = describe_input(frames, known, emulator.history, emulator.model.any_resolution)
-    if set(stated.field_names) == set(known.field_names):
-        stated_fields = [stated.fields[stated.field_names.index(n)] for n in known.field_names]
-        frames = frames[:, [stated.fields.index(field) for field in stated_fields]]
-    else:
-        stated_fields = list(stated.fields)
-        say(f"Taking {', '.join(stated.field_names)} as {', '.join(known.field_names)}.")
-    # Where the file is silent, the importer's defaults must not contradict the model.
-    if options.dt or reading.dt or reading.times is not None:
-        given = given.replace(dt=stated.dt, start_time=stated.start_time)
-    elif options.start_time is not None:
-        given = given.replace(start_time=options.start_time)
-    if options.domain or reading.domain or reading.coordinates:
-        pairs = zip(given.fields, stated_fields, strict=True)
-        given = given.replace(
-            grid=stated.grid.replace(boundary=known.grid.boundary),
-            fields=[ours.replace(offset=theirs.offset) for ours, theirs in pairs]
-            if len({field.offset for field in known.fields}) == 1
-            else given.fields,
-        )
-    shared = {k: v for k, v in stated.coefficients.items() if k in known.coefficients}
-    given = given.replace(coefficients=known.coefficients | shared)
-    _check_meaning(given, known, choice)
-    return Start(frames, known.name, timed(given, first, emulator))
-
-
-def _check_meaning(given: Description, known: Description, choice: Choice) -> None:
-    if choice.as_source is None and (found := differences(given, known)):
+    choice: Choice,
+) -> Trajectory:
+    if len(array.shape) != 2 + known.grid.ndim:
         raise UsageError(
-            f"these frames are not the model's '{known.name}': they have {'; '.join(found)}. To "
-            f"use them all the same, pass --as-source {known.name}."
+            f"the history has shape {list(array.shape)}, but '{known.name}' takes [time, field, "
+            f"{', '.join(known.grid.axes)}] = {[emulator.history, *known.frame_shape]}. Reshape "
+            "it, or name its axes with --axes."
         )
+    length = array.shape[0]
+    last = first_frame(emulator, length, choice.start) + emulator.history - 1
+    given = describe_history(array.shape, known, emulator.history, emulator.model.any_resolution)
+    dt, start = options.dt, options.start_time
+    times = next((file[name] for name in ("time", "t") if name in file), None)
+    if times is not None and times.shape == (length,):
+        at = times.whole().astype(float)
+        step = float(at[last] - at[last - 1] if last else np.diff(at[:2]).sum())
+        if length > 1 and not dt and not step > 0:
+            raise UsageError("its times do not increase. Put the frames in order, or pass --dt.")
+        dt = dt or step or None
+        start = float(at[last]) - last * (dt or known.dt) if start is None else start
+    arrays = {
+        one.name: file[one.name].read()
+        for one in known.inputs
+        if one.name in file and one.name not in options.coefficient
+    }
+    timed = [arrays[one.name] for one in known.inputs if one.in_time and one.name in arrays]
+    frames = max([length, *(len(values) for values in timed if values.ndim)])
+    stated = {
+        name: file[name].whole().item()
+        for name in known.coefficients
+        if name in file and file[name].size == 1
+    }
+    given = _without_dates(given).replace(
+        inputs=[one for one in known.inputs if one.name in arrays],
+        coefficients=stated | options.coefficient,
+        dt=dt or known.dt,
+        start_time=known.start_time if start is None else start,
+    )
+    inputs = {name: x.numpy() for name, x in checked_inputs(arrays, given, frames, None).items()}
+    return Trajectory(
+        given,
+        length,
+        frames,
+        lambda a, b: (
+            as_tensor(array.read(slice(a, b)), "The history").numpy() - given.datums
+        ).astype("f4"),
+        lambda a, b: {
+            i.name: inputs[i.name][:, a:b] if i.in_time else inputs[i.name] for i in given.inputs
+        },
+    )
+
+
+def _of_intake(intake: Intake, known: KnownSource, choice: Choice) -> Trajectory:
+    number, own, given = choice.trajectory, known.description, intake.description
+    frames = intake.lengths[number]
+
+    def read(start: int, stop: int) -> np.ndarray:
+        return intake.read(Clip(number, start, stop))
+
+    # Frames that are still to come hold the inputs alone.
+    timed = any(column.in_time for column in intake.parts[0].plan.fields)
+    known_frames = frames if timed else 1
+    if np.isnan(read(known_frames - 1, known_frames)).all():
+        known_frames = bisect_left(
+            range(frames), True, key=lambda at: bool(np.isnan(read(at, at + 1)).all())
+        )
+    wanted = {name.casefold() for name in own.input_names}
+    others = [one for one in given.inputs if one.name.casefold() not in wanted]
+    numbers = intake.inputs(Clip(number, 0, 1))
+    given = given.replace(
+        inputs=[one for one in given.inputs if one not in others],
+        coefficients=given.coefficients
+        | {one.name: numbers[one.name].item() for one in others if one.kind == "parameter"},
+        start_time=float(intake.start_times[number]),
+    )
+    order = match(given, own).order
+    theirs = [own.fields[order.index(place)] for place in range(len(order))]
+    # Where the file is silent, the importer's defaults must not contradict the model.
+    if "dt" in given.unstated:
+        start = own.start_time if intake.options.start_time is None else intake.options.start_time
+        given = given.replace(dt=own.dt, start_time=start, clock=_without_dates(own).clock)
+    if "domain" in given.unstated and (
+        own.grid.coordinates is None or given.grid.shape == own.grid.shape
+    ):
+        given = given.replace(grid=own.grid.replace(shape=given.grid.shape))
+    placed = "domain" not in given.unstated and len({field.offset for field in own.fields}) == 1
+    ends = zip(given.grid.boundary, own.grid.boundary, strict=True)
+    given = given.replace(
+        grid=given.grid.replace(boundary=[b if a == "unknown" else a for a, b in ends]),
+        fields=[
+            ours.replace(offset=ours.offset if placed else other.offset, vector=other.vector)
+            for ours, other in zip(given.fields, theirs, strict=True)
+        ],
+    )
+    return Trajectory(
+        given, known_frames, frames, read, lambda a, b: intake.inputs(Clip(number, a, b))
+    )
+
+
+def _without_dates(known: Description) -> Description:
+    """For frames that do not say when they are, nor what their axes are called."""
+    return known.replace(clock=known.clock and known.clock.replace(origin=None), file_axes=())
+
+
+def _extras(file: Container, given: Description) -> dict[str, Extra]:
+    dims = {axis.name for axis in given.file_axes if axis.role != "time"}
+    extras = {}
+    for name, array in file.arrays.items() if dims else ():
+        attrs = {key: array.text(key) for key in _KEPT_ATTRIBUTES if key in array.attrs}
+        on_grid = array.is_coordinate and array.dims and set(array.dims) <= dims
+        extras[name] = Extra(array.dims, array.whole() if on_grid else None, attrs)
+    return extras

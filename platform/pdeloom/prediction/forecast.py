@@ -9,10 +9,10 @@ import torch
 
 from pdeloom.base.errors import RunError, UsageError
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.fields.coarsening import coarsen_description, is_staggered
-from pdeloom.fields.description import Description, Field
-from pdeloom.fields.resampling import resample
-from pdeloom.prediction.start import Start
+from pdeloom.fields.coarsening import coarsen, coarsen_description
+from pdeloom.fields.description import Description
+from pdeloom.fields.resampling import refine, refine_description
+from pdeloom.prediction.start import Extra, Start
 
 # Values pass between two grids through one that refines both, by at most this factor.
 _MAX_REFINEMENT = 16
@@ -24,13 +24,14 @@ class Forecast:
     times: np.ndarray
     # [field, x(, y)] in physical units, each computed when it is asked for.
     frames: Iterator[np.ndarray]
+    extras: dict[str, Extra]
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (len(self.times), *self.description.frame_shape)
 
 
-def forecast(emulator: Emulator, start: Start, steps: int, resolution: int | None) -> Forecast:
+def forecast(emulator: Emulator, start: Start, resolution: int | None) -> Forecast:
     """`resolution` is the number of points along x; y keeps its proportion."""
     given, history = start.description, start.frames[None]
     size = given.grid.shape[0]
@@ -46,36 +47,33 @@ def forecast(emulator: Emulator, start: Start, steps: int, resolution: int | Non
             f"--resolution {resolution} is no simple ratio of the grid {list(given.grid.shape)}. "
             f"Choose one such as {2 * size}, or resample the input yourself."
         )
-    common = _refined(given, up)
-    target = coarsen_description(common, down)
+    common = refine_description(given, up)
+    target, steps, inputs = coarsen_description(common, down), start.steps, dict(start.inputs)
     if ratio > 1:
-        finer = resample(history, common, up, down, centred=True)
-        frames = emulator.frames(finer, steps, emulator.bind(start.source, target), 1)
-    elif up == 1:
-        frames = emulator.frames(history, steps, emulator.bind(start.source, given), down)
+        for one in (one for one in given.inputs if one.in_space):
+            as_field, dim = given.of_input(one), -given.grid.ndim - 1
+            # Linearly, since waves would ring around an obstacle and could turn a value negative.
+            as_field = as_field.replace(fields=[as_field.fields[0].replace(masked=True)])
+            inputs[one.name] = _moved(inputs[one.name].unsqueeze(dim), as_field, up, down).squeeze(
+                dim
+            )
+        finer = _moved(history, given, up, down)
+        frames = emulator.stepper(start.source, target).frames(finer, steps, inputs, 1)
     else:
-        own = emulator.frames(history, steps, emulator.bind(start.source, given), 1)
-        frames = (resample(frame, common, up, down, centred=True) for frame in own)
+        stepper = emulator.stepper(start.source, given)
+        frames = stepper.frames(history, steps, inputs, down if up == 1 else 1)
+        frames = frames if up == 1 else (_moved(frame, given, up, down) for frame in frames)
     times = given.start_time + given.dt * np.arange(1, steps + 1)
-    return Forecast(target, times, _finite(frames))
+    return Forecast(target, times, _finite(frames, target), start.extras)
 
 
-def _refined(source: Description, factor: int) -> Description:
-    """Where `resample` puts the values when it interpolates them as centred."""
-    grid = source.grid
-
-    def moved(field: Field) -> Field:
-        if field.vector and is_staggered(source, field.vector) and all(grid.periodic):
-            return field
-        return field.replace(offset=[0.5 + factor * (at - 0.5) for at in field.offset])
-
-    fine = grid.replace(shape=[size * factor for size in grid.shape])
-    return source.replace(grid=fine, fields=[moved(field) for field in source.fields])
+def _moved(x: torch.Tensor, source: Description, up: int, down: int) -> torch.Tensor:
+    return coarsen(refine(x, source, up), refine_description(source, up), down)
 
 
-def _finite(frames: Iterator[torch.Tensor]) -> Iterator[np.ndarray]:
+def _finite(frames: Iterator[torch.Tensor], source: Description) -> Iterator[np.ndarray]:
     for step, frame in enumerate(frames, 1):
-        if not frame.isfinite().all():
+        if (frame.isinf() if source.masked else ~frame.isfinite()).any():
             fewer = f"Ask for at most {step - 1} steps" if step > 1 else "Check the input's units"
             raise RunError(f"The rollout blew up at step {step}, and nothing was written. {fewer}.")
-        yield frame[0].cpu().numpy()
+        yield source.physical(frame[0].cpu().numpy())

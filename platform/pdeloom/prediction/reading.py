@@ -1,8 +1,7 @@
 """The input of a prediction: a dataset, or any file that `import` reads."""
 
 from collections.abc import Callable
-
-import torch
+from dataclasses import replace
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
@@ -11,7 +10,7 @@ from pdeloom.emulator.emulator import Emulator
 from pdeloom.importers.containers.opening import is_zarr
 from pdeloom.importers.options import ImportOptions
 from pdeloom.prediction.files import from_file
-from pdeloom.prediction.start import Choice, Start, check_trajectory, first_frame, timed
+from pdeloom.prediction.start import Choice, Start, Trajectory, begin, check_trajectory
 
 
 def read_start(
@@ -27,30 +26,42 @@ def read_start(
     if origin.fs.isdir(origin.path) and not is_zarr(origin):
         if not (origin / FILE_NAME).exists():
             raise UsageError(f"{origin} is a folder, but not a dataset. Name one file in it.")
-        if flags := sorted(options.model_fields_set):
+        if flags := sorted(options.model_fields_set - {"coefficient"}):
             flag = flags[0].replace("_", "-")
             raise UsageError(f"--{flag} says how to read a file, and {origin} is a dataset.")
-        return _from_dataset(emulator, origin, choice)
+        return _from_dataset(emulator, origin, choice, options.coefficient)
     if choice.split:
         raise UsageError(f"{origin} is a file, and only a dataset has splits. Leave out --split.")
     return from_file(emulator, origin, choice, options, say)
 
 
-def _from_dataset(emulator: Emulator, root: Location, choice: Choice) -> Start:
+def _from_dataset(
+    emulator: Emulator, root: Location, choice: Choice, coefficients: dict[str, float]
+) -> Start:
     # Imported here because a prediction from a file must not need pyarrow.
     from pdeloom.data.dataset import open_dataset
-    from pdeloom.evaluation.rollouts import bind_source
+    from pdeloom.evaluation.rollouts import Borrowing, stepper_for
 
     dataset = open_dataset(root)
     if choice.source is None and len(dataset.sources) > 1:
         raise UsageError(f"{root} holds {', '.join(dataset.sources)}. Choose one with --source.")
     reader = dataset.source(choice.source or next(iter(dataset.sources)))
-    bind_source(emulator, reader, choice.as_source)
+    given = reader.description
+    given = given.replace(
+        inputs=[one for one in given.inputs if one.name not in coefficients],
+        coefficients=given.coefficients | coefficients,
+    )
+    known = stepper_for(emulator, given, Borrowing(choice.as_source, choice.allow))[0].known
     split = choice.split or ("test" if reader.source.clips("test") else None)
     clips = reader.source.clips(split)
     check_trajectory(choice, len(clips), f"The {split or 'whole'} split of '{reader.name}'")
-    clip, given = clips[choice.trajectory], reader.description
-    first = clip.start + first_frame(emulator, clip.stop - clip.start, choice.start or 0)
-    frames = reader.read([Clip(clip.trajectory, first, first + emulator.history)])[0]
-    source = choice.as_source or reader.name
-    return Start(torch.from_numpy(frames), source, timed(given, first, emulator))
+    (number, first, stop), starts = clips[choice.trajectory], reader.source.start_times
+    start_time = (starts[number] if starts else given.start_time) + first * given.dt
+    run = Trajectory(
+        given.replace(start_time=start_time),
+        stop - first,
+        stop - first,
+        lambda start, end: reader.read([Clip(number, first + start, first + end)])[0],
+        lambda start, end: reader.inputs([Clip(number, first + start, first + end)]),
+    )
+    return begin(emulator, known, run, replace(choice, start=choice.start or 0), borrows=False)

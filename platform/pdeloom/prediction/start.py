@@ -1,13 +1,21 @@
-"""The frames that a prediction starts from, and how they are chosen."""
+"""The frames and inputs that a prediction starts from, and how they are chosen."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from pdeloom.base.errors import UsageError
+from pdeloom.emulator.arguments import gathered_inputs, stored_history, supplied_by
+from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.fields.description import Description
+from pdeloom.emulator.matching import check_grid, match
+from pdeloom.fields.clock import converted
+from pdeloom.fields.description import Description, Input
 
 
 @dataclass(frozen=True)
@@ -20,15 +28,78 @@ class Choice:
     trajectory: int = 0
     # The history's first frame. Default: a dataset's first frames, and a file's last.
     start: int | None = None
+    # Default: the model's horizon, or as many as the inputs last for.
+    steps: int | None = None
+    allow: Sequence[str] = ()
+
+
+class Extra(NamedTuple):
+    """A variable of the input file that its prediction should have too."""
+
+    dims: tuple[str, ...]
+    values: np.ndarray | None
+    attrs: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Start:
+    # As `description` stores them.
     frames: Float[Tensor, "time field *grid"]
+    # By the model's names, with a batch axis of one.
+    inputs: dict[str, Tensor]
+    steps: int
     # The model's source whose weights and statistics apply.
     source: str
-    # What the frames are. Its start_time is the time of the last of them.
+    # What the frames are, with the model's dt. Its start_time is the time of the last of them.
     description: Description
+    warnings: list[str]
+    # By name: further coordinates, and the attributes of the fields and axes.
+    extras: dict[str, Extra] = field(default_factory=dict)
+
+
+class Trajectory(NamedTuple):
+    """One trajectory of a file or dataset. Its description's start_time is its own."""
+
+    description: Description
+    # The frames that have fields, and those that have the inputs.
+    known_frames: int
+    frames: int
+    # Each from a first frame to an end.
+    read: Callable[[int, int], np.ndarray]
+    read_inputs: Callable[[int, int], dict[str, np.ndarray]]
+
+
+def begin(
+    emulator: Emulator, known: KnownSource, run: Trajectory, choice: Choice, borrows: bool
+) -> Start:
+    """With `borrows`, fields are taken by position where their names are not the model's."""
+    own, given = known.description, run.description
+    first = first_frame(emulator, run.known_frames, choice.start)
+    found = match(given, own)
+    check_grid(given.grid.shape, own, emulator.model.any_resolution)
+    allowed = [*choice.allow, *["fields"] * borrows]
+    warnings = found.accept("These frames are", own.name, bool(choice.as_source), allowed)
+    steps = _steps(emulator, own, run, first, choice)
+    frames = emulator.history + steps
+    values = run.read_inputs(first, min(first + frames, run.frames))
+    inputs = gathered_inputs(given, own, values, 1, frames)
+    for wanted, supplied in zip(own.inputs, supplied_by(given, own).values(), strict=True):
+        if wanted.in_time and not (isinstance(supplied, Input) and supplied.in_time):
+            warnings.append(f"The {wanted.kind} '{wanted.name}' is the same at every step.")
+    order, stored = list(found.order), torch.from_numpy(run.read(first, first + emulator.history))
+    fields = [
+        given.fields[place].replace(masked=given.fields[place].masked or theirs.masked)
+        for place, theirs in zip(order, own.fields, strict=True)
+    ]
+    last = given.start_time + (first + emulator.history - 1) * given.dt
+    dt = given.dt if "dt" in own.unstated else converted(own.dt, own.clock, given.clock)
+    dt = given.dt if np.isclose(dt, given.dt, 1e-3, 0) else dt
+    given = given.replace(
+        fields=fields, inputs=own.inputs, start_time=last, dt=dt, divergence_free=()
+    )
+    plain = given.replace(fields=[one.replace(datum=0) for one in fields])
+    history = stored_history(stored[None, :, order], plain, known)[0]
+    return Start(history, inputs, steps, own.name, given, warnings)
 
 
 def check_trajectory(choice: Choice, count: int, holder: str) -> None:
@@ -52,5 +123,19 @@ def first_frame(emulator: Emulator, length: int, start: int | None) -> int:
     return latest if start is None else start
 
 
-def timed(given: Description, first: int, emulator: Emulator) -> Description:
-    return given.replace(start_time=given.start_time + (first + emulator.history - 1) * given.dt)
+def _steps(
+    emulator: Emulator, own: Description, run: Trajectory, first: int, choice: Choice
+) -> int:
+    supplied = supplied_by(run.description, own).values()
+    timed = [one for one in supplied if isinstance(one, Input) and one.in_time]
+    if not timed:
+        return choice.steps or emulator.horizon
+    left = run.frames - first - emulator.history
+    if left < (choice.steps or 1):
+        fewer = f"Ask for at most {left} steps, start" if left else "Start"
+        raise UsageError(
+            f"the {timed[0].kind} '{timed[0].name}' ends {left} frame(s) after the history, and "
+            f"each predicted frame needs it. {fewer} earlier with --start, or add the frames to "
+            "come, with NaN for their fields."
+        )
+    return choice.steps or min(emulator.horizon, left)

@@ -2,9 +2,10 @@
 
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
+from typing import IO
 from zipfile import ZipFile
 
 import numpy as np
@@ -12,23 +13,18 @@ from numpy.lib import format as npy
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
-from pdeloom.fields.description import Description
+from pdeloom.fields.description import Description, FileAxis
+from pdeloom.importers.dates import clock_of, on_clock, units_of
 from pdeloom.prediction.forecast import Forecast
+from pdeloom.prediction.start import Extra
 
-Writer = Callable[[Forecast, Location], None]
+Writer = Callable[[Forecast, IO[bytes], Path | None], None]
 
 
-def writer_for(out: Location, origin: Location) -> Writer:
-    """Refuses a place that cannot be written to, or must not be."""
-    writers = {".npz": _write_npz, ".nc": _write_netcdf, ".nc4": _write_netcdf}
+def writer_for(out: Location) -> Writer:
+    writers: dict[str, Writer] = {".npz": _write_npz, ".nc": _write_netcdf, ".nc4": _write_netcdf}
     if (suffix := PurePosixPath(out.name).suffix.lower()) not in writers:
         raise UsageError(f"{out}: the ending says which format to write. Use .npz or .nc.")
-    out.check_reachable()
-    both_here = out.is_local and origin.is_local and out.exists() and origin.exists()
-    if f"{out}/".startswith(f"{origin}/") or (both_here and Path(out.uri).samefile(origin.uri)):
-        raise UsageError(f"--out {out} would write over the input. Choose another place.")
-    if out.fs.isdir(out.path):
-        raise UsageError(f"--out {out} is a folder. Name a file.")
     return writers[suffix]
 
 
@@ -36,7 +32,7 @@ def _coordinates(forecast: Forecast) -> dict[str, np.ndarray]:
     """Staggered fields get the cells' centres as x and y, and their own as x_NAME and y_NAME."""
     source, found = forecast.description, {"time": forecast.times}
     offsets = {field.offset for field in source.fields}
-    for axis, label in enumerate("xy"[: source.grid.ndim]):
+    for axis, label in enumerate(source.grid.axes):
         shared = source.fields[0].offset[axis] if len(offsets) == 1 else 0.5
         found[label] = source.grid.positions(axis, shared)
         for name, field in zip(_variable_names(source), source.fields, strict=True):
@@ -48,52 +44,114 @@ def _coordinates(forecast: Forecast) -> dict[str, np.ndarray]:
 def _variable_names(source: Description) -> list[str]:
     """The fields' names, changed only where NetCDF or the coordinates' names forbid them."""
     names: list[str] = []
+    taken = "|".join(re.escape(axis.name) for axis in _axes(source))
     for field in source.fields:
         name = re.sub(r"[^\w.+-]|^\W", "_", field.name)
-        name = f"field_{name}" if re.match(r"time$|[xy]($|_)", name) else name
+        staggered = len({one.offset for one in source.fields}) > 1
+        name = (
+            f"field_{name}" if re.match(f"({taken})({'$|_' if staggered else '$'})", name) else name
+        )
         while name in names:
             name += "_"
         names.append(name)
     return names
 
 
-def _write_npz(forecast: Forecast, out: Location) -> None:
+def _axes(source: Description) -> list[FileAxis]:
+    """As the input had them, or else time, x and y."""
+    roles = ("time", *source.grid.axes)
+    if sorted(axis.role for axis in source.file_axes) == sorted(roles):
+        return list(source.file_axes)
+    return [FileAxis(role=role, name=role) for role in roles]
+
+
+def _type(source: Description) -> str:
+    return "<f8" if source.datums.any() else "<f4"
+
+
+def _write_npz(forecast: Forecast, file: IO[bytes], scratch: Path | None) -> None:
+    kind = _type(forecast.description)
     small = _coordinates(forecast) | {"fields": np.array(forecast.description.field_names)}
-    with out.create() as file, ZipFile(file, "w") as archive:
+    with ZipFile(file, "w") as archive:
         with archive.open("prediction.npy", "w", force_zip64=True) as member:
-            header = {"descr": "<f4", "fortran_order": False, "shape": forecast.shape}
+            header = {"descr": kind, "fortran_order": False, "shape": forecast.shape}
             npy.write_array_header_1_0(member, header)
             for frame in forecast.frames:
-                member.write(frame.astype("<f4").tobytes())
+                member.write(frame.astype(kind).tobytes())
         for name, values in small.items():
             with archive.open(f"{name}.npy", "w") as member:
                 npy.write_array(member, values, allow_pickle=False)
 
 
-def _write_netcdf(forecast: Forecast, out: Location) -> None:
+def _write_netcdf(forecast: Forecast, target: IO[bytes], scratch: Path | None) -> None:
     import h5netcdf
 
-    source, coordinates = forecast.description, _coordinates(forecast)
-    dims = ("time", *"xy"[: source.grid.ndim])
+    source, axes = forecast.description, _axes(forecast.description)
+    dims, space = tuple(axis.name for axis in axes), [a for a in axes if a.role != "time"]
+    order = [source.grid.axes.index(axis.role) for axis in space]
+    turned = tuple(place for place, axis in enumerate(space) if axis.descends)
     # HDF5 seeks and reads back as it writes, which an object store's file cannot do.
-    with (
-        out.create() as target,
-        TemporaryFile(dir=Path(out.uri).parent if out.is_local else None) as scratch,
-    ):
-        with h5netcdf.File(scratch, "w") as file:
+    with TemporaryFile(dir=scratch) as seekable:
+        with h5netcdf.File(seekable, "w") as file:
             file.attrs["source"] = source.name
-            file.dimensions = {dim: len(coordinates[dim]) for dim in dims}
-            for name, values in coordinates.items():
-                file.create_variable(name, (name.partition("_")[0],), data=values)
+            lines = dict(_netcdf_coordinates(forecast, axes))
+            file.dimensions = {dim: len(lines[dim].values) for dim in dims}  # type: ignore[arg-type]
+            for name, (along, values, attrs) in lines.items():
+                file.create_variable(name, along, data=values).attrs.update(attrs)
             variables = []
             for name, field in zip(_variable_names(source), source.fields, strict=True):
-                variables.append(variable := file.create_variable(name, dims, "f4"))
-                variable.attrs["long_name"] = field.name
-                if f"x_{name}" in coordinates:
+                fill = np.nan if field.masked else None
+                variables.append(
+                    variable := file.create_variable(name, dims, _type(source), fillvalue=fill)
+                )
+                variable.attrs.update(
+                    {"long_name": field.name} | _attributes(forecast, field.name, field.units)
+                )
+                own = [f"{axis.name}_{name}" for axis in space if f"{axis.name}_{name}" in lines]
+                if own:
                     variable.attrs["offset"] = field.offset
-                    variable.attrs["coordinates"] = " ".join(f"{d}_{name}" for d in dims[1:])
+                if beside := own + [n for n in lines if n in forecast.extras and n not in dims]:
+                    variable.attrs["coordinates"] = " ".join(beside)
             for step, frame in enumerate(forecast.frames):
+                at = tuple(step if axis.role == "time" else slice(None) for axis in axes)
                 for variable, values in zip(variables, frame, strict=True):
-                    variable[step] = values
-        scratch.seek(0)
-        shutil.copyfileobj(scratch, target)
+                    variable[at] = np.flip(values.transpose(order), turned)
+        seekable.seek(0)
+        shutil.copyfileobj(seekable, target)
+
+
+def _netcdf_coordinates(forecast: Forecast, axes: list[FileAxis]) -> Iterator[tuple[str, Extra]]:
+    source, ours = forecast.description, _coordinates(forecast)
+    sizes = {axis.name: len(ours[axis.role]) for axis in axes}
+    for axis in axes:
+        attrs, values = _attributes(forecast, axis.name, axis.units), ours[axis.role]
+        if axis.role == "time" and source.clock:
+            stated = clock_of(axis.units or "", source.clock.calendar)
+            dated = stated and bool(stated.origin) == bool(source.clock.origin)
+            values = on_clock(values, source.clock, stated if dated else None)
+            attrs["units"] = str(axis.units) if dated else units_of(source.clock)
+            attrs |= {"calendar": source.clock.calendar} if source.clock.origin else {}
+        elif axis.role == "time" and clock_of(attrs.get("units", "")):
+            del attrs["units"]
+        direction = slice(None, None, -1 if axis.descends else 1)
+        values, own = values[direction], forecast.extras.get(axis.name)
+        # The input's own numbers, to the last bit, so that the two files line up.
+        if own and own.values is not None and own.values.shape == values.shape:
+            values = (
+                own.values if np.allclose(own.values, values, 0, 1e-3 * np.ptp(values)) else values
+            )
+        yield axis.name, Extra((axis.name,), values, attrs)
+        for name in (name for name in ours if name.startswith(f"{axis.role}_")):
+            yield (
+                axis.name + name.removeprefix(axis.role),
+                Extra((axis.name,), ours[name][direction], {}),
+            )
+    for name, extra in forecast.extras.items():
+        shape = tuple(sizes.get(dim) for dim in extra.dims)
+        if name not in sizes and extra.values is not None and extra.values.shape == shape:
+            yield name, extra
+
+
+def _attributes(forecast: Forecast, name: str, units: str | None) -> dict[str, str]:
+    kept = dict(forecast.extras[name].attrs) if name in forecast.extras else {}
+    return kept | ({"units": units} if units else {})

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import pairwise
+from pathlib import Path
 from typing import ClassVar
 
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor
 
 from pdeloom.base.errors import RunError
 from pdeloom.base.settings import Settings
+from pdeloom.base.source_code import source_digest
 from pdeloom.fields.description import Boundary, Field, Grid
 from pdeloom.fields.symmetry import Turn
 
@@ -87,6 +90,12 @@ def march(equation: Equation, grid: Grid, u0: Frames, times: Sequence[float]) ->
             )
         state = advanced
         yield scheme.to_fields(state)
+
+
+@cache
+def solver_version() -> str:
+    """It changes with any scheme or initial state, so that no dataset mixes two of them."""
+    return source_digest(Path(__file__).parent)
 
 
 def largest(x: Tensor) -> PerTrajectory:

@@ -78,7 +78,7 @@ def _draw_trials(axes: Axes, trials: Sequence[Trial]) -> None:
             fontsize=9,
             parse_math=False,
         )
-    axes.set(xscale="log", xlabel="MFLOP per rollout step", ylabel="validation error (relative L2)")
+    axes.set(xscale="log", xlabel="MFLOP per rollout step", ylabel="validation nRMSE")
     axes.set_title(f"Labels: {', '.join(trials[0].params)}", fontsize=9, parse_math=False)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
     axes.xaxis.set_minor_locator(NullLocator())

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pdeloom.base.errors import UsageError, suggest
-from pdeloom.launch.request import Request, check_splits, read_settings, request_for
+from pdeloom.launch.request import Request, check_splits, request_for
 from pdeloom.sweep.search import Search
 from pdeloom.sweep.settings import SweepSettings
 from pdeloom.sweep.space import Space
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.plan import Typed
+from pdeloom.training.reading import read_settings
 
 
 @dataclass(frozen=True)

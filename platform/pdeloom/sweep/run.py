@@ -19,7 +19,6 @@ from pdeloom.sweep.trial import Shared, run_trial
 from pdeloom.tracking.run import Run
 from pdeloom.tracking.server import connect, experiment_id
 from pdeloom.tracking.sync import alive_elsewhere, sync
-from pdeloom.training.config import OPERATIONAL
 
 _IDENTITY_TAG = "pdeloom.sweep"
 _HOW_TO_RESUME = "Run the same command again to go on."
@@ -53,7 +52,7 @@ def run_sweep(request: SweepRequest) -> SweepResult:
 def _parent_run(client: MlflowClient, request: SweepRequest, datasets: Sequence[Dataset]) -> Run:
     config, storage = request.base.config, request.base.storage
     decisive = [
-        config.model_dump(mode="json", exclude={"data", *OPERATIONAL}),
+        config.decisive(),
         request.settings.model_dump(mode="json", exclude={"trials", "concurrent"}),
         [dataset.digest for dataset in datasets],
         str(storage),

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pdeloom.base.documents import set_key
 from pdeloom.base.errors import UsageError
 from pdeloom.launch.request import Request, request_for
+from pdeloom.models.factors import possible_factors
 from pdeloom.models.hre.model import HreSettings
-from pdeloom.models.munet.factors import possible_factors
 from pdeloom.sweep.cost import mflop_per_step
 from pdeloom.sweep.settings import Params, Range, SweepSettings
 from pdeloom.training.bench import unit_emulator
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.plan import Typed
+from pdeloom.training.reading import assign
 
 # How many combinations are tried in looking for one that a given value fits into.
 _ATTEMPTS = 200
@@ -33,9 +33,7 @@ class Candidate(NamedTuple):
 def trial_request(document: dict[str, Any], params: Params) -> Request:
     document = deepcopy(document)
     for key, value in params.items():
-        set_key(document, key, deepcopy(value))
-        if key.startswith("stages.") and key.endswith(".rollout"):
-            set_key(document, key.replace(".rollout", ".shorten"), False)
+        assign(document, key, deepcopy(value))
     return request_for(TrainConfig.parse(document, spell(params)), Typed())
 
 

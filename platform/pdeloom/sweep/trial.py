@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 from mlflow import MlflowClient
@@ -15,6 +14,7 @@ from pdeloom.data.dataset import open_dataset
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import load_emulator
 from pdeloom.evaluation.evaluate import evaluate
+from pdeloom.evaluation.measures import over_sources
 from pdeloom.launch.request import Request
 from pdeloom.launch.run import continue_run, run_folder, start_run
 from pdeloom.sweep.asha import is_cut, rung_steps
@@ -60,7 +60,7 @@ class _Judge:
         trial, ledger = self.trial, self._shared.ledger
         if self.cut:
             return True
-        score = (event.metrics or {}).get(("validation/rel_l2", None), math.inf)
+        score = (event.metrics or {}).get(("validation/nrmse", None), math.inf)
         counts = any(event.step - 1 in steps for steps in self._comparable)
         if counts and score < (math.inf if trial.score is None else trial.score):
             self.trial = ledger.write(trial.replace(score=score))
@@ -117,7 +117,7 @@ def _train(client: MlflowClient, shared: Shared, request: Request, judge: _Judge
         if name in emulator.blueprint.trained_on and dataset.source(name).source.clips("validation")
     ]
     scores = evaluate(emulator, readers, "validation", factor=config.validation_factor)
-    score = fmean(found.rel_l2 for found in scores.values())
+    score = over_sources(found.nrmse for found in scores.values())
     if not math.isfinite(score):
         raise DivergedError("Its rollouts of the validation data are not finite.")
     return {"state": "finished", "score": score, "model": str(result.model)}

@@ -1,22 +1,19 @@
 """Which code made a run."""
 
-import hashlib
 import json
 import subprocess
 from importlib import metadata
 from pathlib import Path
 
 import pdeloom
+from pdeloom.base.source_code import source_digest
 
 _PACKAGE = Path(pdeloom.__file__).parent
 
 
 def code_version() -> dict[str, str]:
     """Tags for a run. The digest of the source is there even where git is not."""
-    digest = hashlib.sha256()
-    for file in sorted(_PACKAGE.rglob("*.py")):
-        digest.update(file.relative_to(_PACKAGE).as_posix().encode() + file.read_bytes())
-    tags = {"pdeloom.version": pdeloom.__version__, "pdeloom.code": digest.hexdigest()[:16]}
+    tags = {"pdeloom.version": pdeloom.__version__, "pdeloom.code": source_digest(_PACKAGE)}
     if commit := _git("rev-parse", "HEAD"):
         dirty = bool(_git("status", "--porcelain", "--", "."))
         tags |= {"mlflow.source.git.commit": commit, "pdeloom.uncommitted": str(dirty).lower()}

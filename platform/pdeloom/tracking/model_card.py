@@ -1,25 +1,31 @@
 """A model's card as the registry shows it: Markdown for people, and tags to search by."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from pdeloom.base.storage import redact
-from pdeloom.emulator.blueprint import Blueprint
+from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.card import Card, DataRecord
+from pdeloom.fields.clock import spell_span
 
-VALIDATION_TAG, KEY_TAG, WEIGHTS_TAG = "validation_rel_l2", "validation_key", "weights_sha256"
+NRMSE_TAG, REL_L2_TAG, FIELDS_TAG = "validation_nrmse", "validation_rel_l2", "validation_fields"
+KEY_TAG, WEIGHTS_TAG = "validation_key", "weights_sha256"
+RETARGETED_TAG = "retargeted"
 # The width of MLflow's columns for descriptions and tags.
 _LIMIT = 5000
 
 
 def card_tags(blueprint: Blueprint) -> dict[str, str]:
-    card, sources = Card.of(blueprint), {s.description.name: s for s in blueprint.sources}
+    card, sources = blueprint.card, {s.description.name: s for s in blueprint.sources}
     trained = [sources[name].description for name in blueprint.trained_on]
+    fields = json.dumps([errors for _, errors in sorted(card.validation_fields.items())])
     tags = {
         "architecture": blueprint.model.type,
         "sources": ", ".join(blueprint.trained_on),
         "fields": "; ".join(", ".join(source.field_names) for source in trained),
+        "inputs": "; ".join(", ".join(s.input_names) for s in trained if s.inputs) or None,
         "grid": "; ".join("x".join(map(str, source.grid.shape)) for source in trained),
         "dt": "; ".join(f"{source.dt:g}" for source in trained),
         "history": blueprint.history,
@@ -27,7 +33,10 @@ def card_tags(blueprint: Blueprint) -> dict[str, str]:
         "data": ", ".join(dataset.uri for dataset in card.datasets),
         "data_digest": ", ".join(dataset.digest for dataset in card.datasets),
         "parent": card.parent and card.parent.reference,
-        VALIDATION_TAG: card.validation_rel_l2,
+        NRMSE_TAG: card.validation_nrmse,
+        REL_L2_TAG: card.validation_rel_l2,
+        FIELDS_TAG: fields if card.validation_nrmse is not None and len(fields) < _LIMIT else None,
+        RETARGETED_TAG: "true" if card.retargeted else None,
         KEY_TAG: card.validation_key,
         WEIGHTS_TAG: blueprint.weights_sha256,
     }
@@ -35,7 +44,7 @@ def card_tags(blueprint: Blueprint) -> dict[str, str]:
 
 
 def card_markdown(blueprint: Blueprint, experiment_id: str) -> str:
-    text = "\n".join(_lines(blueprint, Card.of(blueprint), experiment_id))
+    text = "\n".join(_lines(blueprint, blueprint.card, experiment_id))
     if len(text) <= _LIMIT:
         return text
     rest = "\n\nThe rest is in the model's model.json."
@@ -53,13 +62,20 @@ def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str
     for dataset in card.datasets:
         # MLflow has no page for a dataset, and shows it on that of the run.
         yield f"- Data: {_text(dataset.uri)}, digest [{dataset.digest}]({run}){_origin(dataset)}"
+        for source, findings in dataset.findings.items():
+            yield from (f"- **Warning** on {_text(source)}: {_prose(one)}" for one in findings)
+    if "model.code" in card.code:
+        yield f"- Code of {_text(blueprint.model.type)}: digest {_text(card.code['model.code'])}"
     if card.validation_rel_l2 is not None:
-        error = _number(card.validation_rel_l2)
-        yield f"- Validation: relative L2 {error} over {blueprint.horizon} steps"
+        both = f"{_number(card.validation_nrmse)}, relative L2 {_number(card.validation_rel_l2)}"
+        yield f"- Validation: nRMSE {both} over {blueprint.horizon} steps"
+    for known in blueprint.sources:
+        if known.description.name in blueprint.trained_on and (given := list(_given(known))):
+            yield f"- Given for {_text(known.description.name)}: {'; '.join(given)}"
     split, errors = next(iter(card.errors.items()), ("test", {}))
     counts = {name: n for dataset in card.datasets for name, n in dataset.trajectories.items()}
     yield ""
-    measures = [f"{split} relative L2", "persistence", "RMSE", "blown up"]
+    measures = [f"{split} nRMSE", "persistence", "relative L2", "blown up"]
     yield _row(["source", "fields", "grid", "dt", "trajectories", *measures])
     yield "|---" * 9 + "|"
     for source in (s.description for s in blueprint.sources):
@@ -69,15 +85,26 @@ def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str
                 _text(source.name),
                 ", ".join(map(_text, source.field_names)),
                 " × ".join(map(str, source.grid.shape)),
-                f"{source.dt:g}",
+                spell_span(source.dt, source.clock),
                 str(counts.get(source.name)),
-                *(_number(found.get(key)) for key in ("rel_l2", "persistence_rel_l2", "rmse")),
-                f"{found.get('blown_up')} of {found.get('trajectories')}",
+                *(_number(found.get(key)) for key in ("nrmse", "persistence_nrmse", "rel_l2")),
+                f"{found.get('blown_up')} of {found.get('windows')}",
             ]
             yield _row(cells)
     for name, found in errors.items():
         if seen := found.get("seen_in_training"):
             yield f"\n**{seen} {split} trajectories of {_text(name)} were seen in training.**"
+
+
+def _given(known: KnownSource) -> Iterator[str]:
+    for given in known.description.inputs:
+        seen = known.statistics.inputs[given.name]
+        units = f" {_text(given.units)}" if given.units else ""
+        scale = ", read by its logarithm" * known.scalings[given.name].logarithmic
+        span = f"{seen.minimum:.4g} to {seen.maximum:.4g}{units}"
+        yield f"the {given.kind} {_text(given.name)}, trained from {span}{scale}"
+    if known.description.masked:
+        yield "a fixed mask" if known.mask else "a mask for each trajectory, as NaN in its history"
 
 
 def _row(cells: list[str]) -> str:
@@ -108,4 +135,10 @@ def _text(text: str) -> str:
     text = redact(text)
     if re.fullmatch(r"[\w ./:@=+,-]+", text):
         return f"`{text}`"
-    return "".join(letter if letter.isalnum() else f"&#{ord(letter)};" for letter in text)
+    return _prose(text)
+
+
+def _prose(text: str) -> str:
+    return "".join(
+        letter if letter.isalnum() or letter == " " else f"&#{ord(letter)};" for letter in text
+    )

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,11 +12,13 @@ from typing import Any
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, RunTag
+from mlflow.exceptions import MlflowException
 
 from pdeloom.base.home import home
+from pdeloom.base.progress import console
 from pdeloom.base.storage import Location, redact
 from pdeloom.tracking.registry import register
-from pdeloom.tracking.server import tracking_uri
+from pdeloom.tracking.server import root_cause, tracking_uri
 
 Record = dict[str, Any]
 
@@ -45,17 +48,31 @@ class Outbox:
         return sorted(self.folder.glob("[0-9]*.json"))
 
     def deliver(self) -> None:
-        """Send the records in order. One that fails stays, and sending it twice does no harm."""
+        """Send the records in order. One that fails stays, and sending it twice does no harm.
+
+        One that can never arrive is dropped and named, so that it holds up none after it.
+        """
         records = [(file, json.loads(file.read_bytes())) for file in self.waiting()]
         for kind, group in groupby(records, key=lambda item: item[1]["kind"]):
             files, contents = zip(*group, strict=True)
-            if kind == "metrics":
-                self._send_metrics(contents)
-            else:
-                for record in contents:
-                    self._send(record)
+            for batch in [contents] if kind == "metrics" else [(one,) for one in contents]:
+                try:
+                    self._send_metrics(batch) if kind == "metrics" else self._send(batch[0])
+                except MlflowException as error:
+                    if error.error_code != "INVALID_PARAMETER_VALUE":
+                        raise
+                    self._give_up(batch[0], error)
             for file in files:
                 file.unlink()
+
+    def _give_up(self, record: Record, error: Exception) -> None:
+        kept = f" It is still at {record['uri']}." if record["kind"] == "model" else ""
+        told = (
+            f"MLflow refuses the {record['kind']} of run {self.run_id} ({root_cause(error)}).{kept}"
+        )
+        console.print(told)
+        with suppress(MlflowException):
+            self._client.set_tag(self.run_id, f"pdeloom.undelivered.{record['kind']}", told)
 
     def _send_metrics(self, records: tuple[Record, ...]) -> None:
         # A run that falls back to a checkpoint repeats steps, and MLflow would store both.

@@ -4,6 +4,7 @@ import logging
 import shutil
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import mlflow
 import numpy as np
@@ -12,6 +13,7 @@ from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
 
 import pdeloom
 from pdeloom.base.storage import Location
+from pdeloom.emulator.arguments import typical_inputs
 from pdeloom.emulator.blueprint import Blueprint
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import HEADER, WEIGHTS, load_emulator, read_blueprint
@@ -53,7 +55,7 @@ def package(folder: Location, scratch: Path, record: Model) -> Path:
         data_path=copy.path,
         code_paths=[str(code)],
         signature=signature,
-        input_example=_example(blueprint, len(signature.inputs.inputs[0].shape)),
+        input_example=_example(blueprint, signature),
         pip_requirements=[f"{n}=={metadata.version(n).partition('+')[0]}" for n in REQUIREMENTS],
         mlflow_model=record,
     )
@@ -61,9 +63,13 @@ def package(folder: Location, scratch: Path, record: Model) -> Path:
 
 
 def _signature(blueprint: Blueprint, emulator: Emulator | None) -> ModelSignature:
-    """[time, field, x(, y)], with every axis free whose length the model does not fix."""
+    """[time, field, x(, y)], with every axis free whose length the model does not fix.
+
+    A model with inputs takes named tensors: that as the history, and one for each input.
+    """
     names = blueprint.trained_on
-    shapes = [s.description.frame_shape for s in blueprint.sources if s.description.name in names]
+    sources = [s.description for s in blueprint.sources if s.description.name in names]
+    shapes = [source.frame_shape for source in sources]
     rank = max(map(len, shapes))
     axes = zip(*((*shape, 1)[:rank] for shape in shapes), strict=True)
     fields, *grid = (sizes[0] if len(set(sizes)) == 1 else -1 for sizes in axes)
@@ -71,9 +77,15 @@ def _signature(blueprint: Blueprint, emulator: Emulator | None) -> ModelSignatur
     # A model that reads a fine grid may answer on a coarser one.
     factor = emulator.finest_factor if emulator else 1
     answer = [size if size < 0 else size // factor for size in grid]
-    inputs, outputs = (
-        Schema([TensorSpec(np.dtype("float32"), (-1, fields, *sizes))]) for sizes in (grid, answer)
+    kind = np.dtype("float64" if any(source.datums.any() for source in sources) else "float32")
+    ranks: dict[str, int] = {}
+    for source, given in ((one, given) for one in sources for given in one.inputs):
+        ranks[given.name] = max(len(given.shape(1, source.grid)), ranks.get(given.name, 1))
+    history = TensorSpec(
+        kind, (-1, fields, *grid), pyfunc_model.history_key(ranks) if ranks else None
     )
+    specs = [TensorSpec(np.dtype("float64"), (-1,) * rank, name) for name, rank in ranks.items()]
+    inputs, outputs = Schema([history, *specs]), Schema([TensorSpec(kind, (-1, fields, *answer))])
     params = [
         ParamSpec("steps", "long", blueprint.horizon),
         ParamSpec("source", "string", names[0] if len(names) == 1 else ""),
@@ -81,14 +93,20 @@ def _signature(blueprint: Blueprint, emulator: Emulator | None) -> ModelSignatur
     return ModelSignature(inputs, outputs, ParamSchema(params))
 
 
-def _example(blueprint: Blueprint, rank: int) -> tuple[np.ndarray, dict[str, str | int]]:
+def _example(blueprint: Blueprint, signature: ModelSignature) -> tuple[Any, dict[str, str | int]]:
     """A wave of the first source's size: a registry is no place for the data themselves."""
     source = next(s for s in blueprint.sources if s.description.name == blueprint.trained_on[0])
-    name, shape = source.description.name, (*source.description.grid.shape, 1)[: rank - 2]
+    (first, *others), grid = signature.inputs.inputs, source.description.grid
+    name, shape = source.description.name, (*grid.shape, 1)[: len(first.shape) - 2]
     phase = sum(np.ix_(*(np.arange(size) / size for size in shape)))
     wave = np.sin(2 * np.pi * phase)
     frame = [
         mean + scale * wave
-        for mean, scale in zip(source.statistics.mean, source.scales(), strict=True)
+        for mean, scale in zip(source.statistics.mean, source.scales, strict=True)
     ]
-    return np.array([frame] * blueprint.history, np.float32), {"steps": 1, "source": name}
+    history = np.array([frame] * blueprint.history, first.type)
+    typical, named = typical_inputs(source, grid, 1, blueprint.history + 1), {first.name: history}
+    for spec in others:
+        values = np.array(typical[spec.name][0].numpy() if spec.name in typical else 0.0)
+        named[spec.name] = values[(..., *[None] * (len(spec.shape) - values.ndim))]
+    return named if others else history, {"steps": 1, "source": name}

@@ -1,5 +1,6 @@
 """The module that MLflow imports to serve an emulator. It stands in for a pickle."""
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,34 @@ from pdeloom.base.storage import Location
 from pdeloom.emulator.saving import load_emulator
 
 
+def history_key(inputs: Collection[str]) -> str:
+    """What a request calls the history, beside inputs of these names."""
+    key = "history"
+    while key in inputs:
+        key += "_"
+    return key
+
+
 class ServedEmulator:
     def __init__(self, folder: str) -> None:
         self.emulator = load_emulator(Location.of(folder))
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> np.ndarray:
-        params, history = params or {}, np.asarray(model_input)
+        params, blueprint = params or {}, self.emulator.blueprint
         source, steps = params.get("source") or None, params.get("steps", self.emulator.horizon)
-        # A signature has one rank, so a model of 1D and 2D sources takes a line as [..., x, 1].
-        is_line = self.emulator.known(source).description.grid.ndim == 1
-        if is_line and history.ndim == 4 and history.shape[-1] == 1:
-            return self.emulator.rollout(history[..., 0], steps, source)[..., None]
-        return self.emulator.rollout(history, steps, source)
+        known, inputs = self.emulator.known(source).description, {}
+        if isinstance(model_input, Mapping):
+            # A signature gives each tensor one rank of at least 1, for all of a model's sources.
+            for given in known.inputs:
+                values, rank = np.asarray(model_input[given.name]), len(given.shape(1, known.grid))
+                padded = set(values.shape[rank:]) == {1}
+                inputs[given.name] = values.reshape(values.shape[:rank]) if padded else values
+            trained = (self.emulator.known(name).description for name in blueprint.trained_on)
+            model_input = model_input[history_key([n for one in trained for n in one.input_names])]
+        history = np.asarray(model_input)
+        if known.grid.ndim == 1 and history.ndim == 4 and history.shape[-1] == 1:
+            return self.emulator.rollout(history[..., 0], steps, source, inputs)[..., None]
+        return self.emulator.rollout(history, steps, source, inputs)
 
 
 def _load_pyfunc(path: str) -> ServedEmulator:

@@ -13,7 +13,6 @@ from mlflow.models import Model
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location, redact
-from pdeloom.emulator.card import Card
 from pdeloom.emulator.saving import HEADER, WEIGHTS, read_blueprint
 from pdeloom.tracking.champion import challenge
 from pdeloom.tracking.model_card import card_markdown, card_tags
@@ -27,7 +26,7 @@ def register(client: MlflowClient, run_id: str, name: str, folder: Location) -> 
     if version is None:
         run, blueprint = client.get_run(run_id), read_blueprint(folder)
         logged = _log_model(client, run, name, folder)
-        parent = Card.of(blueprint).parent
+        parent = blueprint.card.parent
         if parent and parent.card.run_id and not (run.inputs and run.inputs.model_inputs):
             link_model(client, run_id, parent.card.run_id)
         with suppress(MlflowException):  # every version but the first finds it there
@@ -48,7 +47,10 @@ def _log_model(client: MlflowClient, run: Run, name: str, folder: Location) -> L
     if earlier := _models_of(run):
         logged = client.get_logged_model(earlier[0])
     else:
-        logged = client.create_logged_model(experiment, name, source_run_id=run_id)
+        # A registered model's name may have a dot, and a logged one's may not.
+        logged = client.create_logged_model(
+            experiment, name.replace(".", "_"), source_run_id=run_id
+        )
         client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
     with TemporaryDirectory() as scratch:
         files = package(folder, Path(scratch), Model(run_id=run_id, model_id=logged.model_id))
@@ -75,8 +77,10 @@ def version_uri(version: ModelVersion) -> str:
     return f"models:/{version.name}/{version.version}"
 
 
-def version_of(client: MlflowClient, run_id: str, name: str) -> str | None:
-    return next((version_uri(v) for v in run_versions(client, run_id) if v.name == name), None)
+def version_of(client: MlflowClient, run_id: str, name: str) -> ModelVersion | None:
+    found = next((v for v in run_versions(client, run_id) if v.name == name), None)
+    # A search leaves out the aliases.
+    return found and client.get_model_version(name, found.version)
 
 
 def find_version(client: MlflowClient, reference: str) -> ModelVersion:

@@ -41,7 +41,8 @@ def log_report(report: Report, model: str, card: Card, dataset: Dataset, split: 
         if card.run_id:
             link_model(client, run_id, card.run_id)
         with TemporaryDirectory() as folder:
-            report.write(Location.of(Path(folder)))
+            for file, content in report.files.items():
+                (Path(folder) / file).write_bytes(content)
             client.log_artifacts(run_id, folder)
         client.set_terminated(run_id)
     except Exception as error:  # HTTP, SQL drivers, S3 and MLflow each raise their own kinds

@@ -17,12 +17,14 @@ from mlflow.entities import Dataset as LoggedDataset
 from mlflow.entities import DatasetInput, InputTag, Param
 
 from pdeloom.base.errors import StoppedError, UsageError
+from pdeloom.base.home import storage_root
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location, redact
 from pdeloom.data.dataset import Dataset
+from pdeloom.tracking.champion import standing
 from pdeloom.tracking.code import code_version
 from pdeloom.tracking.outbox import Outbox
-from pdeloom.tracking.registry import version_of
+from pdeloom.tracking.registry import version_of, version_uri
 from pdeloom.tracking.server import experiment_id, root_cause
 
 HEARTBEAT_TAG, HOST_TAG = "pdeloom.heartbeat", "pdeloom.host"
@@ -48,6 +50,7 @@ class Run:
         self.client, self.id = client, run_id
         # models:/NAME/VERSION, once the run has ended and its model is registered.
         self.registered: str | None = None
+        self.verdict: str | None = None
         # The tags that it was created with, if this process created it.
         self.first_tags: Mapping[str, str] = {}
         self._outbox = Outbox(client, run_id)
@@ -98,8 +101,9 @@ class Run:
                 raise
         finally:
             self._ending.set()
-            self._courier.join()
-            if not self._outbox.waiting():
+            # After Ctrl-C, what is not delivered in a moment waits for the next run.
+            self._courier.join(2 if isinstance(error, KeyboardInterrupt) else None)
+            if not self._courier.is_alive() and not self._outbox.waiting():
                 shutil.rmtree(self._outbox.folder)
             self._outbox.lock.release()
 
@@ -122,14 +126,14 @@ class Run:
         while not self._ending.wait(2):
             due = time.monotonic() - beat > HEARTBEAT_SECONDS
             if (latest := self._try(heartbeat=due)) and not problem:
-                console.print(f"MLflow is not taking records ({latest}). They wait on disk.")
+                console.print(f"{_culprit(latest)}. The run's records wait on disk.")
             beat, problem = time.monotonic() if due and not latest else beat, latest
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while (problem := self._try(heartbeat=False)) and time.monotonic() < deadline:
             time.sleep(2)
         if problem:
             console.print(
-                f"MLflow has not taken this run's last records ({problem}). They are in "
+                f"{_culprit(problem)}. The run's last records are in "
                 f"{self._outbox.folder}; `pdeloom sync` or the next run delivers them."
             )
 
@@ -142,11 +146,21 @@ class Run:
                     self.client.set_tag(self.id, key, value)
                 # After a long outage, another machine may have taken the run for dead.
                 self.client.update_run(self.id, "RUNNING")
-            if self._model_name and not self.registered:
-                self.registered = version_of(self.client, self.id, self._model_name)
+            if self._model_name and (version := version_of(self.client, self.id, self._model_name)):
+                self.registered, self.verdict = version_uri(version), standing(version)
         except Exception as error:  # nothing that MLflow raises may end the training
             return root_cause(error)
         return None
+
+
+def _culprit(problem: str) -> str:
+    """MLflow's artifacts lie in the store, so it fails when that does."""
+    storage = Location.of(storage_root())
+    try:
+        storage.check_reachable()
+    except UsageError:
+        return f"The store at {storage} does not answer"
+    return f"MLflow is not taking records ({problem})"
 
 
 def _sign_of_life() -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from pdeloom.data.manifest import Statistics
+from pdeloom.data.manifest import InputStatistics, Statistics
 from pdeloom.data.stream import Batch
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.emulator import Emulator
@@ -37,9 +37,14 @@ def unit_emulator(config: TrainConfig, sources: Sequence[Description]) -> Emulat
     def known(source: Description) -> KnownSource:
         typical = {"mean": 0, "std": 1, "change": 1, "minimum": -4, "maximum": 4}
         values = {key: [value] * len(source.fields) for key, value in typical.items()}
-        return KnownSource(description=source, statistics=Statistics.model_validate(values))
+        inputs = dict.fromkeys(
+            source.input_names, InputStatistics(mean=0, std=1, minimum=-4, maximum=4)
+        )
+        centred = source.replace(fields=[field.replace(datum=0) for field in source.fields])
+        return KnownSource.of(centred, Statistics.model_validate(values | {"inputs": inputs}))
 
     settings = {"model": config.model, "history": config.history, "horizon": config.horizon}
+    settings["scored_from"] = config.history
     names = [source.name for source in sources]
     return Emulator(
         Blueprint.model_validate(
@@ -55,9 +60,14 @@ def random_batch(emulator: Emulator, source: Description, stage: Stage, clips: i
         grid = [size // factor for size in source.grid.shape]
         return torch.randn(clips, count, len(source.fields), *grid, device=emulator.device)
 
-    inputs = frames(shape.inputs, resolutions.reads)
+    history = frames(shape.read, resolutions.reads)
     targets = frames(shape.frames - shape.history, stage.target_factor(resolutions))
-    return Batch(source.name, inputs, targets, tuple(range(clips)))
+    inputs = random_inputs(source, clips, shape.frames)
+    return Batch(source.name, history, targets, tuple(range(clips)), inputs).to(emulator.device)
+
+
+def random_inputs(source: Description, clips: int, frames: int) -> dict[str, torch.Tensor]:
+    return {one.name: torch.randn(clips, *one.shape(frames, source.grid)) for one in source.inputs}
 
 
 def bench(config: TrainConfig, sources: Sequence[Description], seconds: float = 5) -> Benchmark:

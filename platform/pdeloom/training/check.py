@@ -1,6 +1,7 @@
 """Trying a model on made-up data: its shapes, its gradients, and saving and loading."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple
 
@@ -8,9 +9,10 @@ import torch
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
+from pdeloom.emulator.arguments import typical_inputs
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import load_emulator, save_emulator
-from pdeloom.fields.description import Description, Field, Grid
+from pdeloom.fields.description import Description, Field, Grid, Input
 from pdeloom.training.bench import random_batch, unit_emulator
 from pdeloom.training.config import Stage, TrainConfig
 from pdeloom.training.engines.plain import Engine
@@ -44,6 +46,7 @@ def usual_cases() -> dict[str, list[Description]]:
         "15 x 9, walls": [_source("odd", (15, 9), "u", "wall")],
         "a line of 32": [_source("line", (32,), "u")],
         "two sources": [square, pair],
+        "inputs and a mask": [square, _with_inputs(pair)],
     }
 
 
@@ -89,10 +92,12 @@ def _check_case(
 
 
 def _rollouts(emulator: Emulator, histories: dict[str, torch.Tensor]) -> list[torch.Tensor]:
-    return [
-        torch.stack(list(emulator.frames(history, 3, emulator.bind(name))), 1)
-        for name, history in histories.items()
-    ]
+    found = []
+    for name, history in histories.items():
+        known = emulator.known(name)
+        inputs = typical_inputs(known, known.description.grid, len(history), history.shape[1] + 3)
+        found.append(torch.stack(list(emulator.stepper(name).frames(history, 3, inputs)), 1))
+    return found
 
 
 def _histories(emulator: Emulator) -> dict[str, torch.Tensor]:
@@ -164,6 +169,15 @@ def _round_trip(emulator: Emulator, config: TrainConfig) -> None:
             "It predicts otherwise once saved and loaded. Keep every random or learned tensor "
             "in a parameter or a persistent buffer."
         )
+
+
+def _with_inputs(source: Description) -> Description:
+    """One of each kind."""
+    inputs = [
+        Input(name=f"input {number}", offset=offset, in_time=in_time)
+        for number, (offset, in_time) in enumerate(product([(), (0.5, 0.5)], [False, True]))
+    ]
+    return source.replace(inputs=inputs, fields=[f.replace(masked=True) for f in source.fields])
 
 
 def _source(

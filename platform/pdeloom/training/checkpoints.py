@@ -13,11 +13,12 @@ from pdeloom.base.errors import RunError, UsageError
 from pdeloom.base.settings import Settings
 from pdeloom.base.storage import Location
 from pdeloom.base.stored import read_header
+from pdeloom.data import version_1
 from pdeloom.emulator.blueprint import Blueprint
 from pdeloom.emulator.saving import HEADER, WEIGHTS, model_files, pack
 
 FORMAT = "pdeloom-checkpoint"
-VERSION = 1
+VERSION = 2
 
 _MARKER, _OPTIMIZER, _BEST = "checkpoint.json", "optimizer.safetensors", "best.safetensors"
 
@@ -27,12 +28,13 @@ class Position(Settings):
 
     step: int = 0
     stage: int = 0
-    # The best validation so far, and the validations since then.
+    # The best validation nRMSE so far, and the validations since then.
     best_score: float | None = None
     best_step: int | None = None
     stale: int = 0
-    # Wall time in training steps, and on what. None for a run that began without counting.
-    seconds: float | None = None
+    # Wall time in training steps, whether it covers them all, and on what.
+    seconds: float = 0.0
+    timed: bool = True
     hardware: str | None = None
 
 
@@ -125,8 +127,8 @@ class Checkpoints:
             if hashlib.sha256(content).hexdigest() != marker["sha256"][name]:
                 raise _DamagedError(f"{name} fails its checksum")
         return Checkpoint(
-            Position.model_validate(marker["position"]),
-            Blueprint.model_validate_json(files[HEADER]),
+            Position.model_validate(version_1.position(marker)),
+            Blueprint.read(json.loads(files[HEADER]), folder / HEADER),
             *(safetensors.torch.load(files[name]) for name in (WEIGHTS, _OPTIMIZER, _BEST)),
         )
 

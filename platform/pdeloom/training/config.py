@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from pdeloom.base.errors import OutOfMemoryError
 from pdeloom.base.settings import Settings
 from pdeloom.data.augmentation import Augment
 from pdeloom.models.interface import Resolutions
@@ -80,10 +81,11 @@ class TrainConfig(Settings):
     as_source: str | None = None
     history: Count = "auto"
     horizon: Count = "auto"
+    scored_from: Count = "auto"
 
     steps: PositiveInt
     seed: NonNegativeInt = 0
-    batch_size: PositiveInt = 16
+    batch_size: Annotated[int, Field(gt=0, le=65_536)] = 16
     micro_batches: PositiveInt = 1
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: Schedule = Schedule()
@@ -133,19 +135,42 @@ class TrainConfig(Settings):
             return self.weights.get(source, 1.0)
         return (self.weights.get(source) or 1.0) if source in self.sources else 0.0
 
+    def decisive(self) -> dict[str, Any]:
+        """All that decides a run's numbers, apart from its data."""
+        settings = self.model_dump(mode="json", exclude={"data", *OPERATIONAL})
+        return settings | self.model.code_tags()
+
     def worker_counts(self) -> list[int]:
         size = self.batch_size // self.micro_batches
         return [count for count in range(1, size + 1) if size % count == 0]
 
+    def out_of_memory(self) -> OutOfMemoryError:
+        sizes = range(2 * self.micro_batches, self.batch_size + 1)
+        finer = next((count for count in sizes if self.batch_size % count == 0), None)
+        split = f"micro_batches={finer}, which splits each step further, or with " * bool(finer)
+        return OutOfMemoryError(
+            f"Training ran out of memory. Start again with {split}a smaller batch_size or "
+            "cache_mb, or activation_checkpointing in a stage with a long rollout."
+        )
+
     def validated_factor(self, stage: Stage, resolutions: Resolutions) -> int:
         common = self.validation_factor if stage.objective == "rollout" else None
         return common or stage.target_factor(resolutions)
-
-    def validated_steps(self, stage: Stage) -> int:
-        return min(int(self.horizon), stage.horizon or int(self.horizon))
 
     def stage_steps(self) -> list[range]:
         """The steps of each stage. With very few steps, a stage may have none."""
         shares = [0.0, *accumulate(stage.share for stage in self.stages)]
         edges = [round(self.steps * share / shares[-1]) for share in shares]
         return [range(edges[index], edges[index + 1]) for index in range(len(self.stages))]
+
+
+class FittedConfig(TrainConfig):
+    """A config once `fit` has decided all that depends on the data."""
+
+    history: PositiveInt
+    horizon: PositiveInt
+    scored_from: PositiveInt
+    validate_every: PositiveInt
+
+    def validated_steps(self, stage: Stage) -> int:
+        return min(self.horizon, stage.horizon or self.horizon)

@@ -11,7 +11,7 @@ from pdeloom.data.manifest import Source
 from pdeloom.fields.coarsening import check_factor
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Model
-from pdeloom.training.config import Stage, TrainConfig
+from pdeloom.training.config import FittedConfig, Stage, TrainConfig
 
 _USUAL_HISTORY, _USUAL_HORIZON = 10, 16
 
@@ -34,25 +34,32 @@ class Outline(NamedTuple):
         return cls(source.description, lengths.get("train", 0), min(lengths.values()))
 
 
-def fit(config: TrainConfig, offered: Sequence[Outline]) -> TrainConfig:
+def fit(
+    config: TrainConfig, offered: Sequence[Outline], parent_history: int | None = None
+) -> FittedConfig:
     outlines = _chosen(config, offered)
     shortest = min(outlines, key=lambda outline: outline.frames)
     frames, name = shortest.frames, shortest.description.name
-    history = (
-        max(1, min(_USUAL_HISTORY, frames // 2)) if config.history == "auto" else config.history
-    )
+    history = config.history
+    if history == "auto":
+        usual = max(1, min(_USUAL_HISTORY, frames // 2))
+        history = min(config.model.frames_read or usual, max(1, frames // 2))
+        if parent_history is not None and parent_history < frames:
+            history = min(parent_history, config.model.frames_read or parent_history)
     if history >= frames:
         remedy = f"Set history to {frames - 1} or less." if frames > 1 else "Use longer ones."
         raise UsageError(
             f"history is {history}, but '{name}' has trajectories of only {frames} frames, and "
             f"one must be left to predict. {remedy}"
         )
-    horizon = min(_USUAL_HORIZON, frames - history) if config.horizon == "auto" else config.horizon
+    first = _scored_from(config, outlines, history, frames)
+    horizon = min(_USUAL_HORIZON, frames - first) if config.horizon == "auto" else config.horizon
     if history + horizon > frames:
         raise UsageError(
             f"history {history} and horizon {horizon} need {history + horizon} frames, but "
             f"'{name}' has {frames}. Set horizon to {frames - history} or less."
         )
+    first = min(first, frames - horizon)
     descriptions = [outline.description for outline in outlines]
     for description in descriptions:
         check_factor(description, config.validation_factor or 1)
@@ -63,14 +70,18 @@ def fit(config: TrainConfig, offered: Sequence[Outline]) -> TrainConfig:
     stages = [
         _fit_stage(n, stage, history, tightest, model) for n, stage in enumerate(config.stages)
     ]
+    if not config.init_from:
+        _check_decoder_trains(stages, model)
     every = config.validate_every
-    return config.replace(
-        model=architecture,
-        history=history,
-        horizon=horizon,
-        stages=stages,
-        validate_every=min(max(config.steps // 10, 20), 5000) if every == "auto" else every,
-    )
+    decided = {
+        "model": architecture,
+        "history": history,
+        "horizon": horizon,
+        "scored_from": first,
+        "stages": stages,
+        "validate_every": min(max(config.steps // 10, 20), 5000) if every == "auto" else every,
+    }
+    return FittedConfig.model_validate(dict(config) | decided)
 
 
 def trainable_parts(stage: Stage, model: Model) -> list[str]:
@@ -105,6 +116,36 @@ def _chosen(config: TrainConfig, offered: Sequence[Outline]) -> list[Outline]:
                 "weight to 0."
             )
     return chosen
+
+
+def _scored_from(
+    config: TrainConfig, outlines: Sequence[Outline], history: int, frames: int
+) -> int:
+    """Left to itself, a model that reads few frames still scores those that the papers do."""
+    if config.scored_from == "auto":
+        stated = [outline.description.scored_from or 0 for outline in outlines]
+        fitting = [first for first in stated if first <= frames // 2 and config.history == "auto"]
+        return max([history, *fitting])
+    if not history <= config.scored_from < frames:
+        raise UsageError(
+            f"scored_from is {config.scored_from}, but a history of {history} must come before it "
+            f"in trajectories of {frames} frames. Choose from {history} to {frames - 1}."
+        )
+    return config.scored_from
+
+
+def _check_decoder_trains(stages: Sequence[Stage], model: Model) -> None:
+    parts = dict(model.named_children())
+    trained = (
+        stage.decodes and ("decoder" not in parts or "decoder" in trainable_parts(stage, model))
+        for stage in stages
+    )
+    if model.resolutions.decodes is not None and not any(trained):
+        raise UsageError(
+            "The model has a decoder that no stage trains, so it would predict through random "
+            "weights. Add a stage with `objective: decoding`, as hre-quick has, or set "
+            "model.decoder_factor=null."
+        )
 
 
 def _fit_stage(number: int, stage: Stage, history: int, data: Outline, model: Model) -> Stage:

@@ -24,9 +24,8 @@ def initial_emulator(
             "model": config.model,
             "history": config.history,
             "horizon": config.horizon,
-            "sources": [
-                KnownSource(description=s.description, statistics=s.statistics) for s in sources
-            ],
+            "scored_from": config.scored_from,
+            "sources": [KnownSource.of(s.description, s.statistics, s.mask) for s in sources],
             "trained_on": [source.name for source in sources],
         }
     )
@@ -43,7 +42,7 @@ def prepare(plan: Plan, data: RunData, emulator: Emulator) -> None:
         data.feeds(stage, emulator.model.resolutions)
     checkpoints = Checkpoints(Location.of(plan.folder))
     checkpoints.save(
-        Checkpoint(Position(seconds=0), emulator.blueprint, emulator.model.state_dict(), {}, {})
+        Checkpoint(Position(), emulator.blueprint, emulator.model.state_dict(), {}, {})
     )
     checkpoints.wait()
 

@@ -3,25 +3,24 @@
 import math
 from contextlib import closing
 from dataclasses import replace
-from statistics import fmean
 
 import torch
 
-from pdeloom.base.errors import DivergedError, StoppedError
+from pdeloom.base.errors import DivergedError, StoppedError, lacks_memory
 from pdeloom.base.storage import Location
 from pdeloom.data.stream import Stream
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.models.own import check_allowed
 from pdeloom.objectives.objective import Objective
 from pdeloom.training.checkpoints import Checkpoint, Checkpoints
-from pdeloom.training.config import Stage, TrainConfig
+from pdeloom.training.config import Stage
 from pdeloom.training.engines.plain import Engine
-from pdeloom.training.events import Event, Meter, Metrics, Reporter
+from pdeloom.training.events import Event, Meter, Reporter
 from pdeloom.training.fitting import trainable_parts
 from pdeloom.training.group import Group
 from pdeloom.training.hardware import describe_hardware, keep_freed_memory, uses_bfloat16
 from pdeloom.training.plan import Plan, RunData
-from pdeloom.training.validation import validate
+from pdeloom.training.validation import Validated, as_metrics, overall, validate
 
 
 def stage_objective(emulator: Emulator, stage: Stage, bfloat16: bool) -> Objective:
@@ -34,7 +33,7 @@ def stage_objective(emulator: Emulator, stage: Stage, bfloat16: bool) -> Objecti
 
 class Trainer:
     def __init__(self, plan: Plan, engine: type[Engine], group: Group, reporter: Reporter) -> None:
-        self.config: TrainConfig = plan.config
+        self.config = plan.config
         self.engine_type, self.group, self.reporter = engine, group, reporter
         self.data = RunData(plan)
         self.checkpoints = Checkpoints(Location.of(plan.folder), plan.config.keep_checkpoints)
@@ -57,6 +56,10 @@ class Trainer:
                 if steps and self.state.position.step < steps.stop:
                     self._train_stage(index, steps)
                     self._save()
+        except (MemoryError, RuntimeError) as error:
+            if lacks_memory(error):
+                raise self.config.out_of_memory() from None
+            raise
         finally:
             self.checkpoints.wait()
 
@@ -96,12 +99,11 @@ class Trainer:
                 if not all(map(math.isfinite, means)):
                     raise self._diverged(step)
                 meter.add([b.source for b in batches], means, config.batch_size * stage.windows)
-                spent = self.state.position.seconds
-                self._move(step=step, seconds=None if spent is None else spent + meter.lap())
+                self._move(step=step, seconds=self.state.position.seconds + meter.lap())
 
                 if step % log_every == 0 or step == steps.stop:
                     self._report(Event(step, meter.read() | {("lr", None): rate}))
-                if step % int(config.validate_every) == 0 or step == steps.stop:
+                if step % config.validate_every == 0 or step == steps.stop:
                     with meter.paused():
                         self._validate(engine.weights(), stage)
                 if step == steps.stop or self.state.position.stale == stage.patience:
@@ -136,21 +138,21 @@ class Trainer:
         self._move(step=steps.stop)
 
     def _validate(self, weights: dict[str, torch.Tensor], stage: Stage) -> None:
-        if stage.objective == "reconstruction":
+        if stage.objective == "reconstruction" or not (found := self._errors(weights, stage)):
             return
-        emulator = Emulator.with_weights(self.state.blueprint, weights).to(self.group.device)
-        factor = self.config.validated_factor(stage, emulator.model.resolutions)
-        steps, limit = self.config.validated_steps(stage), self.config.validation_trajectories
-        if not (errors := validate(emulator, self.data.readers, steps, factor, limit, self.group)):
-            return
-        position, score = self.state.position, fmean(errors.values())
-        metrics: Metrics = {("validation/rel_l2", name): error for name, error in errors.items()}
-        self._report(Event(position.step, metrics | {("validation/rel_l2", None): score}))
+        if self.state.best and self.state.position.best_score is None:
+            self._move(best_score=overall(self._errors(self.state.best, stage)))
+        position, score = self.state.position, overall(found)
+        self._report(Event(position.step, as_metrics(found)))
         if score < (math.inf if position.best_score is None else position.best_score):
             self.state = replace(self.state, best=weights)
             self._move(best_score=score, best_step=position.step, stale=0)
         else:
             self._move(stale=position.stale + 1)
+
+    def _errors(self, weights: dict[str, torch.Tensor], stage: Stage) -> dict[str, Validated]:
+        emulator = Emulator.with_weights(self.state.blueprint, weights).to(self.group.device)
+        return validate(emulator, self.data.readers, self.config, stage, self.group)
 
     def _save(self, engine: Engine | None = None) -> None:
         state = self.state

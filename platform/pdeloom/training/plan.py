@@ -1,14 +1,17 @@
 """A run as its workers receive it, and the data that it names."""
 
+import json
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from pdeloom.base.documents import parse_override
 from pdeloom.base.errors import UsageError
 from pdeloom.base.settings import Settings
 from pdeloom.base.storage import Location
+from pdeloom.data import version_1
 from pdeloom.data.augmentation import Symmetries
 from pdeloom.data.cache import Cache
 from pdeloom.data.dataset import Dataset
@@ -17,7 +20,7 @@ from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
 from pdeloom.data.stream import Feed
 from pdeloom.models.interface import Resolutions
-from pdeloom.training.config import Stage, TrainConfig
+from pdeloom.training.config import FittedConfig, Stage
 
 
 class DataReference(Settings):
@@ -31,10 +34,20 @@ class Typed(Settings):
     overrides: tuple[str, ...] = ()
     flags: dict[str, Any] = {}  # noqa: RUF012
 
+    @property
+    def assignments(self) -> list[tuple[str, Any]]:
+        """Each override's dotted key and value."""
+        return [parse_override(override) for override in self.overrides]
+
+    @property
+    def keys(self) -> set[str]:
+        """The settings at the top of a config that these touch."""
+        return {key.partition(".")[0] for key, _ in self.assignments} | self.flags.keys()
+
 
 class Plan(Settings):
-    # Fitted to the data.
-    config: TrainConfig
+    version: int = 2
+    config: FittedConfig
     datasets: tuple[DataReference, ...]
     # The run's own folder, and the root under which coarsened levels are kept.
     folder: str
@@ -42,9 +55,14 @@ class Plan(Settings):
     typed: Typed = Typed()
 
     @classmethod
+    def read(cls, file: Location) -> "Plan":
+        """A stored plan of any version."""
+        return cls.parse(version_1.plan(json.loads(file.read())), str(file))
+
+    @classmethod
     def of(
         cls,
-        config: TrainConfig,
+        config: FittedConfig,
         datasets: Sequence[Dataset],
         storage: Location,
         typed: Typed | None = None,
@@ -89,7 +107,7 @@ class RunData:
                 f: level(self._datasets[name], name, f, storage, self._cache) for f in set(factors)
             }
             weight = self._plan.config.weight(name)
-            moves = Symmetries(reader.source, self._plan.config.augment, math.lcm(*factors))
+            moves = Symmetries(reader.description, self._plan.config.augment, math.lcm(*factors))
             clips = self.training_clips(reader)
-            feeds.append(Feed(at[factors[0]], at[factors[1]], clips, weight, moves))
+            feeds.append(Feed(reader, at[factors[0]], at[factors[1]], clips, weight, moves))
         return feeds

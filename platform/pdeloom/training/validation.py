@@ -2,31 +2,84 @@
 
 import math
 from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
 
+import torch
+
+from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.evaluation.measures import relative_l2
-from pdeloom.evaluation.rollouts import rollouts
+from pdeloom.evaluation.measures import Yardstick, over_sources, relative_l2, rmse_by_field
+from pdeloom.evaluation.rollouts import firsts, rollouts, windows
+from pdeloom.training.config import FittedConfig, Stage
+from pdeloom.training.events import Metrics
 from pdeloom.training.group import Group
+
+
+class Validated(NamedTuple):
+    """Of one source."""
+
+    # The RMSE of each field that counts, and what nRMSE divides it by.
+    fields: list[tuple[float, float]]
+    rel_l2: float
+
+    @property
+    def nrmse(self) -> float:
+        return fmean(rmse / scale for rmse, scale in self.fields)
+
+
+def validation_windows(config: FittedConfig, stage: Stage, reader: SourceReader) -> list[Clip]:
+    """Each trajectory's first window, and evenly chosen later ones up to the config's limit."""
+    limit, steps = config.validation_trajectories, config.validated_steps(stage)
+    clips = reader.source.clips("validation")[:limit]
+    found = windows(reader.name, clips, config.history, config.scored_from, steps)
+    first = set(firsts(found))
+    later = [place for place in range(len(found)) if place not in first]
+    count = min(len(later), limit - len(first))
+    chosen = first | {later[number * len(later) // count] for number in range(count)}
+    return [found[place] for place in sorted(chosen)]
 
 
 def validate(
     emulator: Emulator,
     readers: Sequence[SourceReader],
-    steps: int,
-    factor: int,
-    limit: int,
+    config: FittedConfig,
+    stage: Stage,
     group: Group,
-) -> dict[str, float]:
-    """Each source's mean relative L2 over `steps`, on at most `limit` trajectories."""
-    mine: dict[str, list[float]] = {}
+) -> dict[str, Validated]:
+    """For each source that has a validation split."""
+    factor = config.validated_factor(stage, emulator.model.resolutions)
+    steps, found = config.validated_steps(stage), {}
     for reader in readers:
-        if clips := reader.source.clips("validation")[:limit]:
-            share, binding = clips[group.rank :: group.size], emulator.bind(reader.name)
-            results = rollouts(emulator, binding, reader, share, steps, factor)
-            mine[reader.name] = [
-                error for r in results for error in relative_l2(r.prediction, r.truth).tolist()
-            ]
-    shares = group.gather(mine)
-    errors = {name: [error for share in shares for error in share[name]] for name in mine}
-    return {name: math.fsum(values) / len(values) for name, values in errors.items()}
+        if not (clips := validation_windows(config, stage, reader)):
+            continue
+        share, stepper, mine = clips[group.rank :: group.size], emulator.stepper(reader.name), []
+        for _, truth, prediction in rollouts(stepper, reader, share, steps, factor):
+            pooled = relative_l2(prediction, truth, reader.description)
+            mine += torch.cat([rmse_by_field(prediction, truth), pooled[:, None]], 1).tolist()
+        shares = group.gather(mine)
+        rows = [shares[place % group.size][place // group.size] for place in range(len(clips))]
+        *by_field, pooled_errors = zip(*rows, strict=True)
+        yardstick = Yardstick(reader.source)
+        fields = zip(by_field, yardstick.scales.tolist(), yardstick.counted.tolist(), strict=True)
+        found[reader.name] = Validated(
+            [(fmean(errors), scale) for errors, scale, counts in fields if counts],
+            fmean(pooled_errors[place] for place in firsts(clips)),
+        )
+    return found
+
+
+def overall(found: dict[str, Validated]) -> float:
+    """The figure that chooses among checkpoints."""
+    return over_sources(one.nrmse for one in found.values()) if found else math.inf
+
+
+def as_metrics(found: dict[str, Validated]) -> Metrics:
+    metrics: Metrics = {
+        ("validation/nrmse", None): overall(found),
+        ("validation/rel_l2", None): fmean(one.rel_l2 for one in found.values()),
+    }
+    for name, one in found.items():
+        metrics |= {("validation/nrmse", name): one.nrmse, ("validation/rel_l2", name): one.rel_l2}
+    return metrics

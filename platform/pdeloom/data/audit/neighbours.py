@@ -118,7 +118,10 @@ class Neighbours:
         for first, second in zip(ours, theirs, strict=True):
             count += first.size
             if not np.array_equal(first, second):
+                if (np.isnan(first) != np.isnan(second)).any():
+                    return np.inf, np.inf
                 gap = np.subtract(first, second, dtype=float).reshape(*first.shape[:2], -1)
+                gap[np.isnan(gap)] = 0
                 largest = max(largest, (np.abs(gap).max((0, 2)) / peak).max())
                 squares += (np.einsum("tfp,tfp->f", gap, gap) / spread**2).sum()
         return largest, float(np.sqrt(squares / count))

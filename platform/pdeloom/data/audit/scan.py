@@ -3,7 +3,10 @@
 import numpy as np
 
 from pdeloom.data.audit.constraints import Constraints
-from pdeloom.data.statistics import CHANGE, MAXIMUM, MINIMUM, summarise
+from pdeloom.data.audit.repeats import frame_hashes
+from pdeloom.data.audit.values import StillCells
+from pdeloom.data.masks import MaskWatch
+from pdeloom.data.statistics import CHANGE, MAXIMUM, MEAN, MINIMUM, summarise
 from pdeloom.fields.description import Description
 
 SKETCH = 16
@@ -17,7 +20,8 @@ class Scan:
     def __init__(self, description: Description, horizon: int) -> None:
         """Trajectories are compared over their first `horizon` frames."""
         self.description, self.horizon = description, horizon
-        self.constraints = Constraints(description)
+        self.constraints, self.still = Constraints(description), StillCells(description)
+        self.masks = MaskWatch(len(description.fields))
         points, random = description.grid.points, np.random.RandomState(0)
 
         def signs(*shape: int) -> np.ndarray:
@@ -30,6 +34,7 @@ class Scan:
         self._scale = np.sqrt(points / horizon)
         self._pieces: list[list[np.ndarray]] = []
         self._sketches: list[np.ndarray] = []
+        self.hashes: list[np.ndarray] = []
         self._previous: np.ndarray | None = None
 
     def add(self, block: np.ndarray, start: int = 0) -> np.ndarray:
@@ -38,24 +43,40 @@ class Scan:
         With a `start` above 0, the block continues the last trajectory.
         """
         frames = block.reshape(-1, *block.shape[2:])
-        summary = summarise(frames, self._previous if start else None)
+        self.masks.add(block, start)
+        self.still.add(block)
+        valid = None if self.masks.valid is None else np.broadcast_to(self.masks.valid, block.shape)
+        summary = summarise(frames, self._previous if start else None, valid)
         summary = summary.reshape(*block.shape[:3], -1)
-        self._previous = frames[-1].copy()
+        self._previous, filled = frames[-1].copy(), block
         with np.errstate(invalid="ignore", over="ignore"):
-            sketches = self._sketch(block[:, : max(0, self.horizon - start)], start)
+            if valid is not None:
+                space = tuple(range(3, block.ndim))
+                summary[self.masks.flaws(block).any(space), MINIMUM] = np.nan
+                means = np.expand_dims(summary[..., MEAN], space).astype(np.float32)
+                filled = np.where(valid, block, means)
+            sketches = self._sketch(filled[:, : max(0, self.horizon - start)], start)
             self.constraints.add(block, len(self._pieces) - bool(start), start, summary)
             if start:
                 self._pieces[-1].append(summary[0])
                 self._sketches[-1] += sketches[0]
+                self.hashes[-1] = np.concatenate([self.hashes[-1], frame_hashes(block)[0]])
             else:
                 summary[:, 0, :, CHANGE] = 0
                 self._pieces += [[one] for one in summary]
                 self._sketches += list(sketches)
+                self.hashes += list(frame_hashes(block))
         return summary[..., [MINIMUM, MAXIMUM]]
 
     @property
+    def described(self) -> Description:
+        """The description, with the fields that have turned out to be masked."""
+        fields = zip(self.description.fields, self.masks.masked.tolist(), strict=True)
+        return self.description.replace(fields=[f.replace(masked=masked) for f, masked in fields])
+
+    @property
     def summaries(self) -> list[np.ndarray]:
-        """One [time, field, 5] for each trajectory."""
+        """One [time, field, 6] for each trajectory."""
         for pieces in self._pieces:
             if len(pieces) > 1:
                 pieces[:] = [np.concatenate(pieces)]

@@ -9,6 +9,7 @@ import numpy as np
 from pdeloom.base.progress import Progress
 from pdeloom.data.audit.findings import EXAMPLES, Finding, counted, examples
 from pdeloom.data.audit.neighbours import NEAR, Neighbours, Pieces
+from pdeloom.data.audit.repeats import Repeats
 from pdeloom.data.audit.scan import Scan
 from pdeloom.data.audit.values import value_findings
 from pdeloom.data.dataset import Dataset
@@ -22,12 +23,13 @@ Places = list[list[tuple[Split, int, int]]]
 
 
 class Audit:
-    """`duplicates` are known before there are splits, so that a split can keep them together."""
+    """`duplicates` and `repeats` are known before there are splits, so a split can avoid them."""
 
     def __init__(self, scan: Scan, pieces: Pieces) -> None:
         self._scan = scan
         self._neighbours = Neighbours(scan, pieces)
         self.duplicates = self._neighbours.equal()
+        self.repeats = Repeats(scan.hashes, scan.summaries)
 
     def findings(
         self, splits: Mapping[Split, Sequence[Clip]], uneven_time: Mapping[str, Any] | None = None
@@ -39,8 +41,10 @@ class Audit:
                 places[clip.trajectory].append((name, clip.start, clip.stop))
         found = [
             *self._equal(places),
+            *self.repeats.findings(splits, {one for group in self.duplicates for one in group}),
             *self._near(places),
             *value_findings(description.field_names, summaries),
+            *self._scan.still.findings(),
             *self._scan.constraints.findings(summaries),
         ]
         if uneven_time:

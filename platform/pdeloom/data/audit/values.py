@@ -1,60 +1,129 @@
 """Values that no simulation should produce: non-finite, absurdly large or never changing."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from pdeloom.data.audit.findings import EXAMPLES, Finding, counted, examples
 from pdeloom.data.statistics import CHANGE, MAXIMUM, MINIMUM
+from pdeloom.fields.description import Description
 
 # A value is absurd at this many times its field's usual peak.
 _ABSURD = 1e4
 # NetCDF's mark for a missing value, and other stand-ins for infinity, lie above this.
-_FILL = 9e36
+FILL = 9e36
+# Fewer still cells than this share of the grid are taken for chance.
+_STILL_SHARE = 0.01
+
+
+class StillCells:
+    """Cells with one value in all frames of all trajectories, as land has once it is filled in."""
+
+    def __init__(self, description: Description) -> None:
+        self._description = description
+        # Positions in a flattened frame, and their values.
+        self._cells: np.ndarray | None = None
+        self._values = np.empty(0)
+
+    def add(self, block: np.ndarray) -> None:
+        frames = block.reshape(len(block) * block.shape[1], -1)
+        if self._cells is None:
+            self._cells = np.flatnonzero(frames[0] == frames[-1])
+            self._values = frames[0, self._cells]
+        if len(self._cells):
+            same = (frames[:, self._cells] == self._values).all(0)
+            self._cells, self._values = self._cells[same], self._values[same]
+
+    def findings(self) -> Iterator[Finding]:
+        source = self._description
+        # A solver of ours fills in nothing.
+        if self._cells is None or source.symmetries:
+            return
+        owner, *place = np.unravel_index(self._cells, source.frame_shape)
+        # The edges are often held at one value.
+        inner = [(at > 0) & (at < n - 1) for at, n in zip(place, source.grid.shape, strict=True)]
+        found: dict[tuple[np.float32, int], list[str]] = {}
+        for index, field in enumerate(source.fields):
+            own = owner == index
+            values, counts = np.unique(self._values[own & np.all(inner, 0)], return_counts=True)
+            least = max(2, _STILL_SHARE * source.grid.points)
+            if len(counts) and counts.max() >= least and own.sum() < source.grid.points:
+                value = values[counts.argmax()]
+                cells = int((self._values[own] == value).sum())
+                found.setdefault((np.float32(value + field.datum), cells), []).append(field.name)
+        for (value, cells), names in found.items():
+            yield Finding(
+                "constant",
+                f"{cells} of {source.grid.points} cells of {', '.join(map(repr, names))} never "
+                f"change from {value!s}. If they hold no data, as land does in an ocean record, "
+                f"import again with --mask-value {value!s}.",
+            )
+
+
+class Absurdity(NamedTuple):
+    field: int
+    usual: float
+    # Each trajectory that has one, with the first such frame and its peak.
+    places: list[tuple[int, int, float]]
 
 
 def value_findings(names: Sequence[str], summaries: Sequence[np.ndarray]) -> Iterator[Finding]:
-    frames = np.concatenate([summary[..., [MINIMUM, MAXIMUM, CHANGE]] for summary in summaries])
-    starts = np.cumsum([0, *map(len, summaries)])[:-1]
+    frames, starts = _stacked(summaries)
     finite = np.isfinite(frames[..., :2]).all(-1)
-    peaks = np.where(finite, np.abs(frames[..., :2]).max(-1), 0)
     frozen = np.add.reduceat(frames[..., 2], starts) == 0
+    for field, usual, absurd in _absurdities(frames, starts):
+        shown = [f"{peak:.3g} in trajectory {n}, frame {t}" for n, t, peak in absurd[:EXAMPLES]]
+        yield Finding(
+            "absurd",
+            f"'{names[field]}' usually peaks near {usual:.3g}, and has absurd values in "
+            f"{counted(len(absurd))}: {examples(shown, len(absurd))}. Suspect a run that blew "
+            "up, or a fill value.",
+        )
     for field, name in enumerate(names):
         if places := _first_frames(~finite[:, field], starts):
             shown = [f"trajectory {n}, frame {t}" for n, t in places[:EXAMPLES]]
             message = f"'{name}' is not finite in {counted(len(places))}: "
             yield Finding("non_finite", f"{message}{examples(shown, len(places))}.")
-        yield from _absurd(name, peaks[:, field], starts)
         low, high = frames[:, field, 0].min(), frames[:, field, 1].max()
         if low == high:
             yield Finding("constant", f"'{name}' is constant: {low:g} everywhere, at all times.")
         elif frozen[:, field].all():
-            yield Finding("constant", f"'{name}' is constant in time, in every trajectory.")
+            yield Finding(
+                "constant",
+                f"'{name}' is constant in time, in every trajectory. If it is given and no "
+                f"result, import again with --inputs {name}.",
+            )
     if 0 < len(still := np.flatnonzero(frozen.all(1))) < len(starts):
         shown = [f"trajectory {trajectory}" for trajectory in still[:EXAMPLES]]
         message = f"Nothing changes with time in {counted(len(still))}: "
         yield Finding("constant", f"{message}{examples(shown, len(still))}.")
 
 
-def _absurd(name: str, peaks: np.ndarray, starts: np.ndarray) -> Iterator[Finding]:
-    # Neither a field that decays from its start nor one that grows and levels off is absurd.
-    usual = [
-        max(one[:2].min(), np.sort(one)[(len(one) - 1) * 3 // 4])
-        for one in np.split(peaks, starts[1:])
-    ]
-    if not (positive := sorted(peak for peak in usual if peak > 0)):
-        return
-    reference = positive[(len(positive) - 1) // 2]
-    if places := _first_frames(peaks > min(_ABSURD * reference, _FILL), starts):
-        shown = [
-            f"{peaks[starts[n] + t]:.3g} in trajectory {n}, frame {t}" for n, t in places[:EXAMPLES]
+def absurdities(summaries: Sequence[np.ndarray]) -> Iterator[Absurdity]:
+    return _absurdities(*_stacked(summaries))
+
+
+def _stacked(summaries: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's minimum, maximum and change, and where each trajectory starts among them."""
+    frames = np.concatenate(summaries)[..., [MINIMUM, MAXIMUM, CHANGE]]
+    return frames, np.cumsum([0, *map(len, summaries)])[:-1]
+
+
+def _absurdities(frames: np.ndarray, starts: np.ndarray) -> Iterator[Absurdity]:
+    sizes = np.abs(frames[..., :2]).max(-1)
+    for field, peaks in enumerate(np.where(np.isfinite(sizes), sizes, 0).T):
+        if peaks.max() <= min(_ABSURD * peaks.min(), FILL):
+            continue
+        # Neither a field that decays from its start nor one that grows and levels off is absurd.
+        usual = [
+            max(one[:2].min(), np.sort(one)[(len(one) - 1) * 3 // 4])
+            for one in np.split(peaks, starts[1:])
         ]
-        yield Finding(
-            "absurd",
-            f"'{name}' usually peaks near {reference:.3g}, and has absurd values in "
-            f"{counted(len(places))}: {examples(shown, len(places))}. Suspect a run that blew "
-            "up, or a fill value.",
-        )
+        if positive := sorted(peak for peak in usual if peak > 0):
+            reference = positive[(len(positive) - 1) // 2]
+            if places := _first_frames(peaks > min(_ABSURD * reference, FILL), starts):
+                yield Absurdity(field, reference, [(n, t, peaks[starts[n] + t]) for n, t in places])
 
 
 def _first_frames(flagged: np.ndarray, starts: np.ndarray) -> list[tuple[int, int]]:

@@ -10,11 +10,12 @@ from pdeloom.base.storage import redact
 from pdeloom.data.dataset import Dataset
 from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.card import Card
-from pdeloom.emulator.emulator import Binding, Emulator
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.stepper import Stepper
 from pdeloom.evaluation.comparison import contenders
 from pdeloom.evaluation.comparison.standing import Course, Standing
 from pdeloom.evaluation.overlap import find_overlap
-from pdeloom.evaluation.rollouts import bind_source, check_length
+from pdeloom.evaluation.rollouts import Borrowing, stepper_for, windows
 from pdeloom.fields.coarsening import check_factor, coarsen_description
 
 
@@ -34,8 +35,9 @@ class Comparison:
     data: str
     digest: str
     split: str
-    # The longest that any model reads. All predict the same frames after it.
+    # The longest that any model reads, and the frame from which they all predict.
     history: int
+    scored_from: int
     steps: int
     factor: int
     device: str
@@ -51,6 +53,7 @@ def compare(
     steps: int | None = None,
     factor: int | None = None,
     as_source: str | None = None,
+    allow: Sequence[str] = (),
 ) -> Comparison:
     """`models` are keyed by their references. Whatever does not fit is refused before any runs."""
     emulators, names = list(models.values()), _names(models)
@@ -63,23 +66,26 @@ def compare(
         raise UsageError(f"'{empty[0]}' has no {split} split. Choose another with --split.")
     shortest = min(clip.stop - clip.start for found in clips.values() for clip in found)
     steps = steps or max(1, min(shortest - history, *(e.horizon for e in emulators)))
-    entries = {}
+    first = max(history, min(shortest - steps, max(e.blueprint.scored_from for e in emulators)))
+    entries: dict[str, list[contenders.Contender]] = {}
+    scored, cautions = {}, [f"'{r.name}': {found}" for r in readers for found in r.source.findings]
     for reader in readers:
         check_factor(reader.description, factor)
-        check_length(reader.name, clips[reader.name], history, steps)
-        entries[reader.name] = [
-            contenders.trained(name, redact(at), one, _bind(name, one, reader, as_source), factor)
-            for name, (at, one) in zip(names, models.items(), strict=True)
-        ]
+        scored[reader.name] = windows(reader.name, clips[reader.name], history, first, steps)
+        for name, (at, one) in zip(names, models.items(), strict=True):
+            stepper, differences = _stepper(name, one, reader, Borrowing(as_source, allow))
+            entry = contenders.trained(name, redact(at), one, stepper, reader, factor)
+            entries.setdefault(reader.name, []).append(entry)
+            cautions += [f"{name}: {difference}" for difference in differences]
 
-    cards = {name: Card.of(e.blueprint) for name, e in zip(names, emulators, strict=True)}
+    cards = {name: e.card for name, e in zip(names, emulators, strict=True)}
     apart, boards, device = _trained_apart(cards), {}, emulators[0].device
     for reader in readers:
-        course = Course(reader, clips[reader.name], history, steps, factor, device)
+        course = Course(reader, clips[reader.name], scored[reader.name], steps, factor, device)
         boards[reader.name] = _leaderboard(course, entries[reader.name], apart)
-    warnings = [*_warnings(cards, apart, boards)]
+    warnings = [*_warnings(cards, apart, boards), *cautions]
     where = str(dataset.root), dataset.digest, split
-    return Comparison(*where, history, steps, factor, device.type, boards, warnings)
+    return Comparison(*where, history, first, steps, factor, device.type, boards, warnings)
 
 
 def _leaderboard(
@@ -99,9 +105,9 @@ def _leaderboard(
             )
         )
     ranked, cheapest = [], math.inf
-    for standing in sorted(standings, key=lambda standing: standing.rel_l2):
+    for standing in sorted(standings, key=lambda standing: standing.nrmse):
         cost = math.inf if standing.ms_per_step is None else standing.ms_per_step
-        ranked.append(replace(standing, on_frontier=cost < cheapest and standing.rel_l2 < math.inf))
+        ranked.append(replace(standing, on_frontier=cost < cheapest and standing.nrmse < math.inf))
         cheapest = min(cheapest, cost)
     notes = [f"No solver takes part: {why}." for why in [contenders.why_no_solver(source)] if why]
     grid = coarsen_description(source.description, course.factor).grid
@@ -110,7 +116,7 @@ def _leaderboard(
 
 def _names(models: Mapping[str, Emulator]) -> list[str]:
     """The names that they were trained under, numbered in the given order where they repeat."""
-    own = [Card.of(e.blueprint).name or e.blueprint.model.type for e in models.values()]
+    own = [e.card.name or e.blueprint.model.type for e in models.values()]
     counts = Counter([*own, "persistence"])
     return [
         f"{name} ({own[:place].count(name) + 1})" if counts[name] > 1 else name
@@ -124,10 +130,14 @@ def _shared(models: Mapping[str, Emulator], dataset: Dataset) -> list[str]:
     return known or list(dataset.sources)
 
 
-def _bind(name: str, emulator: Emulator, reader: SourceReader, as_source: str | None) -> Binding:
-    borrows = as_source in emulator.sources or reader.name not in emulator.sources
+def _stepper(
+    name: str, emulator: Emulator, reader: SourceReader, asked: Borrowing
+) -> tuple[Stepper, list[str]]:
+    borrows = asked.as_source in emulator.sources or reader.name not in emulator.sources
     try:
-        return bind_source(emulator, reader, as_source if borrows else None)
+        return stepper_for(
+            emulator, reader.description, asked if borrows else asked._replace(as_source=None)
+        )
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
 

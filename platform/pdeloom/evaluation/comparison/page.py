@@ -8,7 +8,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from pdeloom.evaluation.comparison.compare import Comparison, Leaderboard
-from pdeloom.evaluation.comparison.standing import CONFIDENCE, TIMED_STEPS, Standing
+from pdeloom.evaluation.comparison.standing import CONFIDENCE, Standing
+from pdeloom.evaluation.cost import TIMED_STEPS
 from pdeloom.evaluation.picture import png
 from pdeloom.evaluation.report.annotation import label_points, plain_log_ticks
 from pdeloom.evaluation.report.html import number, render
@@ -17,8 +18,9 @@ from pdeloom.evaluation.report.tables import as_csv, as_json
 PAGE = "compare.html"
 HEADINGS = (
     "",
-    "relative L2",
+    "nRMSE",
     f"{CONFIDENCE:.0%} interval",
+    "rel. L2",
     "parameters",
     "training",
     "ms/step",
@@ -35,14 +37,15 @@ def cells(standing: Standing, board: Leaderboard) -> list[str]:
         "frontier": s.on_frontier,
         "different data": s.different_data,
         "trained on these trajectories": s.seen_in_training,
-        "blew up": not math.isfinite(s.rel_l2),
-        "no better than persistence": s.kind != "persistence" and s.rel_l2 >= _persistence(board),
+        "blew up": not math.isfinite(s.nrmse),
+        "no better than persistence": s.kind != "persistence" and s.nrmse >= _persistence(board),
         "a solver is faster and better": s.kind == "model" and _beaten_by_a_solver(s, board),
     }
     return [
         s.name,
+        number(s.nrmse, 3),
+        " to ".join(number(end, 3) for end in s.nrmse_interval) if s.nrmse_interval else "–",
         number(s.rel_l2, 3),
-        " to ".join(number(end, 3) for end in s.interval) if s.interval else "–",
         "–" if s.parameters is None else f"{s.parameters:,}",
         "–" if seconds is None else str(timedelta(seconds=round(seconds))),
         number(s.ms_per_step, 3),
@@ -91,19 +94,19 @@ def files(comparison: Comparison) -> dict[str, bytes]:
 def frontier_picture(board: Leaderboard, title: str) -> bytes:
     figure = Figure(figsize=(8.5, 5.2), dpi=100, layout="constrained")
     axis = figure.subplots()
-    drawn = [s for s in board.standings if s.ms_per_step and 0 < s.rel_l2 < math.inf]
+    drawn = [s for s in board.standings if s.ms_per_step and 0 < s.nrmse < math.inf]
     for kind, colour, marker in (("model", _BLUE, "o"), ("solver", _ORANGE, "s")):
         for place, s in enumerate(s for s in drawn if s.kind == kind):
-            low, high = s.interval or (s.rel_l2, s.rel_l2)
+            low, high = s.nrmse_interval or (s.nrmse, s.nrmse)
             cost = s.ms_per_step or 0
             axis.plot([cost, cost], [low, high], color=colour, linewidth=1)
-            axis.plot(cost, s.rel_l2, marker, color=colour, label="" if place else kind)
-    if front := [(s.ms_per_step, s.rel_l2) for s in reversed(drawn) if s.on_frontier]:
+            axis.plot(cost, s.nrmse, marker, color=colour, label="" if place else kind)
+    if front := [(s.ms_per_step, s.nrmse) for s in reversed(drawn) if s.on_frontier]:
         line: dict[str, Any] = {"drawstyle": "steps-post", "linewidth": 1, "zorder": 0}
         axis.plot(*zip(*front, strict=True), color=_GREY, label="frontier", **line)
     if (still := _persistence(board)) > 0:
         axis.axhline(still, color=_GREY, linestyle=":", label="persistence")
-    axis.set(xlabel="ms per step of one trajectory", ylabel="relative L2")
+    axis.set(xlabel="ms per step of one trajectory", ylabel="nRMSE")
     if drawn:
         axis.set(xscale="log", yscale="log")
         plain_log_ticks(axis)
@@ -111,24 +114,24 @@ def frontier_picture(board: Leaderboard, title: str) -> bytes:
     axis.set_title(title, fontsize=11, parse_math=False)
     axis.spines[["top", "right"]].set_visible(False)
     figure.legend(frameon=False, fontsize=9, loc="outside lower center", ncols=4)
-    label_points(axis, {s.name: (s.ms_per_step or 0, s.rel_l2) for s in drawn})
+    label_points(axis, {s.name: (s.ms_per_step or 0, s.nrmse) for s in drawn})
     return png(figure)
 
 
 def _persistence(board: Leaderboard) -> float:
-    return next(s.rel_l2 for s in board.standings if s.kind == "persistence")
+    return next(s.nrmse for s in board.standings if s.kind == "persistence")
 
 
 def _beaten_by_a_solver(model: Standing, board: Leaderboard) -> bool:
     return any(
-        s.rel_l2 < model.rel_l2 and (s.ms_per_step or math.inf) < (model.ms_per_step or 0)
+        s.nrmse < model.nrmse and (s.ms_per_step or math.inf) < (model.ms_per_step or 0)
         for s in board.standings
         if s.kind == "solver"
     )
 
 
 def _flat(standing: Standing) -> dict[str, Any]:
-    low, high = standing.interval or (None, None)
     row = {key: value for key, value in vars(standing).items() if not isinstance(value, list)}
-    del row["interval"]
-    return row | {"rel_l2_low": low, "rel_l2_high": high}
+    for key, measure in (("nrmse_interval", "nrmse"), ("interval", "rel_l2")):
+        row[f"{measure}_low"], row[f"{measure}_high"] = row.pop(key) or (None, None)
+    return row

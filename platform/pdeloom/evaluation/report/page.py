@@ -4,29 +4,27 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from pdeloom.base.storage import Location, redact
+from pdeloom.base.storage import redact
 from pdeloom.data.dataset import Dataset
-from pdeloom.emulator.card import Card
+from pdeloom.data.manifest import Clip
 from pdeloom.evaluation import picture
 from pdeloom.evaluation.cost import step_cost
 from pdeloom.evaluation.evaluate import Case
 from pdeloom.evaluation.measured import BLOW_UP, VARIANCE_FLOOR, Measured
 from pdeloom.evaluation.report import plots
 from pdeloom.evaluation.report.html import render
-from pdeloom.evaluation.report.tables import as_json, csv_files, trajectory_rows
+from pdeloom.evaluation.report.tables import TABLES, as_json, csv_files, trajectory_rows
 from pdeloom.evaluation.score import CORRELATED, Score
+from pdeloom.fields.clock import spell_span
 
 PAGE, FIGURES = "report.html", "report.json"
+FILE_NAMES = (PAGE, FIGURES, *TABLES)
 _WORST = 5
 
 
 class Report(NamedTuple):
     scores: dict[str, Score]
     files: dict[str, bytes]
-
-    def write(self, folder: Location) -> None:
-        for name, content in self.files.items():
-            (folder / name).write(content)
 
 
 def make_report(cases: Sequence[Case], model: str, dataset: Dataset, split: str) -> Report:
@@ -37,11 +35,10 @@ def make_report(cases: Sequence[Case], model: str, dataset: Dataset, split: str)
         found[case.reader.name] = measured, case.score(measured)
     costs = {case.reader.name: step_cost(case) for case in cases}
     emulator = cases[0].emulator
-    card = Card.of(emulator.blueprint)
     facts = {
         "model": redact(model),
         "weights_sha256": emulator.blueprint.weights_sha256,
-        "run_id": card.run_id,
+        "run_id": emulator.card.run_id,
         "architecture": emulator.blueprint.model.type,
         "parameters": sum(parameter.numel() for parameter in emulator.parameters()),
         "data": str(dataset.root),
@@ -63,25 +60,30 @@ def make_report(cases: Sequence[Case], model: str, dataset: Dataset, split: str)
 def _section(case: Case, measured: Measured, score: Score, cost: dict[str, Any]) -> dict[str, Any]:
     ranked = sorted(
         trajectory_rows(measured, score),
-        key=lambda row: (row["blow_up_step"] is None, -row["rel_l2"], row["blow_up_step"]),
+        key=lambda row: (row["blow_up_step"] is None, -row["nrmse"], row["blow_up_step"]),
     )
     worst, typical = ranked[0], ranked[len(ranked) // 2]
 
     def rows(trajectory: dict[str, Any]) -> list[picture.Row]:
-        (result,) = case.rollouts([case.clips[trajectory["index_in_split"]]])
+        start = trajectory["frame"] - case.emulator.history
+        window = Clip(trajectory["trajectory"], start, trajectory["frame"] + case.steps)
+        (result,) = case.rollouts([window])
         return picture.rows_of(result, measured.source)[: plots.MAX_FIELDS]
 
     is_plane, step = measured.source.grid.ndim == 2, worst["blow_up_step"] or score.steps
     show = picture.animation if is_plane else picture.still
-    caption = f"Trajectory {worst['trajectory']}" + (f", step {step}" if is_plane else "")
+    name = "Trajectory {trajectory} from frame {frame}".format_map
+    caption = name(worst) + (f", step {step}" if is_plane else "")
     return {
         "source": measured.source,
         "score": score,
+        "cautions": case.cautions,
+        "dt": spell_span(measured.source.dt, measured.source.clock),
         "cost": cost,
         "worst": ranked[:_WORST],
         "errors": plots.error_plot(measured),
-        "physics": plots.physics_plot(measured),
-        "typical_picture": show(rows(typical), f"Trajectory {typical['trajectory']}"),
+        "physics": plots.physics_plot(measured.first),
+        "typical_picture": show(rows(typical), name(typical)),
         "worst_picture": picture.still(rows(worst), caption, step - 1),
     }
 

@@ -11,7 +11,13 @@ from pdeloom.evaluation.physics import wavenumber_step
 from pdeloom.evaluation.picture import png
 from pdeloom.evaluation.score import CORRELATED
 
-TITLES = {"rel_l2": "relative L2", "rmse": "RMSE", "vrmse": "VRMSE", "correlation": "correlation"}
+TITLES = {
+    "nrmse": "nRMSE",
+    "rel_l2": "relative L2",
+    "rmse": "RMSE",
+    "vrmse": "VRMSE",
+    "correlation": "correlation",
+}
 MAX_FIELDS = 8
 
 _COLOURS = {"model": "#1f6fb2", "persistence": "#8a8f98", "truth": "#1b1f24"}
@@ -23,12 +29,13 @@ def spread(values: Tensor) -> np.ndarray:
     return np.quantile(values.numpy(), [0.1, 0.5, 0.9], axis=0, method="inverted_cdf")
 
 
-def error_plot(measured: Measured) -> bytes:
-    names = measured.source.field_names[:MAX_FIELDS]
+def error_plot(whole: Measured) -> bytes:
+    names = whole.source.field_names[:MAX_FIELDS]
     figure = Figure(figsize=(12, 0.3 + 2.4 * len(names)), dpi=90, layout="constrained")
     grid = figure.subplots(len(names), len(ERRORS), squeeze=False)
-    blow_ups = sorted(set(measured.blow_up_step.tolist()) - {0})
     for measure, column in zip(ERRORS, grid.T, strict=True):
+        measured = whole.counted_by(measure)
+        blow_ups = sorted(set(measured.blow_up_step.tolist()) - {0})
         errors = {
             w: measured.error(measure, w, ("step", "field")) for w in ("persistence", "model")
         }

@@ -13,16 +13,13 @@ from pdeloom.evaluation.measured import ERRORS, Measured
 from pdeloom.evaluation.report.plots import spread
 from pdeloom.evaluation.score import Score
 
+TABLES = ("summary.csv", "by_step.csv", "trajectories.csv", "spectra.csv")
+
 Rows = Iterator[dict[str, Any]]
 
 
 def csv_files(sources: Mapping[str, tuple[Measured, Score]]) -> dict[str, bytes]:
-    tables = {
-        "summary.csv": _summary,
-        "by_step.csv": _by_step,
-        "trajectories.csv": trajectory_rows,
-        "spectra.csv": _spectra,
-    }
+    tables = dict(zip(TABLES, (_summary, _by_step, trajectory_rows, _spectra), strict=True))
     return {
         file: as_csv(
             {"source": name} | row for name, both in sources.items() for row in rows(*both)
@@ -32,13 +29,20 @@ def csv_files(sources: Mapping[str, tuple[Measured, Score]]) -> dict[str, bytes]
 
 
 def trajectory_rows(measured: Measured, score: Score) -> Rows:
+    """One for each window."""
     seen = {number for found in score.overlap for number in found.trajectories}
     columns = {measure: measured.error(measure, "model").tolist() for measure in ERRORS}
     columns["persistence_rel_l2"] = measured.error("rel_l2", "persistence").tolist()
     columns["blow_up_step"] = [step or None for step in measured.blow_up_step.tolist()]
-    for index, clip in enumerate(measured.clips):
+    columns["persistence_nrmse"] = measured.error("nrmse", "persistence").tolist()
+    in_split = {clip.trajectory: index for index, clip in enumerate(measured.first.windows)}
+    for index, clip in enumerate(measured.windows):
         figures = {name: column[index] for name, column in columns.items()}
-        place = {"trajectory": clip.trajectory, "index_in_split": index}
+        place = {
+            "trajectory": clip.trajectory,
+            "index_in_split": in_split[clip.trajectory],
+            "frame": clip.stop - measured.steps,
+        }
         yield place | figures | {"seen_in_training": clip.trajectory in seen}
 
 
@@ -51,12 +55,13 @@ def _summary(measured: Measured, score: Score) -> Rows:
 def _by_step(measured: Measured, score: Score) -> Rows:
     curves: list[tuple[str | None, str, str, Tensor]] = []
     for measure, who in product(ERRORS, ("model", "persistence")):
-        curves.append((None, measure, who, measured.error(measure, who, ("step",))))
-        by_field = measured.error(measure, who, ("step", "field")).unbind(2)
+        counted = measured.counted_by(measure)
+        curves.append((None, measure, who, counted.error(measure, who, ("step",))))
+        by_field = counted.error(measure, who, ("step", "field")).unbind(2)
         names = measured.source.field_names
         curves += [(name, measure, who, one) for name, one in zip(names, by_field, strict=True)]
     for measure, who in product(("tendency", "drift", "divergence"), ("model", "truth")):
-        if (values := measured.physics(measure, who)) is not None:
+        if (values := measured.first.physics(measure, who)) is not None:
             curves.append((None, measure, who, values))
     for field, measure, who, values in curves:
         columns = zip(values.mean(0).tolist(), *spread(values).tolist(), strict=True)

@@ -3,8 +3,10 @@
 import re
 import warnings
 from collections import defaultdict
-from itertools import takewhile
+from dataclasses import replace
+from itertools import islice, takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +21,10 @@ _SEPARATORS = ' \t\r\n,;|"'
 
 
 def open_comsol(path: str) -> Container:
-    """Arrays [sample, time, point] by expression, beside `points` and `t`."""
+    """Arrays [sample, time, point] by expression and [sample] by swept parameter; `points`; `t`."""
     with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
         lines = list(takewhile(lambda line: line.lstrip()[:1] in ("%", ""), file))
+        first_rows = "".join(islice(file, 16))
     header = [line.strip().lstrip("%").strip() for line in lines if line.strip()]
     facts = dict(
         re.findall(
@@ -32,6 +35,8 @@ def open_comsol(path: str) -> Container:
         refuse_mesh("it is a sectionwise export of nodes and elements")
     if header[-1] == "Grid":
         raise UsageError("this is COMSOL's Grid format. Export it with the format Spreadsheet.")
+    if re.search(r"@ ?(?:\d+: )?t=-?\d+,\d", header[-1]):
+        raise _decimal_commas()
     *pieces, _ = _SETTINGS.split(header[-1])
     settings = [dict(re.findall(rf"(\w+)=({_NUMBER})", text)) for text in pieces[1::2]]
     if not settings or not all("t" in setting for setting in settings):
@@ -41,6 +46,9 @@ def open_comsol(path: str) -> Container:
                 "`% X Y u @ t=0 ...`. Import the export as COMSOL wrote it."
             )
         refuse_steady("no column of this COMSOL export is labelled with a time (`@ t=`)")
+    # Commas may separate numbers, but not beside blanks or semicolons that do.
+    if re.search(r"\d,\d", first_rows) and re.search(r"\d[ \t;|]+[-\d]", first_rows):
+        raise _decimal_commas()
     table = _table(path, len(lines), facts.get("Nodes"))
     ndim = table.shape[1] - len(settings)
     if len(settings) != int(facts.get("Expressions", len(settings))):
@@ -58,8 +66,14 @@ def open_comsol(path: str) -> Container:
     labels = [label.strip(_SEPARATORS) for label in pieces[::2]]
     labels[0] = re.split(r"[\s,;|]+", labels[0], maxsplit=ndim)[-1]
     arrays = _by_expression(labels, settings, table[:, ndim:])
-    arrays["points"] = table[:, :ndim].real
-    return Container("comsol", {name: Array.of(name, values) for name, values in arrays.items()})
+    return Container("comsol", arrays | {"points": Array.of("points", table[:, :ndim].real)})
+
+
+def _decimal_commas() -> UsageError:
+    return UsageError(
+        "its numbers have decimal commas, as a spreadsheet saves them in some languages. Import "
+        "the export as COMSOL wrote it, or save it with decimal points."
+    )
 
 
 def _table(path: str, skipped: int, nodes: str | None) -> np.ndarray:
@@ -90,20 +104,27 @@ def _table(path: str, skipped: int, nodes: str | None) -> np.ndarray:
 
 def _by_expression(
     labels: list[str], settings: list[dict[str, str]], table: np.ndarray
-) -> dict[str, np.ndarray]:
+) -> dict[str, Array]:
     # By expression, then by the values of any swept parameters: (time, column) pairs.
-    found: dict[str, dict[str, list[tuple[float, int]]]] = defaultdict(lambda: defaultdict(list))
+    found: dict[str, dict[Any, list[tuple[float, int]]]] = defaultdict(lambda: defaultdict(list))
+    units: dict[str, dict[str, str]] = {}
     for column, (label, setting) in enumerate(zip(labels, settings, strict=True)):
         name = re.sub(r" \(.*\)$", "", label).replace("/", "_") or "u"
         name += "_" * (name in ("t", "points"))
         time = float(setting.pop("t"))
-        found[name][str(setting)].append((time, column))
+        found[name][tuple(setting.items())].append((time, column))
+        units[name] = {"units": unit[1]} if (unit := re.search(r" \((.*)\)$", label)) else {}
     runs = [run for sweep in found.values() for run in sweep.values()]
     times = [time for time, _ in runs[0]]
     if any([time for time, _ in run] != times for run in runs):
         raise UsageError("its expressions have different times. Export them at the same ones.")
-    arrays = {"t": np.array(times)}
+    arrays = {"t": Array.of("t", np.array(times))}
     for name, sweep in found.items():
         values = table.T[[[column for _, column in run] for run in sweep.values()]]
-        arrays[name] = values if values.imag.any() else values.real
+        array = Array.of(name, values if values.imag.any() else values.real)
+        arrays[name] = replace(array, attrs=units[name])
+    swept = [dict(setting) for setting in next(iter(found.values()))]
+    for key in swept[0]:
+        name = key + "_" * (key in arrays or key == "points")
+        arrays[name] = Array.of(name, np.array([float(one.get(key, "nan")) for one in swept]))
     return arrays

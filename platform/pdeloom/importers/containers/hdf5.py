@@ -63,6 +63,9 @@ def _array(path: str, node: h5py.Dataset) -> Array | None:
     if node.dtype.names == ("real", "imag"):
         array = replace(array, dtype=np.dtype(complex), fetch=partial(_complex, node))
     labels = tuple(d.label for d in node.dims) if "DIMENSION_LABELS" in node.attrs else ()
+    if "DIMENSION_LIST" in node.attrs and "/" in path:
+        scales = tuple(tuple(s.name.lstrip("/") for s in dim.values()) for dim in node.dims)
+        array = replace(array, scales=scales)
     return replace(array, chunks=node.chunks, dims=labels) if is_numeric(array.dtype) else None
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import IO, Any
 
+import cftime
 import numpy as np
 import xarray as xr
 
@@ -54,12 +55,12 @@ def open_zarr(store: Location, stack: ExitStack) -> Container:
 
 
 def from_xarray(dataset: xr.Dataset) -> Container:
-    arrays = {}
+    arrays, describing = {}, set(dataset.coords)
+    for variable in dataset.variables.values():
+        for link in ("bounds", "climatology", "grid_mapping"):
+            describing.add(str(variable.attrs.get(link, variable.encoding.get(link))))
     for key, variable in dataset.variables.items():
-        if variable.dtype.kind in "mM" and variable.ndim == 1:
-            dates = variable.values
-            since = dates - dates[0] if dates.dtype.kind == "M" else dates
-            variable = xr.Variable(variable.dims, since / np.timedelta64(1, "s"))
+        variable = _counted(variable)
         name, dims = str(key), tuple(map(str, variable.dims))
         if is_numeric(variable.dtype):
             chunks = variable.encoding.get("chunksizes") or variable.encoding.get("chunks")
@@ -71,13 +72,36 @@ def from_xarray(dataset: xr.Dataset) -> Container:
                 dims,
                 variable.attrs,
                 chunks=chunks if chunks and len(chunks) == variable.ndim else None,
+                is_coordinate=key in describing,
             )
     labels = {
         str(key): [str(label) for label in variable.values]
         for key, variable in dataset.coords.items()
-        if variable.dtype.kind in "OUT" and variable.dims == (key,) and variable.size <= 1024
+        if key not in arrays and variable.dims == (key,) and variable.size <= 1024
     }
-    return Container("xarray", arrays, {"": dataset.attrs, "labels": labels})
+    text = {str(key): "" for key in dataset.data_vars if key not in arrays}
+    return Container("xarray", arrays, {"": dataset.attrs, "labels": labels, "text": text})
+
+
+def _counted(variable: xr.Variable) -> xr.Variable:
+    """Dates and durations that xarray has decoded, as seconds again."""
+    if variable.ndim > 2 or not variable.size or variable.dtype.kind not in "mMO":
+        return variable
+    values, second = variable.values, np.timedelta64(1, "s")
+    first, calendar = values.flat[0], "proleptic_gregorian"
+    if values.dtype.kind == "m":
+        return xr.Variable(variable.dims, values / second, {"units": "seconds"})
+    if values.dtype.kind == "M":
+        first = first.astype("datetime64[s]")
+        seconds = (values - first) / second
+    elif isinstance(first, cftime.datetime):
+        calendar = first.calendar
+        seconds = np.asarray(cftime.date2num(values, f"seconds since {first}", calendar), float)
+    else:
+        return variable
+    return xr.Variable(
+        variable.dims, seconds, {"units": f"seconds since {first}", "calendar": calendar}
+    )
 
 
 def _values(variable: xr.Variable, box: Box) -> np.ndarray:

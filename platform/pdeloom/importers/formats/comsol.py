@@ -12,6 +12,8 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     coordinates, point_of_node = grid_of(file["points"].whole())
     variables = [
         Variable(on_grid(array, 2, point_of_node), ("sample", "time", *coordinates))
+        if len(array.shape) > 1
+        else Variable(array, ("sample",))
         for name, array in file.arrays.items()
         if name not in ("points", "t")
     ]

@@ -35,7 +35,7 @@ def _navier_stokes(file: Container, with_start: bool) -> Reading:
         times = None if times is None else np.insert(times, 0, 0)
         notes.append("Frame 0 is 'a', the state at t = 0; 'u' follows it.")
     reading = _periodic(Variable(array, ("sample", "x", "y", "time"), ("vorticity",)), notes)
-    reading.times = times
+    reading.times, reading.scored_from = times, 10
     return reading
 
 

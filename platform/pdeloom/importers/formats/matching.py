@@ -11,6 +11,7 @@ import numpy as np
 
 from pdeloom.base.errors import UsageError
 from pdeloom.importers.arrays import Array, Container, numbers_in
+from pdeloom.importers.leftovers import padded
 from pdeloom.importers.options import ImportOptions, role_of
 from pdeloom.importers.points import grid_of, on_grid
 from pdeloom.importers.reading import Reading, Variable, refuse_3d, refuse_mesh, refuse_steady
@@ -22,9 +23,13 @@ _CONNECTIVITY = {"cells", "elements", "triangles", "faces", "connectivity", "edg
 
 def read(file: Container, options: ImportOptions) -> list[Reading]:
     coordinates, helpers = _coordinates(file, options)
+    file.taken |= {array.name for array in helpers}
     arrays = [file[key] for key in options.key] or [
-        array for array in file.arrays.values() if array.rank > 1 and array not in helpers
+        array
+        for array in file.arrays.values()
+        if array.rank > 1 and array not in helpers and array.name not in options.wanted_inputs
     ]
+    own_times = coordinates.pop("times", None)
     if not arrays:
         held = f"only {file.listing()}" if file.arrays else "no numeric arrays"
         raise UsageError(
@@ -39,9 +44,10 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     else:
         reading = _matched(file, arrays, main, coordinates)
     reading.times = coordinates.get("time")
-    used = [variable.array.name for variable in reading.variables]
-    if skipped := [a.name for a in arrays if a.name not in used and _base(a) not in _POINTS]:
-        reading.notes.append(f"Left out, for having another shape: {', '.join(skipped[:12])}.")
+    if own_times is not None and reading.times is not None:
+        by_sample = own_times.shape == (reading.length("sample"), reading.length("time"))
+        reading.times = own_times if by_sample else reading.times
+    file.taken |= {a.name for a in file.arrays.values() if _base(a) in _POINTS or a.size == 1}
     scalars = {name: array.whole() for name, array in file.arrays.items() if array.size == 1}
     reading.coefficients = numbers_in({**file.attrs.get("", {}), **scalars})
     if (dt := reading.coefficients.pop("dt", 0)) > 0 and reading.times is None:
@@ -69,6 +75,8 @@ def _coordinates(
         if array.rank == 2:
             # From meshgrid, or a copy for each trajectory.
             lines = [rows[0] for rows in (values, values.T) if (rows == rows[0]).all()]
+            if role == "time" and not lines and "time" not in found:
+                found["times"], lines = values, [values[0]]
             if len(lines) != 1:
                 continue
             values = lines[0]
@@ -89,7 +97,7 @@ def _as_told(
                 f"it holds {file.listing()}. Say which to read with --key, as in "
                 f"--key {shlex.quote(arrays[0].name)}; several make several fields."
             )
-    variables = [Variable(array, _padded(array, options.axes)) for array in arrays]
+    variables = [Variable(array, padded(array, options.axes)) for array in arrays]
     reading = Reading("arrays", variables)
     # Coordinates that fit another axis are kept, so that the swap is refused.
     for axis, values in list(coordinates.items()):
@@ -98,13 +106,6 @@ def _as_told(
             reading.notes.append(f"The {len(values)} {axis} coordinates fit no axis: not used.")
     reading.coordinates = {axis: coordinates[axis] for axis in reading.space if axis in coordinates}
     return reading
-
-
-def _padded(array: Array, axes: tuple[str, ...]) -> tuple[str, ...]:
-    if len(axes) != array.rank:
-        return axes
-    names = iter(axes)
-    return tuple(next(names) if length > 1 else "_" for length in array.shape)
 
 
 def _points(file: Container, coordinates: dict[str, np.ndarray], main: Array) -> np.ndarray | None:
@@ -176,7 +177,7 @@ def _matched(
             "ways. Pass the right one:" + "".join(f"\n  {key} --axes {','.join(f)}" for f in fits)
         )
     kind = "PINN" if file.kind == "mat" and "sample" not in fits[0] else "arrays"
-    reading = Reading(kind, [Variable(array, _padded(array, fits[0])) for array in alike])
+    reading = Reading(kind, [Variable(array, padded(array, fits[0])) for array in alike])
     reading.coordinates = {axis: coordinates[axis] for axis in reading.space}
     if "sample" in fits[0]:
         reading.notes.append("The first axis has no coordinates; it is read as the trajectories.")

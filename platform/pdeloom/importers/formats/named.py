@@ -1,11 +1,14 @@
 """Arrays with named dimensions: jax-cfd and any other xarray data."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from pdeloom.base.errors import UsageError
+from pdeloom.fields.description import AXES, FileAxis
 from pdeloom.importers.arrays import Array, Container, numbers_in
+from pdeloom.importers.dates import clock_of
 from pdeloom.importers.options import ImportOptions, role_of
 from pdeloom.importers.reading import Reading, Variable, refuse_mesh, refuse_steady
 
@@ -14,41 +17,155 @@ _BOOKKEEPING = {"ndim", "save_grid_size", "domain_size", "domain_size_multiple",
 
 
 def read(file: Container, options: ImportOptions) -> list[Reading]:
-    arrays = [file[key] for key in options.key] or list(filter(_is_field, file.arrays.values()))
+    data = [array for array in file.arrays.values() if array.dims and not _is_coordinate(array)]
+    arrays = [file[key] for key in options.key] or data
     if not arrays or not all(array.dims for array in arrays):
         return []
     main = max(arrays, key=lambda array: (len(array.dims), array.size))
-    roles = _roles(file, main, options)
-    if not roles:
+    if not (roles := _roles(file, main, options)):
         return []
-    space = {dim for dim, role in roles.items() if role in ("x", "y")}
-    kept = [array for array in arrays if space <= set(array.dims) <= set(roles)]
+    space = {dim for dim, role in roles.items() if role in AXES}
+    time = next((dim for dim, role in roles.items() if role == "time"), None)
+    stamps = _times(file, time)
+    if time is None and stamps is None and options.model is None:
+        refuse_steady(f"'{main.name}' has the dimensions {', '.join(main.dims)}")
+    if not options.key:
+        arrays += _labels_of_samples(file, roles)
+    kept = [array for array in arrays if _belongs(array, roles, space, time)]
+    if time is None and stamps is not None and not stamps.shape:
+        # One frame, as in a file for each step.
+        roles[time := stamps.name] = "time"
+        kept = [a.with_leading_axis(time) if space <= set(a.dims) else a for a in kept]
     if not options.key:
         # A vector's components go in the order of the axes.
-        places = [place for place, array in enumerate(kept) if array.name in ("u", "v")]
-        for place, name in zip(places, "uv" if len(places) == 2 else "", strict=False):
-            kept[place] = file[name]
-    reading = Reading("xarray", [_variable(file, array, roles) for array in kept])
-    if skipped := [array.name for array in arrays if array not in kept]:
-        reading.notes.append(f"Left out, for not being on the grid: {', '.join(skipped)}.")
-    for dim, role in roles.items():
-        if dim in file and file[dim].dims == (dim,) and role in ("time", "x", "y"):
-            reading.coordinates[role] = file[dim].whole()
-    reading.times = reading.coordinates.pop("time", None)
-    scalars = {name: array.whole() for name, array in file.arrays.items() if not array.shape}
+        pair = sorted((a for a in kept if a.name in ("u", "v")), key=lambda array: array.name)
+        kept = [pair.pop(0) if array.name in ("u", "v") else array for array in kept]
+    reading = Reading("xarray", [_variable(file, array, roles) for array in kept], roles=roles)
+    if stamps is not None:
+        reading.times = np.atleast_1d(stamps.whole())
+        if "bounds" in stamps.dims[1:]:
+            reading.times = reading.times.mean(1)
+        reading.clock = clock_of(stamps.text("units"), stamps.text("calendar") or "standard")
+    _add_axes(
+        file, reading, (time or "time", *main.dims) if time not in main.dims else main.dims, stamps
+    )
+    scalars = {
+        name: file[name].whole()
+        for name, array in file.arrays.items()
+        if not array.shape and _role(array) is None and "grid_mapping_name" not in array.attrs
+    }
     numbers = numbers_in({**file.attrs[""], **scalars})
     reading.coefficients = {k: v for k, v in numbers.items() if k not in _BOOKKEEPING}
-    if len(space) == 2 and {"u", "v"} <= {array.name for array in kept}:
-        reading.vectors = {"velocity": ("u", "v")}
     staggered = any(variable.offsets for variable in reading.variables)
     if staggered or "save_grid_size" in numbers:
         _as_jax_cfd(reading, numbers, staggered)
     return [reading]
 
 
-def _is_field(array: Array) -> bool:
-    is_coordinate = len(array.dims) == 2 and role_of(array.name) in ("time", "x", "y")
-    return len(array.dims) > 1 and not is_coordinate
+def _role(array: Array) -> str | None:
+    """The axis that an array holds the coordinates of, by its name or its attributes."""
+    units, standard = array.text("units"), array.text("standard_name")
+    if " since " in units:
+        return "time"
+    by_units = {"degrees_east": "x", "degrees_north": "y"}.get(units)
+    by_name = role_of(array.name.removeprefix("nav_")) if array.name != "c" else None
+    return by_name or role_of(array.text("axis")) or role_of(standard) or by_units
+
+
+def _is_coordinate(array: Array) -> bool:
+    is_index = array.dims == (array.name,)
+    return (
+        array.is_coordinate or is_index or (len(array.dims) < 3 and _role(array) in ("time", *AXES))
+    )
+
+
+def _labels_of_samples(file: Container, roles: dict[str, str]) -> list[Array]:
+    """xarray's users often attach a parameter to the samples as a coordinate."""
+    return [
+        array
+        for array in file.arrays.values()
+        if _is_coordinate(array)
+        and [roles.get(dim) for dim in array.dims] == ["sample"]
+        and _role(array) is None
+    ]
+
+
+def _belongs(array: Array, roles: dict[str, str], space: set[str], time: str | None) -> bool:
+    """A field or an input. What has time and only part of space is as likely a diagnostic."""
+    dims = {
+        dim
+        for dim, length in zip(array.dims, array.shape, strict=True)
+        if length > 1 or dim in roles
+    }
+    return dims <= set(roles) and (time not in dims or space <= dims or space.isdisjoint(dims))
+
+
+def _times(file: Container, dim: str | None) -> Array | None:
+    """The coordinate along the time dimension, or else an auxiliary one, or else its bounds."""
+    if dim is not None and dim in file and file.arrays[dim].dims == (dim,):
+        own = file[dim]
+        # A bare count of steps yields to a true time beside it.
+        if _role(own) == "time" and (own.text("units") or dim.lower() in ("time", "t")):
+            return own
+    along = [
+        array
+        for array in file.arrays.values()
+        if _role(array) == "time"
+        and array.dims[-1:] == ((dim,) if dim else ())
+        and len(array.dims) < 3
+    ]
+    # With a forecast's reference time beside it, the valid time is the one that counts.
+    along.sort(key=lambda a: (a.name == dim, "reference" in a.name + a.text("standard_name")))
+    if along:
+        return file[along[0].name]
+    bounds = next((n for n in (f"{dim}_bnds", f"{dim}_bounds") if n in file), None)
+    if bounds and file[bounds].dims[:1] == (dim,):
+        return replace(file[bounds], dims=(str(dim), "bounds"))
+    return file[dim] if dim is not None and dim in file and file[dim].dims == (dim,) else None
+
+
+def _add_axes(
+    file: Container, reading: Reading, dims: tuple[str, ...], stamps: Array | None
+) -> None:
+    axes = []
+    for dim in dims:
+        role, units = reading.roles.get(dim, "time"), stamps.text("units") if stamps else ""
+        if role in AXES:
+            line = _line(file, dim, role, reading)
+            units = line.text("units") if line else ""
+            if line is not None:
+                reading.coordinates[role] = line.whole()
+            if line is not None and _circles_the_globe(line):
+                reading.boundary[role] = "periodic"
+                reading.notes.append(f"'{dim}' goes once round the globe, so it is periodic.")
+        if role == "time" or role in reading.space:
+            axes.append(FileAxis(role=role, name=dim[:200], units=units or None))
+    reading.file_axes = tuple(axes)
+    reading.coordinates = {k: v for k, v in reading.coordinates.items() if k in reading.space}
+
+
+def _line(file: Container, dim: str, role: str, reading: Reading) -> Array | None:
+    """A dimension's coordinates: its own, or an array of one or two axes that varies along it."""
+    if dim in file and file[dim].dims == (dim,):
+        return file[dim]
+    for array in file.arrays.values():
+        on_grid = all(reading.roles.get(other) in AXES for other in array.dims)
+        if dim in array.dims and on_grid and _is_coordinate(array) and _role(array) == role:
+            rows = np.moveaxis(file[array.name].whole(), array.dims.index(dim), -1)
+            rows = rows.reshape(-1, rows.shape[-1])
+            if np.allclose(rows, rows[0], 0, 1e-6 * np.ptp(rows[0])):
+                return replace(Array.of(array.name, rows[0]), attrs=array.attrs)
+            reading.notes.append(
+                f"'{array.name}' describes a curved grid, whose points are taken as evenly spaced. "
+                f"Pass --inputs {array.name} to let the model read it."
+            )
+    return None
+
+
+def _circles_the_globe(line: Array) -> bool:
+    is_longitude = line.text("units") == "degrees_east" or line.name.lower() in ("lon", "longitude")
+    extent = float(np.ptp(line.whole())) * line.size / max(1, line.size - 1)
+    return is_longitude and math.isclose(extent, 360, abs_tol=3.6 / line.size)
 
 
 def _roles(file: Container, main: Array, options: ImportOptions) -> dict[str, str]:
@@ -57,18 +174,25 @@ def _roles(file: Container, main: Array, options: ImportOptions) -> dict[str, st
         return dict(zip(main.dims, options.axes, strict=True))
     roles = {}
     for dim, length in zip(main.dims, main.shape, strict=True):
-        declared = str(file[dim].attrs.get("axis", "")) if dim in file else ""
-        roles[dim] = role_of(dim) or role_of(declared) or ("_" if length == 1 else "")
+        along = [a for a in file.arrays.values() if a.dims == (dim,) and _is_coordinate(a)]
+        along.sort(key=lambda array: array.name != dim)
+        declared = next(filter(None, map(_role, along)), None)
+        roles[dim] = role_of(dim.rstrip("_")) or declared or ("_" if length == 1 else "")
         if dim.lower() in _MESH_DIMS and "x" not in map(role_of, main.dims):
             if "x" not in file:
                 refuse_mesh(f"'{main.name}' lies on the dimension '{dim}'")
             return {}
+    lengths = dict(zip(main.dims, main.shape, strict=True))
     if "y" not in roles.values():  # a vertical plane
-        roles = {dim: "y" if role == "z" else role for dim, role in roles.items()}
+        roles = {
+            dim: "y" if role == "z" and lengths[dim] > 1 else role for dim, role in roles.items()
+        }
     if all(roles.values()):
-        if "time" not in roles.values():
-            refuse_steady(f"'{main.name}' has the dimensions {', '.join(main.dims)}")
-        return roles
+        # The initial state of a prediction has no time, where its controls do.
+        others = {dim for array in file.arrays.values() for dim in array.dims} - set(roles)
+        if options.model and "time" not in roles.values():
+            roles |= {dim: "time" for dim in sorted(others) if role_of(dim) == "time"}
+        return roles if set(AXES) & set(roles.values()) else {}
     if not any(roles.values()):
         return {}
     unknown = " and ".join(f"'{dim}'" for dim, role in roles.items() if not role)
@@ -80,9 +204,17 @@ def _roles(file: Container, main: Array, options: ImportOptions) -> dict[str, st
 
 
 def _variable(file: Container, array: Array, roles: dict[str, str]) -> Variable:
-    axes = tuple(roles[dim] for dim in array.dims)
-    channel = next((dim for dim in array.dims if roles[dim] == "field"), "")
+    axes = tuple(roles.get(dim, "_") for dim in array.dims)
+    channel = next((dim for dim in array.dims if roles.get(dim) == "field"), "")
     variable = Variable(array, axes, tuple(file.attrs.get("labels", {}).get(channel, ())))
+    space = [dim for dim in array.dims if roles.get(dim) in AXES]
+    labels = file.attrs.get("labels", {}).get(channel) or (space if channel == "component" else [])
+    if len(space) == len(labels) == variable.length("field") and {*labels} <= {*space, *AXES}:
+        in_order = [roles.get(label, label) for label in labels] == list(AXES[: len(labels)])
+        # Without labels, nothing says whether the components follow a file that has y first.
+        if in_order or channel in file.attrs.get("labels", {}):
+            variable.names = tuple(f"{array.name}_{label}" for label in labels)
+            variable.vector = array.name if in_order else None
     offset = np.atleast_1d(array.attrs.get("offset", []))
     # Other writers use `offset` for a shift of the values.
     per_axis = offset.dtype.kind in "iuf" and len(offset) == sum(axis in "xy" for axis in axes)
@@ -97,7 +229,7 @@ def _as_jax_cfd(reading: Reading, numbers: dict[str, float], staggered: bool) ->
     reading.notes.append("jax-cfd does not store its boundaries; they are taken as periodic.")
     side = numbers.get("domain_size") or 2 * math.pi * numbers.get("domain_size_multiple", 0)
     reading.domain = (0, side) if side > 0 else None
-    if not staggered and reading.vectors:
+    if not staggered and {"u", "v"} <= {variable.array.name for variable in reading.variables}:
         for variable in reading.variables:
             if face := {"u": (1, 0.5), "v": (0.5, 1)}.get(variable.array.name):
                 variable.offsets = (face,)

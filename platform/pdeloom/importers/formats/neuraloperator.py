@@ -26,6 +26,7 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     scalars = {name: array.whole() for name, array in file.arrays.items() if array.size == 1}
     reading = Reading("neuraloperator", [Variable(target, axes, ("u",))])
     reading.coefficients = numbers_in(scalars)
+    file.taken |= scalars.keys()
     if "visc" in file and reading.space == ("x",):
         reading.boundary, reading.domain, reading.place = {"x": "periodic"}, (0, 1), 0
     return [reading]

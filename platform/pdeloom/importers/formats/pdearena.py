@@ -5,6 +5,7 @@ import numpy as np
 from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Split
 from pdeloom.importers.arrays import Container
+from pdeloom.importers.leftovers import padded
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.reading import Reading, Variable
 
@@ -47,9 +48,7 @@ def _group(file: Container, group: str) -> Reading:
         centres = (np.arange(len(stated)) + 0.5) / len(stated)
         reading.coordinates[axis] = stated[0] + centres * (stated[-1] - stated[0])
     if f"{group}/buo_y" in file:
-        values = np.unique(file[f"{group}/buo_y"].whole())
-        if len(values) == 1:
-            reading.coefficients["buo_y"] = float(values[0])
-        else:
-            reading.notes.append("'buo_y' differs between trajectories and is not kept.")
+        buoyancy = file[f"{group}/buo_y"]
+        variables.append(Variable(buoyancy, padded(buoyancy, ("sample",) * buoyancy.rank)))
+    file.taken |= {f"{group}/dx", f"{group}/dy"}
     return reading

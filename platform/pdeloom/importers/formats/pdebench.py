@@ -1,4 +1,4 @@
-"""PDEBench's HDF5 files: flat ones, and those with a group per seed."""
+"""PDEBench's HDF5 files: flat ones, those with a group per seed, and incompressible flow."""
 
 import math
 from dataclasses import replace
@@ -17,8 +17,12 @@ _FLAT_FIELDS = ("tensor", "density", "pressure", "Vx", "Vy")
 
 
 def read(file: Container, options: ImportOptions) -> list[Reading]:
-    if "x-coordinate" in file and any(name in file for name in _FLAT_FIELDS):
+    # Darcy flow has no times, but a coefficient `nu`.
+    is_flat = "x-coordinate" in file and ("t-coordinate" in file or "nu" in file)
+    if is_flat and any(name in file for name in _FLAT_FIELDS):
         return [_flat(file)]
+    if all(name in file and len(file[name].shape) == 5 for name in ("velocity", "particles")):
+        return [_incompressible(file)]
     seeds = [
         group
         for group in file.attrs
@@ -54,7 +58,33 @@ def _flat(file: Container) -> Reading:
         reading.boundary = dict.fromkeys(space, "periodic")
     if set(reading.coefficients) == {"Nu"}:
         reading.coefficients["viscosity"] = reading.coefficients["Nu"] / math.pi
+        reading.derived = ("viscosity",)
         reading.notes.append("The viscosity of PDEBench's Burgers equation is Nu/pi.")
+    return reading
+
+
+def _incompressible(file: Container) -> Reading:
+    axes = ("sample", "time", "x", "y", "field")
+    variables = [
+        Variable(file["velocity"], axes, ("Vx", "Vy"), vector="velocity"),
+        Variable(file["particles"], axes),
+    ]
+    if "force" in file:
+        force = Variable(file["force"], axes[:1] + axes[2:], ("force_x", "force_y"), vector="force")
+        variables.append(force)
+    config = parse_yaml(text_of(file.attrs[""].get("config", "{}")), "its config")
+    config = config if isinstance(config, dict) else {}
+    reading = Reading("PDEBench", variables, place=0.5)
+    reading.times = file["t"].whole() if "t" in file else None
+    reading.coefficients = numbers_in({"viscosity": config.get("NU")})
+    sides = config.get("domain_size", [1, 1])
+    for axis, side in zip("xy", sides if isinstance(sides, list) else (), strict=False):
+        if isinstance(side, int | float):
+            count = reading.length(axis)
+            reading.coordinates[axis] = (np.arange(count) + 0.5) * side / count
+    kinds: dict[str, Boundary] = {"ZERO": "wall", "PERIODIC": "periodic"}
+    kind = kinds.get(str(config.get("velocity_extrapolation", "ZERO")), "unknown")
+    reading.boundary = dict.fromkeys("xy", kind)
     return reading
 
 

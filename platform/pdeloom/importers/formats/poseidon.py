@@ -39,7 +39,7 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
             variables.append(Variable(file["c"], ("sample", *space)))
     else:
         return []
-    reading = Reading("Poseidon", variables)
+    reading = Reading("Poseidon", variables, inputs=("gravity",))
     if "v" in variables[0].names:
         reading.vectors = {"velocity": ("u", "v")}
     if space[0] == "y":

@@ -11,39 +11,52 @@ from pdeloom.importers.formats import (
     pdearena,
     pdebench,
     poseidon,
+    scales,
     well,
 )
+from pdeloom.importers.leftovers import settle_leftovers
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.reading import Reading
 
 # Each returns nothing for a file that is not its own. The particular come before the general.
-_READERS = (comsol, well, pdebench, pdearena, fno, neuraloperator, poseidon, named)
+_READERS = (comsol, well, pdebench, pdearena, fno, neuraloperator, poseidon, scales, named)
 
 
 def recognise(file: Container, options: ImportOptions) -> list[Reading]:
     """The file as its format has it, unless --key or --axes say something else."""
     readings: list[Reading] = []
     for reader in _READERS:
+        file.taken.clear()
         try:
             readings = reader.read(file, options)
         except UsageError:
             if not options.axes or not options.key:
                 raise
-        if readings and all(_narrow(reading, options) for reading in readings):
+        if readings and all(_narrow(file, reading, options) for reading in readings):
             break
     else:
+        file.taken.clear()
         readings = matching.read(file, options)
+    settle_leftovers(file, readings, options)
     for reading in readings:
         reading.check()
     return readings
 
 
-def _narrow(reading: Reading, options: ImportOptions) -> bool:
+def _narrow(file: Container, reading: Reading, options: ImportOptions) -> bool:
     """Keep the variables that --key names. False if the flags contradict the format."""
     if options.key:
         known = {v.array.name.rpartition("/")[2]: v for v in reading.variables}
         known |= {variable.array.name: variable for variable in reading.variables}
-        if not all(key.lstrip("/") in known for key in options.key):
+        keys = [key.lstrip("/") for key in options.key]
+        keys = [key.rpartition("/")[2] if key in file and key not in known else key for key in keys]
+        if not set(keys) <= set(known):
             return False
-        reading.variables = [known[key.lstrip("/")] for key in options.key]
+        chosen = [known[key] for key in keys]
+        for variable in (v for v in reading.variables if v not in chosen):
+            if {variable.array.name.rpartition("/")[2], *variable.names} & {*options.wanted_inputs}:
+                chosen.append(variable)
+            else:
+                file.taken.discard(variable.array.name)
+        reading.variables = chosen
     return not options.axes or any(v.axes == options.axes for v in reading.variables)

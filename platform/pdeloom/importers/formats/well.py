@@ -1,6 +1,9 @@
 """The Well's HDF5 layout."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -41,16 +44,36 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     parameters = texts_of(root.get("simulation_parameters", []))
     reading.coefficients = numbers_in({name: root.get(name) for name in parameters})
     for name in texts_of(file.attrs.get("scalars", {}).get("field_names", [])):
-        values = np.unique(file[f"scalars/{name}"].whole())
-        if len(values) == 1:
-            reading.coefficients |= numbers_in({name: values})
+        scalar = file[f"scalars/{name}"]
+        if scalar.size == 1:
+            reading.coefficients |= numbers_in({name: scalar.whole()})
         else:
-            reading.notes.append(f"The scalar '{name}' varies and is not kept.")
+            reading.coefficients.pop(name, None)
+            variables.append(Variable(scalar, _leading(scalar.attrs)))
+    variables += _boundary_masks(file, dict(zip(dims, space, strict=True)))
+    # `pdeloom export` marks the inputs that the layout can only hold as fields.
+    reading.inputs = tuple(n for v in variables if v.array.attrs.get("is_input") for n in v.names)
     return [reading]
 
 
+def _leading(attrs: Mapping[str, Any], default: bool = True) -> tuple[str, ...]:
+    return tuple(axis for axis in ("sample", "time") if attrs.get(f"{axis}_varying", default))
+
+
+def _boundary_masks(file: Container, roles: dict[str, str]) -> Iterator[Variable]:
+    """Those that mark more than the ends of an axis, as an obstacle's does."""
+    for path, attrs in file.attrs.items():
+        if path.startswith("boundary_conditions/") and f"{path}/mask" in file:
+            mask, dims = file[f"{path}/mask"], texts_of(attrs.get("associated_dims", []))
+            if set(dims) <= set(roles) and (len(dims) > 1 or mask.whole()[..., 1:-1].any()):
+                leading = _leading(attrs, False)[: len(mask.shape) - len(dims)]
+                name = f"{path.rpartition('/')[2]}_mask"
+                mask = replace(mask, attrs={"is_input": True})
+                yield Variable(mask, (*leading, *(roles[dim] for dim in dims)), (name,))
+
+
 def _variable(array: Array, order: int, dims: list[str], space: tuple[str, ...]) -> Variable:
-    leading = [axis for axis in ("sample", "time") if array.attrs.get(f"{axis}_varying", True)]
+    leading = _leading(array.attrs)
     varying = np.broadcast_to(array.attrs.get("dim_varying", True), len(space))
     # An axis that does not vary is absent in some files and of length 1 in others.
     axes = [axis if varies else "_" for axis, varies in zip(space, varying, strict=True)]

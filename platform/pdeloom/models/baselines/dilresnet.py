@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pdeloom.fields.description import Grid
 from pdeloom.models.baselines.frame import Network, NetworkSettings
-from pdeloom.models.munet.processors import DilatedResnetSettings, Sizes
+from pdeloom.models.layers.processors import DilatedResnetSettings, Sizes
 
 
 class DilresnetSettings(NetworkSettings):

@@ -14,6 +14,7 @@ from pdeloom.fields.description import Description
 from pdeloom.models.baselines.frame import OnGridSettings
 from pdeloom.models.interface import Context, Model
 from pdeloom.models.layers.coordinates import unit_coordinates
+from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
 
@@ -33,6 +34,10 @@ class DinoSettings(OnGridSettings):
     width: PositiveInt = 512
     depth: PositiveInt = 4
 
+    @property
+    def frames_read(self) -> int:
+        return 1
+
     def build(self, sources: Sequence[Description], history: int) -> Model:
         return Dino(self.fitted(sources), sources)
 
@@ -41,6 +46,8 @@ class DinoSettings(OnGridSettings):
 class State:
     context: Context
     basis: Float[Tensor, "*grid code"]
+    # From values on the grid to the code that decodes best.
+    fitting: Float[Tensor, "point code"]
     codes: Float[Tensor, "batch field code"]
 
 
@@ -64,14 +71,17 @@ class Dino(Model):
             columns = basis.detach().flatten(0, -2)
             gram = columns.T @ columns
             gram.diagonal().add_(_RIDGE * gram.diagonal().mean())
-            codes = frame.flatten(2) @ torch.linalg.solve(gram, columns.T).T
-        return State(context, basis, codes)
+            fitting = torch.linalg.solve(gram, columns.T).T
+            return State(context, basis, fitting, frame.flatten(2) @ fitting)
 
-    def step(self, state: State) -> State:
-        """One step of classical Runge-Kutta for each frame."""
-        total = slope = self.dynamics(state.codes, state.context)
+    def step(self, state: State, context: Context | None = None) -> State:
+        """One step of classical Runge-Kutta for each frame. Inputs are coded as fields are."""
+        context = context or state.context
+        if (given := context.inputs) is not None:
+            given = (given.flatten(1, -2).mT @ state.fitting).flatten(1)
+        total = slope = self.dynamics(state.codes, context, given)
         for reach, weight in ((0.5, 2), (0.5, 2), (1.0, 1)):
-            slope = self.dynamics(state.codes + reach * slope, state.context)
+            slope = self.dynamics(state.codes + reach * slope, context, given)
             total = total + weight * slope
         return replace(state, codes=state.codes + total / 6)
 
@@ -113,9 +123,12 @@ class _Dynamics(nn.Module):
         self.codes_in = FieldInput(sources, s.code, s.width, bias=True)
         self.hidden = nn.ModuleList(Linear(s.width, s.width) for _ in range(s.depth - 2))
         self.codes_out = FieldOutput(sources, s.width, per_field=s.code)
+        self.inputs = InputEmbedding(sources, s.width, per_channel=s.code)
 
-    def forward(self, codes: Float[Tensor, "batch field code"], context: Context) -> Tensor:
-        x = silu(self.codes_in(codes.mT, context.rows))
+    def forward(
+        self, codes: Float[Tensor, "batch field code"], context: Context, given: Tensor | None
+    ) -> Tensor:
+        x = silu(self.inputs(self.codes_in(codes.mT, context.rows), context, given))
         for layer in self.hidden:
             x = silu(layer(x))
         return self.codes_out(x, context.rows).view_as(codes) * context.change[:, None]

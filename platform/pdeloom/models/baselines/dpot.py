@@ -2,6 +2,7 @@
 Pre-Training": patches of each frame, summed over time, then mixed in Fourier space."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import torch
@@ -67,6 +68,8 @@ class _Embedding(nn.Module):
 
     def forward(self, window: Tensor, context: Context) -> Tensor:
         batch, history = len(window), window.shape[-2]
+        if context.inputs is not None:
+            context = replace(context, inputs=context.inputs.repeat_interleave(history, 0))
         each = self.lift(window.movedim(-2, 1).flatten(0, 1).unsqueeze(-2), context)
         x = self.patches(each).unflatten(0, (batch, history)).movedim(1, -2)
         times = torch.arange(1, history + 1, device=x.device)[:, None] / history

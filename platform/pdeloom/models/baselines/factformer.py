@@ -14,6 +14,7 @@ from pdeloom.fields.description import Description, Grid
 from pdeloom.models.baselines.frame import FrameSettings, Lift
 from pdeloom.models.interface import Context, Model, Window
 from pdeloom.models.layers.coordinates import unit_axes, unit_coordinates
+from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import FeedForward
 from pdeloom.models.layers.norms import GroupNorm
@@ -47,18 +48,18 @@ class Factformer(Model):
         self.settings, self.resolutions = s, s.resolutions
         self.input = Lift(sources, history, s.width, coordinates=False)
         self.encoder = _Encoder(s, sources[0].grid.ndim)
-        self.propagator = _Propagator(s)
+        self.propagator = _Propagator(s, sources)
         self.output = s.output_table(sources, s.width)
 
     def encode(self, history: Tensor, context: Context) -> State:
         return State(Window(history, context))
 
-    def step(self, state: State) -> State:
-        s, window, latent = self.settings, state.window, state.latent
+    def step(self, state: State, context: Context | None = None) -> State:
+        s, window, latent = self.settings, state.window.under(context), state.latent
         if state.age == 0:
             x = self.input(s.inputs(window.frames, window.context), window.context)
             latent = self.encoder(x, window.context.description.grid)
-        latent, features = self.propagator(latent)
+        latent, features = self.propagator(latent, window.context)
         output = self.output(features, window.context.rows)
         frame = s.next_frame(output, window.frames, window.context)
         return State(window.followed_by(frame), (state.age + 1) % s.latent_steps, latent)
@@ -134,14 +135,15 @@ class _AxisKernel(nn.Module):
 
 
 class _Propagator(nn.Module):
-    def __init__(self, s: FactformerSettings) -> None:
+    def __init__(self, s: FactformerSettings, sources: Sequence[Description]) -> None:
         super().__init__()
+        self.inputs = InputEmbedding(sources, s.width)
         self.change = nn.Sequential(
             nn.LayerNorm(s.width), FeedForward(s.width, 2 * s.width, gated=False)
         )
         self.decode = nn.Sequential(nn.LayerNorm(s.width), Linear(s.width, s.width), nn.GELU())
 
-    def forward(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, latent: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         """The next latent features, and those that its frame is read from."""
-        latent = latent + self.change(latent)
+        latent = latent + self.change(self.inputs(latent, context))
         return latent, self.decode(latent)

@@ -9,10 +9,11 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from pdeloom.fields.description import Description, Grid
+from pdeloom.models.factors import fitted_factor
 from pdeloom.models.interface import Architecture, Context, Model, Resolutions, WindowModel
 from pdeloom.models.layers.coordinates import unit_coordinates
+from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
-from pdeloom.models.munet.factors import fitted_factor
 
 
 class OnGridSettings(Architecture):
@@ -60,7 +61,7 @@ class FrameSettings(OnGridSettings):
 
 
 class Lift(nn.Module):
-    """A linear map from each point's window, and perhaps its coordinates, to features."""
+    """A linear map from each point's window, inputs and perhaps coordinates, to features."""
 
     def __init__(
         self, sources: Sequence[Description], history: int, width: int, coordinates: bool
@@ -68,9 +69,10 @@ class Lift(nn.Module):
         super().__init__()
         self.fields = FieldInput(sources, history, width, bias=True)
         self.place = nn.Linear(sources[0].grid.ndim, width, bias=False) if coordinates else None
+        self.inputs = InputEmbedding(sources, width)
 
     def forward(self, window: Float[Tensor, "batch *grid time field"], context: Context) -> Tensor:
-        x = self.fields(window, context.rows)
+        x = self.inputs(self.fields(window, context.rows), context)
         if self.place is None:
             return x
         with torch.autocast(x.device.type, enabled=False):

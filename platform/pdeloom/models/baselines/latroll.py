@@ -13,12 +13,12 @@ from pdeloom.base.errors import UsageError
 from pdeloom.fields.constraints import supported_constraint
 from pdeloom.fields.description import Description
 from pdeloom.fields.operators import curl
-from pdeloom.models.hre.coders import CoderSettings, Decoder, Encoder
+from pdeloom.models.factors import fitted_factor
 from pdeloom.models.interface import Architecture, Context, Model
-from pdeloom.models.layers.convolution import Periodic
+from pdeloom.models.layers.coders import CoderSettings, Decoder, Encoder
+from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
-from pdeloom.models.munet.factors import fitted_factor
-from pdeloom.models.munet.processors import AnyProcessor, UnetSettings
+from pdeloom.models.layers.processors import AnyProcessor, UnetSettings
 
 
 class LatrollSettings(Architecture):
@@ -58,23 +58,23 @@ class Latroll(Model):
     def __init__(self, s: LatrollSettings, sources: Sequence[Description], history: int) -> None:
         super().__init__()
         self.encoder = Encoder(s.coder, sources, history, int(s.factor), s.latents)
-        self.processor = _Processor(s, sources[0].grid.ndim)
+        self.processor = _Processor(s, sources)
         self.decoder = Decoder(s.coder, sources, int(s.factor), s.latents, reads_fields=False)
-        self._as_curl = [supported_constraint(s) == "curl" for s in sources for _ in s.fields]
+        self._as_curl = [supported_constraint(s) == "curl" for s in sources]
 
     def encode(self, history: Tensor, context: Context) -> State:
-        latents = self.encoder(history, context.rows, context.description.grid.periodic)
+        latents = self.encoder(history, context, context.description.grid.periodic)
         means = history[:, -1].mean(tuple(range(2, history.ndim - 1)), keepdim=True)
         return State(context, latents, means)
 
-    def step(self, state: State) -> State:
-        change = self.processor(state.latents, state.context.description.grid.periodic)
+    def step(self, state: State, context: Context | None = None) -> State:
+        change = self.processor(state.latents, context or state.context)
         return replace(state, latents=state.latents + change * state.context.change.mean())
 
     def read(self, state: State) -> Tensor:
         rows, grid = state.context.rows, state.context.description.grid
         output = self.decoder(None, state.latents, rows, grid.periodic)
-        if not self._as_curl[rows.start]:
+        if not self._as_curl[state.context.number]:
             return output
         # In these units a potential of 1 is a speed of 1 across a latent cell.
         cell = min(grid.spacing) * output.shape[-1] / state.latents.shape[-2]
@@ -82,11 +82,13 @@ class Latroll(Model):
 
 
 class _Processor(nn.Module):
-    def __init__(self, s: LatrollSettings, ndim: int) -> None:
+    def __init__(self, s: LatrollSettings, sources: Sequence[Description]) -> None:
         super().__init__()
-        width = s.processor.channels
+        width, ndim = s.processor.channels, sources[0].grid.ndim
         self.lift, self.network = Linear(s.latents, width), s.processor.build(ndim)
         self.lower = nn.Sequential(nn.LayerNorm(width), Linear(width, s.latents))
+        self.inputs = InputEmbedding(sources, width)
 
-    def forward(self, latents: Tensor, periodic: Periodic) -> Tensor:
-        return self.lower(self.network(self.lift(latents), periodic)).to(latents.dtype)
+    def forward(self, latents: Tensor, context: Context) -> Tensor:
+        x = self.inputs(self.lift(latents), context)
+        return self.lower(self.network(x, context.description.grid.periodic)).to(latents.dtype)

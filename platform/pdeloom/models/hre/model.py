@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, Self
 
+import torch
 from jaxtyping import Float
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Description
-from pdeloom.fields.resampling import resample
-from pdeloom.models.hre.coders import CoderSettings, Decoder, Encoder
+from pdeloom.fields.resampling import as_centred, resample
+from pdeloom.models.factors import divisors, possible_factors
 from pdeloom.models.interface import Context, Resolutions
-from pdeloom.models.munet.factors import divisors, possible_factors
-from pdeloom.models.munet.model import Munet, MunetSettings
-from pdeloom.models.munet.stepper import State
+from pdeloom.models.layers.coders import CoderSettings, Decoder, Encoder
+from pdeloom.models.munet.model import ConstraintChoice, Munet, MunetSettings
+from pdeloom.models.munet.update import State
 
 # How many times as fine as the rollout grid `encoder_factor: auto` reads, by the number of axes.
 _USUAL_RATIO = {1: 8, 2: 4}
@@ -25,7 +26,7 @@ class HreSettings(MunetSettings):
     """In the paper's letters, `latents` is n, `factor` r and `encoder_factor` r'."""
 
     type: str = "hre"
-    constraint: Literal["auto", "none", "flux", "curl"] = "auto"
+    constraint: ConstraintChoice = "auto"
     latents: NonNegativeInt = 16
     encoder_factor: PositiveInt | Literal["auto"] = "auto"
     decoder_factor: PositiveInt | None = None
@@ -33,6 +34,8 @@ class HreSettings(MunetSettings):
     coder: CoderSettings = CoderSettings()
     # For the curl constraint: whether the decoder's output must coarsen to its input.
     mask_corners: bool = True
+    # Without a constraint: where the interpolation that the decoder adds to takes values to lie.
+    decodes_from: Literal["offsets", "centres"] = "offsets"
 
     def fitted(self, sources: Sequence[Description]) -> Self:
         settings = super().fitted(sources)
@@ -74,8 +77,8 @@ class Hre(Munet):
         physics, (reads, writes, _) = state.physics, self.resolutions
         return replace(
             state,
-            window=resample(history, physics.description, reads, writes),
-            latents=self.encoder(history, context.rows, physics.periodic),
+            window=_resampled(history, context.valid, physics.description, reads, writes),
+            latents=self.encoder(history, context, physics.periodic),
         )
 
     def decode(self, state: State) -> Float[Tensor, "batch field *fine"]:
@@ -83,10 +86,21 @@ class Hre(Munet):
         assert decodes is not None
         detail = self.decoder(fields, state.latents, state.context.rows, physics.periodic)
         if (constraint := physics.constraint) is None:
-            # Saved decoders have learned what this interpolation misses.
-            return resample(fields, physics.description, writes, decodes, centred=True) + detail
+            source, valid = physics.description, state.context.valid_written
+            source = as_centred(source) if self.settings.decodes_from == "centres" else source
+            return _resampled(fields[:, None], valid, source, writes, decodes)[:, 0] + detail
         detail = detail[:, : constraint.refine_channels]
         return constraint.refine(fields, detail, writes // decodes, self.settings.mask_corners)
+
+
+def _resampled(
+    frames: Tensor, valid: Tensor | None, source: Description, have: int, want: int
+) -> Tensor:
+    """The zeros that stand for masked points must not enter an average."""
+    if valid is None:
+        return resample(frames, source, have, want)
+    moved = resample(torch.where(valid[:, None], frames, torch.nan), source, have, want)
+    return torch.where(moved.isnan(), 0, moved)
 
 
 def _no_coarser_grid(sources: Sequence[Description]) -> str:

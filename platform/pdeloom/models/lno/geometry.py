@@ -1,6 +1,5 @@
 """Where grid points and tokens lie. It depends on the grid alone, so it is computed once."""
 
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -9,6 +8,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from pdeloom.fields.description import Grid
+from pdeloom.models.layers.tiling import token_sides
 
 # The attention bias is learned for offsets of up to this many tokens along each axis.
 REACH = 7
@@ -28,14 +28,6 @@ class Geometry:
     token_offset: Int[Tensor, "token token"]
 
 
-def lattice(tokens: int, shape: tuple[int, ...]) -> tuple[int, int]:
-    """The arrangement of the tokens whose patches are closest to square."""
-    if len(shape) == 1:
-        return tokens, 1
-    options = [(side, tokens // side) for side in range(1, tokens + 1) if tokens % side == 0]
-    return min(options, key=lambda o: abs(math.log(o[0] * shape[1] / (o[1] * shape[0]))))
-
-
 @lru_cache(maxsize=32)
 @torch.inference_mode(False)
 def geometry(grid: Grid, offset: tuple[float, ...], tokens: int, device: torch.device) -> Geometry:
@@ -44,7 +36,7 @@ def geometry(grid: Grid, offset: tuple[float, ...], tokens: int, device: torch.d
         for axis, (low, high) in enumerate(grid.domain)
     ]
     axes += [torch.tensor([0.5])] * (2 - grid.ndim)
-    periodic, sides = (*grid.periodic, False), lattice(tokens, grid.shape)
+    periodic, sides = (*grid.periodic, False), token_sides(tokens, grid.shape)
 
     def separation(a: Tensor, b: Tensor, axis: int) -> Tensor:
         difference, side = b[None] - a[:, None], sides[axis]

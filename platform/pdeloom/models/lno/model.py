@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
+from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Context, Model
+from pdeloom.models.layers.derivatives import DERIVATIVES, derivatives
+from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.mlp import residual_mlp
 from pdeloom.models.layers.tables import FieldInput
 from pdeloom.models.layers.transformer import Block
-from pdeloom.models.lno.derivatives import DERIVATIVES, derivatives
 from pdeloom.models.lno.geometry import Geometry, geometry
 from pdeloom.models.lno.parts import Branch, Output, Propagator
 from pdeloom.models.lno.phca import PhCA
@@ -45,11 +47,14 @@ class Lno(Model):
         self.phca = PhCA(thin, layers, s.tokens, s.score_heads, s.local)
         inputs = history + (DERIVATIVES if s.derivatives else 0)
         fields = FieldInput(sources, inputs, thin, bias=s.source_embedding)
-        self.trained_shapes = [source.grid.shape for source in sources for _ in source.fields]
-        self.branch = Branch(fields, features, thin, layers, s.score_heads, s.width)
+        self.trained_shapes = [source.grid.shape for source in sources]
+        given = InputEmbedding(sources, thin)
+        self.branch = Branch(fields, given, features, thin, layers, s.score_heads, s.width)
         hidden = round(s.mlp_ratio * s.width)
         blocks = [Block(s.width, s.heads, hidden, s.gated) for _ in range(s.depth)]
-        self.propagator = Propagator(blocks, s.heads, s.attention_bias)
+        # Tokens that never return to the grid take each step's inputs themselves.
+        pooled = InputEmbedding(sources if s.latent_rollout else (), s.width, s.score_heads)
+        self.propagator = Propagator(blocks, pooled, s.heads, s.attention_bias)
         self.output = Output(
             sources, thin, layers, s.score_heads, s.width, 0.1 if s.residual else 1
         )
@@ -72,15 +77,22 @@ class Lno(Model):
             return replace(state, tokens=self._pool(state)[0])
         return state
 
-    def step(self, state: State) -> State:
+    def step(self, state: State, context: Context | None = None) -> State:
+        state = replace(state, context=context) if context else state
         if state.tokens is not None:
-            return replace(state, tokens=self.propagator(state.tokens, state.where))
+            if (given := state.context.inputs) is not None:
+                slots = state.pool @ given.flatten(1, -2)
+                given = rearrange(slots, "b (m h) c -> b m (c h)", m=self.token_count)
+            tokens = self.propagator(state.tokens, state.where, state.context, given)
+            return replace(state, tokens=tokens)
         tokens, values = self._pool(state)
-        tokens = self.propagator(tokens, state.where)
+        tokens = self.propagator(tokens, state.where, state.context)
         skip = values if self.settings.skip else None
         frame = self.output(tokens, state.context.rows, state.spread, skip)
         if self.settings.residual:
             frame = state.window[:, -1] + frame * state.context.change[:, None]
+        grid = state.context.description.grid
+        frame = state.context.corrected(frame.unflatten(-1, grid.shape)).flatten(2)
         return replace(state, window=torch.cat([state.window[:, 1:], frame[:, None]], 1))
 
     def read(self, state: State) -> Float[Tensor, "batch field *grid"]:
@@ -98,7 +110,7 @@ class Lno(Model):
         if self.settings.derivatives:
             grid, trained = (
                 state.context.description.grid,
-                self.trained_shapes[state.context.rows.start],
+                self.trained_shapes[state.context.number],
             )
             window = torch.cat([window, derivatives(state.window[:, -1], grid, trained)], 1)
-        return self.branch(window, state.context.rows, state.coordinates, state.pool)
+        return self.branch(window, state.context, state.coordinates, state.pool)

@@ -8,6 +8,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pdeloom.fields.description import Description
+from pdeloom.models.interface import Context
+from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear, matmul
 from pdeloom.models.layers.mlp import ResidualLayers
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
@@ -26,11 +28,18 @@ class Branch(nn.Module):
     """From a window of frames to tokens."""
 
     def __init__(
-        self, fields: FieldInput, features: int, thin: int, layers: int, heads: int, width: int
+        self,
+        fields: FieldInput,
+        inputs: InputEmbedding,
+        features: int,
+        thin: int,
+        layers: int,
+        heads: int,
+        width: int,
     ) -> None:
         super().__init__()
         self.heads = heads
-        self.fields = fields
+        self.fields, self.inputs = fields, inputs
         self.place = Linear(features, thin)
         self.hidden = ResidualLayers(thin, layers)
         self.lift = Linear(heads * thin, width)
@@ -38,16 +47,19 @@ class Branch(nn.Module):
     def forward(
         self,
         window: Float[Tensor, "batch time field point"],
-        rows: slice,
+        context: Context,
         coordinates: Float[Tensor, "point feature"],
         pool: Float[Tensor, "slot point"],
     ) -> tuple[Float[Tensor, "batch token width"], list[Float[Tensor, "point chunk thin"]]]:
         with torch.autocast(window.device.type, enabled=False):
             place = self.place(coordinates)[:, None]
-        values, pooled = [], []
-        for chunk in window.split(_samples_per_chunk(window, place.numel())):
+        values, pooled, size = [], [], _samples_per_chunk(window, place.numel())
+        for first in range(0, len(window), size):
+            some, given = slice(first, first + size), context.inputs
             # With points first, one matrix product pools every sample of the chunk.
-            x = self.fields(chunk.permute(3, 0, 1, 2), rows)
+            x = self.fields(window[some].permute(3, 0, 1, 2), context.rows)
+            given = None if given is None else given[some].flatten(1, -2).transpose(0, 1)
+            x = self.inputs(x, context, given)
             values.append(self.hidden(x + place.to(x.dtype)))
             pooled.append(matmul(pool, values[-1].flatten(1)))
         slots = rearrange(
@@ -60,8 +72,11 @@ class Branch(nn.Module):
 class Propagator(nn.Module):
     """Transformer blocks, optionally biased by the offset between tokens."""
 
-    def __init__(self, blocks: Sequence[Block], heads: int, biased: bool) -> None:
+    def __init__(
+        self, blocks: Sequence[Block], inputs: InputEmbedding, heads: int, biased: bool
+    ) -> None:
         super().__init__()
+        self.inputs = inputs
         self.blocks = nn.ModuleList(blocks)
         offsets = (2 * REACH + 1) ** 2
         self.bias = nn.Parameter(torch.zeros(len(blocks), heads, offsets)) if biased else None
@@ -69,7 +84,14 @@ class Propagator(nn.Module):
         self.decay: Tensor
         self.register_buffer("decay", torch.logspace(1, -3, heads, base=2), persistent=False)
 
-    def forward(self, tokens: Float[Tensor, "batch token width"], where: Geometry) -> Tensor:
+    def forward(
+        self,
+        tokens: Float[Tensor, "batch token width"],
+        where: Geometry,
+        context: Context,
+        given: Tensor | None = None,
+    ) -> Tensor:
+        tokens = self.inputs(tokens, context, given)
         biases: Sequence[Tensor | None] = [None] * len(self.blocks)
         if self.bias is not None:
             # Its useful range is several units, so it is scaled up to move as fast as the rest.

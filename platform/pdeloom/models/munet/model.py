@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
 from typing import Literal, Self
 
 import torch
@@ -10,12 +9,16 @@ from jaxtyping import Float
 from pydantic import PositiveInt
 from torch import Tensor
 
-from pdeloom.fields.constraints import constraint_for
+from pdeloom.fields.constraints import constraint_for, supported_constraint
 from pdeloom.fields.description import Description
+from pdeloom.models.factors import fitted_factor
 from pdeloom.models.interface import Architecture, Context, Model, Resolutions
-from pdeloom.models.munet.factors import fitted_factor
-from pdeloom.models.munet.processors import AnyProcessor, UnetSettings
-from pdeloom.models.munet.stepper import Physics, State, Stepper
+from pdeloom.models.layers.processors import AnyProcessor, UnetSettings
+from pdeloom.models.munet.update import Physics, State, Update
+
+Kind = Literal["none", "flux", "curl"]
+# `auto` is stored as what it chose for each source, by name.
+ConstraintChoice = Literal["auto"] | Kind | dict[str, Kind]
 
 
 class MunetSettings(Architecture):
@@ -24,13 +27,23 @@ class MunetSettings(Architecture):
     type: str = "munet"
     factor: PositiveInt | Literal["auto"] = "auto"
     processor: AnyProcessor = UnetSettings()
-    constraint: Literal["auto", "none", "flux", "curl"] = "none"
+    constraint: ConstraintChoice = "none"
 
     def fitted(self, sources: Sequence[Description]) -> Self:
         factor = fitted_factor(sources, self.factor)
+        kinds = {source.name: self.constraint_of(source) for source in sources}
         for source in sources:
-            constraint_for(source, self.constraint)
+            constraint_for(source, kinds[source.name])
+        if self.constraint == "auto" or isinstance(self.constraint, dict):
+            earlier = {} if self.constraint == "auto" else self.constraint
+            return self.replace(factor=factor, constraint={**earlier, **kinds})
         return self.replace(factor=factor)
+
+    def constraint_of(self, source: Description) -> str:
+        """A source that the settings do not name, as in fine-tuning, gets what it supports."""
+        asked = self.constraint
+        kind = asked.get(source.name, "auto") if isinstance(asked, dict) else asked
+        return (supported_constraint(source) or "none") if kind == "auto" else kind
 
     def gains_from_bfloat16(self) -> bool:
         return self.processor.channels >= 64
@@ -50,19 +63,16 @@ class Munet(Model):
         super().__init__()
         assert settings.factor != "auto"
         self.resolutions = Resolutions(reads=settings.factor, writes=settings.factor)
-        self.processor = Stepper(settings.processor, sources, history, latents)
-        first_rows = accumulate((len(source.fields) for source in sources[:-1]), initial=0)
-        self._physics = {
-            row: Physics.of(source, settings.constraint)
-            for row, source in zip(first_rows, sources, strict=True)
-        }
+        self.processor = Update(settings.processor, sources, history, latents)
+        self._physics = [Physics.of(source, settings.constraint_of(source)) for source in sources]
 
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
-        return State(context, self._physics[context.rows.start], history)
+        return State(context, self._physics[context.number], history)
 
-    def step(self, state: State) -> State:
+    def step(self, state: State, context: Context | None = None) -> State:
+        state = replace(state, context=context) if context else state
         fields, *latents = self.processor(state.window, state.latents, state)
-        window = torch.cat([state.window[:, 1:], fields[:, None]], 1)
+        window = torch.cat([state.window[:, 1:], state.context.corrected(fields)[:, None]], 1)
         return replace(state, window=window, latents=latents[0] if latents else None)
 
     def read(self, state: State) -> Float[Tensor, "batch field *grid"]:

@@ -36,9 +36,14 @@ class Node:
 
 def model_tree(reference: str, weights_sha256: str, card: Card) -> Node:
     summary = f"weights {weights_sha256[:12]}"
-    if card.validation_rel_l2 is not None:
+    if card.validation_nrmse is not None:
+        summary += f", validation nRMSE {card.validation_nrmse:.4g}"
+    elif card.validation_rel_l2 is not None:
         summary += f", validation relative L2 {card.validation_rel_l2:.4g}"
-    facts = {"weights_sha256": weights_sha256, "validation_rel_l2": card.validation_rel_l2}
+    facts = {
+        "weights_sha256": weights_sha256,
+        **card.model_dump(include={"validation_nrmse", "validation_rel_l2"}),
+    }
     model = Node("model", redact(reference), summary, facts | {"errors": card.errors})
     inputs = [Node("sweep", card.sweep_run_id)] if card.sweep_run_id else []
     inputs += [_code(card.code)] if card.code else []

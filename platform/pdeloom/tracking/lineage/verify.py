@@ -85,11 +85,15 @@ def _dataset(node: Node) -> Found:
         if dataset.digest != node.facts["digest"]:
             return _compare("digest", node.facts["digest"], dataset.digest)
         for reader in dataset.sources.values():
-            if absent := _absent(root, *(shard.path for shard in reader.source.shards)):
+            if absent := _absent(root, *(shard.path for shard in reader.source.all_shards)):
                 return absent
             # Reading checks each record batch against the checksums that the digest covers.
             for clip in reader.source.clips():
                 for _ in reader.pieces(clip):
+                    pass
+            for given in reader.description.inputs:
+                clips = reader.source.clips()[: None if given.per_trajectory else 1]
+                for _ in reader.input_pieces(given, clips):
                     pass
     except UsageError as error:
         return "changed", str(error)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pdeloom.fields.description import Description
 from pdeloom.models.layers.linear import matmul_along
-from pdeloom.models.lno.geometry import lattice
+from pdeloom.models.layers.tiling import token_sides
 
 # For each axis a matrix [new, old], or None where the slots are the points.
 Weights = tuple[Tensor | None, ...]
@@ -24,7 +24,7 @@ _SLOTS = {1: 16, 2: 4}
 def slot_shape(source: Description, tokens: int) -> tuple[int, ...]:
     """With fewer tokens than asked for, where the grid has too few points to fill their slots."""
     shape, each = source.grid.shape, _SLOTS[source.grid.ndim]
-    sides = zip(lattice(tokens, shape), shape, strict=False)
+    sides = zip(token_sides(tokens, shape), shape, strict=False)
     return tuple(each * min(side, math.ceil(size / each)) for side, size in sides)
 
 

@@ -1,22 +1,51 @@
-"""The LNO that learns fastest: tokens on a lattice of patches, with convolutions among them."""
+"""Tokens on a lattice of patches, with convolutions among them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Annotated
 
 import torch
 from jaxtyping import Float
+from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from pdeloom.fields.description import Description
-from pdeloom.models.interface import Context, Model, Window
+from pdeloom.models.interface import Architecture, Context, Model, Window
+from pdeloom.models.lattice.multiscale import MultiscalePropagator, grouped, ungrouped
+from pdeloom.models.lattice.slots import Weights, pool_and_spread, resampled, slot_shape
+from pdeloom.models.layers.derivatives import DERIVATIVES, derivatives
+from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import residual_mlp
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
-from pdeloom.models.lno.derivatives import DERIVATIVES, derivatives
-from pdeloom.models.lno.multiscale import MultiscalePropagator, grouped, ungrouped
-from pdeloom.models.lno.settings import LnoSettings
-from pdeloom.models.lno.slots import Weights, pool_and_spread, resampled, slot_shape
+
+_USUAL_TOKENS = 256
+
+
+class LatticeSettings(Architecture):
+    """docs/models.md explains each."""
+
+    type: str = "lattice"
+    frames: PositiveInt = 2
+    # At most: a grid that cannot fill them takes fewer.
+    tokens: Annotated[
+        PositiveInt, BeforeValidator(lambda given: _USUAL_TOKENS if given == "auto" else given)
+    ] = _USUAL_TOKENS
+    width: PositiveInt = 128
+    depth: PositiveInt = 4
+    mlp_ratio: PositiveFloat = 2
+    pointwise_width: PositiveInt | None = 32
+
+    @property
+    def frames_read(self) -> int:
+        return self.frames
+
+    def gains_from_bfloat16(self) -> bool:
+        return self.width >= 128
+
+    def build(self, sources: Sequence[Description], history: int) -> Model:
+        return Lattice(self, sources, history)
 
 
 @dataclass(frozen=True)
@@ -28,13 +57,13 @@ class State:
     place: Float[Tensor, "*lattice width"]
 
 
-class LatticeLno(Model):
+class Lattice(Model):
     any_resolution = True
 
-    def __init__(self, s: LnoSettings, sources: Sequence[Description], history: int) -> None:
+    def __init__(self, s: LatticeSettings, sources: Sequence[Description], history: int) -> None:
         super().__init__()
-        self.token_count, self.frames = int(s.tokens), min(s.frames, history)
-        self.trained = [source for source in sources for _ in source.fields]
+        self.token_count, self.frames = s.tokens, min(s.frames, history)
+        self.trained = list(sources)
         thin, fine = s.pointwise_width or s.width, max(1, s.width // 2)
         self.trunk = residual_mlp(6, thin, fine, 0)
         # The weights with which a fine token pools its four slots, and spreads back to them.
@@ -44,28 +73,32 @@ class LatticeLno(Model):
         self.branch = FieldInput(sources, self.frames, thin, bias=True)
         self.propagator = MultiscalePropagator(fine, s.width, s.depth, s.mlp_ratio)
         self.output = _Output(sources, self.frames, thin)
+        self.inputs = InputEmbedding(sources, fine, per_channel=4)
 
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
-        trained = self.trained[context.rows.start]
+        trained = self.trained[context.number]
         slots = slot_shape(trained, self.token_count)
         pool, spread = pool_and_spread(context.description, trained, slots, history.device)
         with torch.autocast(history.device.type, enabled=False):
             place = self.trunk(_coordinates(slots, history.device).to(history.dtype))
         return State(Window(history[:, -self.frames :], context), pool, spread, place)
 
-    def step(self, state: State) -> State:
-        frames, context = state.window.frames, state.window.context
+    def step(self, state: State, context: Context | None = None) -> State:
+        frames, context = state.window.frames, context or state.window.context
         grid, newest = context.description.grid, frames[:, -1]
         change = context.change.view(-1, *[1] * grid.ndim)
         inputs = torch.cat([frames.diff(dim=1) / change, frames[:, -1:]], 1)
-        slopes = derivatives(newest.flatten(2), grid, self.trained[context.rows.start].grid.shape)
+        slopes = derivatives(newest.flatten(2), grid, self.trained[context.number].grid.shape)
         local = torch.cat([inputs, slopes.unflatten(-1, grid.shape)], 1)
 
         slots = resampled(state.pool, inputs.flatten(1, 2).movedim(1, -1))
         slots = self.branch(slots.unflatten(-1, inputs.shape[1:3]), context.rows)
-        tokens = self.propagator(self.phca["pool"](grouped(slots)) + state.place, grid.periodic)
+        tokens, given = self.phca["pool"](grouped(slots)) + state.place, context.inputs
+        if given is not None:
+            given = grouped(resampled(state.pool, given)).unflatten(-1, (4, -1)).mT.flatten(-2)
+        tokens = self.propagator(self.inputs(tokens, context, given), grid.periodic)
         shares = resampled(state.spread, ungrouped(self.phca["spread"](tokens)))
-        output = self.output(shares, local.movedim((1, 2), (-2, -1)), context.rows)
+        output = self.output(shares, local.movedim((1, 2), (-2, -1)), context)
         window = state.window.followed_by(newest + output.movedim(-1, 1) * change)
         return State(window, state.pool, state.spread, state.place)
 
@@ -80,14 +113,16 @@ class _Output(nn.Module):
         super().__init__()
         self.terms = FieldInput(sources, frames + DERIVATIVES, thin, bias=True)
         self.fields = FieldOutput(sources, thin, gain=0.1)
+        self.inputs = InputEmbedding(sources, thin)
 
     def forward(
         self,
         shares: Float[Tensor, "batch *grid thin"],
         local: Float[Tensor, "batch *grid input field"],
-        rows: slice,
+        context: Context,
     ) -> Float[Tensor, "batch *grid field"]:
-        return self.fields(shares * self.terms(local, rows), rows)
+        terms = self.inputs(self.terms(local, context.rows), context)
+        return self.fields(shares * terms, context.rows)
 
 
 @lru_cache(maxsize=32)

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from pdeloom.fields.constraints import Constraint, constraint_for
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Context
+from pdeloom.models.layers.inputs import InputEmbedding
+from pdeloom.models.layers.processors import ProcessorSettings
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
-from pdeloom.models.munet.processors import ProcessorSettings
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class State:
     latents: Float[Tensor, "batch *grid latent"] | None = None
 
 
-class Stepper(nn.Module):
+class Update(nn.Module):
     def __init__(
         self,
         processor: ProcessorSettings,
@@ -61,6 +62,7 @@ class Stepper(nn.Module):
         # Too thin to repay a call to oneDNN.
         self.latents_in = nn.Linear(latents, width, bias=False) if latents else None
         self.latents_out = nn.Linear(width, latents) if latents else None
+        self.inputs = InputEmbedding(sources, width)
 
     def forward(self, window: Tensor, latents: Tensor | None, state: State) -> tuple[Tensor, ...]:
         """The next fields, and the next latents if there are any.
@@ -68,7 +70,7 @@ class Stepper(nn.Module):
         The tensors of `state` come as arguments too, since ZeRO-3 hooks only those that it sees.
         """
         context, physics = state.context, state.physics
-        x = self.fields_in(window.movedim((1, 2), (-2, -1)), context.rows)
+        x = self.inputs(self.fields_in(window.movedim((1, 2), (-2, -1)), context.rows), context)
         if self.latents_in is not None:
             x = x + self.latents_in(latents)
         x = self.norm(self.network(x, physics.periodic))

@@ -39,7 +39,7 @@ def fitted_factor(sources: Sequence[Description], asked: int | Literal["auto"]) 
         listed = ", ".join(f"'{source.name}' is {source.grid.ndim}D" for source in sources)
         raise UsageError(
             f"This model serves one dimension, but {listed}. Train on them apart, "
-            "or use model.type=lno."
+            "or use model.type=lattice."
         )
     for source in sources:
         try:

@@ -8,11 +8,13 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from pdeloom.fields.description import Description
+from pdeloom.models.factors import strides
+from pdeloom.models.interface import Context
 from pdeloom.models.layers.convnext import BlockSettings, Level
 from pdeloom.models.layers.convolution import Downsample, Periodic, Upsample
+from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
-from pdeloom.models.munet.factors import strides
 
 
 class CoderSettings(BlockSettings):
@@ -44,11 +46,12 @@ class Encoder(nn.Module):
         self.levels = nn.ModuleList(Level(settings, ndim, width) for _, width, _ in levels)
         self.norm = nn.LayerNorm(levels[-1][1])
         self.latents_out = Linear(levels[-1][1], latents)
+        self.inputs = InputEmbedding(sources, levels[0][0])
 
     def forward(
-        self, history: Float[Tensor, "batch time field *fine"], rows: slice, periodic: Periodic
+        self, history: Float[Tensor, "batch time field *fine"], context: Context, periodic: Periodic
     ) -> Float[Tensor, "batch *grid latent"]:
-        x = self.fields_in(history.movedim((1, 2), (-2, -1)), rows)
+        x = self.inputs(self.fields_in(history.movedim((1, 2), (-2, -1)), context.rows), context)
         for down, level in zip(self.downs, self.levels, strict=True):
             x = level(down(x), periodic)
         # Latents add up small changes over a rollout, which bfloat16 would round away.

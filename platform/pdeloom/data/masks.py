@@ -1,0 +1,44 @@
+"""Telling a trajectory's mask from values that are lost, as its frames go by."""
+
+import zlib
+from base64 import b64encode
+
+import numpy as np
+
+
+class MaskWatch:
+    """The mask is what is NaN in a trajectory's first frame, and must be so in all the others."""
+
+    def __init__(self, fields: int) -> None:
+        self.masked = np.zeros(fields, bool)
+        # [trajectory, 1, field, x(, y)] for the latest block; None if it has no mask.
+        self.valid: np.ndarray | None = None
+        self._first: np.ndarray | None = None
+        self._shared = True
+
+    def add(self, block: np.ndarray, start: int) -> None:
+        """Take [trajectory, time, field, x(, y)]. With a `start` above 0, it continues the last."""
+        if start:
+            return
+        missing = np.isnan(block[:, :1])
+        if missing.any():
+            # A field that has no value anywhere is lost, not masked.
+            missing &= ~missing.all(tuple(range(3, block.ndim)), keepdims=True)
+            self.masked |= missing.any((0, 1, *range(3, block.ndim)))
+        self.valid = ~missing if missing.any() else None
+        if self._first is None:
+            self._first = missing[0, 0]
+        self._shared = self._shared and bool((missing == self._first).all())
+
+    def flaws(self, block: np.ndarray) -> np.ndarray:
+        """Where the latest block is not finite outside its mask, or not NaN inside it."""
+        if self.valid is None:
+            return ~np.isfinite(block)
+        return np.where(self.valid, ~np.isfinite(block), ~np.isnan(block))
+
+    @property
+    def shared(self) -> str | None:
+        """The mask as text, if there is one and every trajectory has the same."""
+        if self._first is None or not self._shared or not self.masked.any():
+            return None
+        return b64encode(zlib.compress(np.packbits(self._first).tobytes())).decode()

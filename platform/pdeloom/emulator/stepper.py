@@ -1,0 +1,194 @@
+"""A model bound to one source. Training, evaluation, prediction and serving all run this."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from pdeloom.base.errors import UsageError
+from pdeloom.emulator.blueprint import KnownSource
+from pdeloom.fields.description import Description, Input
+from pdeloom.fields.resampling import resample
+from pdeloom.models.interface import Context, Model
+
+# By name, [batch(, time)(, x(, y))] in physical units on the stored grid. Time counts the frames
+# of the history, then the predicted ones.
+Inputs = Mapping[str, Tensor]
+
+
+class Start(NamedTuple):
+    """What a rollout starts from, normalised and on the grid that the model reads."""
+
+    history: Float[Tensor, "batch time field *grid"]
+    context: Context
+    # The inputs that vary in time, from the history's last frame on.
+    drive: Float[Tensor, "batch time *grid input"] | None
+
+
+class Stepper(nn.Module):
+    """Frames go in and come out as `description` stores them: physical, less each datum."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(
+        self,
+        model: Model,
+        known: KnownSource,
+        context: Context,
+        description: Description,
+        order: tuple[int, ...],
+    ) -> None:
+        """`context` has the fields in the model's order, and `order` finds them in the data."""
+        super().__init__()
+        self.model, self.known, self.context, self.description = model, known, context, description
+        self._order = None if order == tuple(sorted(order)) else list(order)
+        source, device = context.description, context.change.device
+        mean = np.reshape(known.statistics.mean, source.datums.shape) - source.datums
+        for name, values in (("mean", mean), ("scale", np.reshape(known.scales, mean.shape))):
+            self.register_buffer(name, torch.tensor(values).float().to(device), persistent=False)
+
+    def normalise(self, frames: Tensor) -> Tensor:
+        return (frames - self.mean) / self.scale
+
+    def restore(self, frames: Tensor) -> Tensor:
+        return frames * self.scale + self.mean
+
+    def start(self, history: Tensor, inputs: Inputs) -> Start:
+        """From normalised frames on the grid that the model reads, which are NaN where masked."""
+        context, source = self.context, self.context.description
+        if not source.masked and not source.inputs:
+            return Start(history, context, None)
+        (reads, writes, _), grid = self.model.resolutions, history.shape[3:]
+        fixed = [self._feature(i, inputs[i.name], grid) for i in source.inputs if not i.in_time]
+        if source.masked:
+            valid = ~history[:, -1].isnan()
+            written = ~resample(history[:, -1].detach(), source, reads, writes).isnan()
+            context = replace(context, valid=valid, valid_written=written)
+            history = torch.where(valid[:, None], history, 0)
+            fields = enumerate(self.known.description.fields)
+            fixed += [(~valid[:, index]).float() for index, field in fields if field.masked]
+        timed = [
+            self._feature(given, inputs[given.name][:, history.shape[1] - 1 :], grid)
+            for given in source.inputs
+            if given.in_time
+        ]
+        if channels := [*fixed, *(values[:, 0] for values in timed * 2)]:
+            context = replace(context, inputs=torch.stack(channels, -1))
+        return Start(history, context, torch.stack(timed, -1) if timed else None)
+
+    def states(
+        self, start: Start, steps: int, recompute: bool = False, pushforward: int = 0
+    ) -> Iterator[Any]:
+        """The model's state after each step.
+
+        With `recompute`, the backward pass repeats each step instead of keeping its activations.
+        `pushforward` steps come first, which record no gradients and are not yielded.
+        """
+        step: Any = self.model.step
+        if recompute:
+            # The check compares parameters' shapes, which ZeRO-3 changes between the two passes.
+            step = partial(checkpoint, step, use_reentrant=False, determinism_check="none")
+        state = self.model.encode(start.history, start.context)
+        if pushforward:
+            with torch.no_grad():
+                for number in range(pushforward):
+                    state = self.model.step(state, *_told(start, number))
+            # Autocast would reuse the weights that it has just converted without gradients.
+            torch.clear_autocast_cache()
+        for number in range(pushforward, pushforward + steps):
+            state = step(state, *_told(start, number))
+            yield state
+
+    @torch.no_grad()
+    def frames(
+        self, history: Tensor, steps: int, inputs: Inputs | None = None, factor: int | None = None
+    ) -> Iterator[Float[Tensor, "batch field *target"]]:
+        """Predictions one by one, on the stored grid coarsened by `factor`."""
+        yield from self._frames(history, steps, inputs or {}, factor)
+
+    def forward(
+        self,
+        history: Float[Tensor, "batch time field *grid"],
+        steps: int,
+        inputs: Inputs | None = None,
+    ) -> Float[Tensor, "batch step field *finest"]:
+        """The frames that follow `history`, with their gradients."""
+        return torch.stack(list(self._frames(history, steps, inputs or {}, None)), 1)
+
+    def _frames(
+        self, history: Tensor, steps: int, inputs: Inputs, factor: int | None
+    ) -> Iterator[Tensor]:
+        (reads, writes, decodes), source = self.model.resolutions, self.context.description
+        factor, history = factor or decodes or writes, history.to(self.mean.device)
+        history = history if self._order is None else history[:, :, self._order]
+        newest = history[:, -1].detach()
+        inputs = {i.name: self._checked(i, inputs[i.name], newest) for i in source.inputs}
+        start = self.start(self.normalise(resample(history, source, 1, reads)), inputs)
+        decoding = decodes is not None and factor < writes
+        output, own = (self.model.decode, decodes or 1) if decoding else (self.model.read, writes)
+        masks = [resample(newest, source, 1, to).isnan() for to in (own, factor) if source.masked]
+        for state in self.states(start, steps):
+            frame = self.restore(output(state))
+            frame = (
+                self._masked(frame, own, factor, *masks)
+                if masks
+                else resample(frame, source, own, factor)
+            )
+            yield frame if self._order is None else frame[:, np.argsort(self._order).tolist()]
+
+    def _masked(
+        self, frame: Tensor, have: int, want: int, had: Bool[Tensor, "..."], wanted: Tensor
+    ) -> Tensor:
+        """On another grid, and NaN exactly where the data are. A blow-up there is infinite."""
+        lost = (frame.isfinite() | had).flatten(1).all(1).logical_not()
+        moved = resample(torch.where(had, torch.nan, frame), self.context.description, have, want)
+        moved = torch.where(moved.isnan(), self.mean, moved)
+        moved = torch.where(lost.view(-1, *[1] * (frame.ndim - 1)), torch.inf, moved)
+        return torch.where(wanted, torch.nan, moved)
+
+    def _checked(self, given: Input, values: Tensor, newest: Tensor) -> Tensor:
+        """NaN where no field has data, as a dataset stores it, and usable everywhere else."""
+        values = usable = values.to(newest.device)
+        if given.in_space and self.context.description.masked:
+            empty = newest.isnan().all(1, keepdim=given.in_time)
+            values, usable = torch.where(empty, torch.nan, values), torch.where(empty, 1, values)
+        if not usable.isfinite().all():
+            raise UsageError(f"The input '{given.name}' holds NaN or infinity. Pass real numbers.")
+        if self.known.scalings[given.name].logarithmic and (usable <= 0).any():
+            seen = self.known.statistics.inputs[given.name]
+            raise UsageError(
+                f"The input '{given.name}' must be above 0, since the model reads its logarithm. "
+                f"It was trained from {seen.minimum:.4g} to {seen.maximum:.4g}."
+            )
+        return values
+
+    def _feature(self, given: Input, values: Tensor, grid: torch.Size) -> Tensor:
+        """Normalised [batch(, time), x(, y)] on the grid that the model reads; 0 where masked."""
+        scaling, values = self.known.scalings[given.name], values.double()
+        if not given.in_space:
+            values = values[(..., *[None] * len(grid))]
+        elif (reads := self.model.resolutions.reads) > 1:
+            as_field, dim = self.context.description.of_input(given), -len(grid) - 1
+            values = resample(values.unsqueeze(dim), as_field, 1, reads).squeeze(dim)
+        missing = values.isnan()
+        values = torch.where(missing, 1, values)
+        values = (
+            (values.log() if scaling.logarithmic else values) - scaling.centre
+        ) / scaling.scale
+        return torch.where(missing, 0, values).float().expand(*values.shape[: -len(grid)], *grid)
+
+
+def _told(start: Start, step: int) -> tuple[Context, ...]:
+    """What a step takes beside the state: its own context, if some input varies in time."""
+    if start.drive is None or start.context.inputs is None:
+        return ()
+    fixed = start.context.inputs[..., : -2 * start.drive.shape[-1]]
+    inputs = torch.cat([fixed, start.drive[:, step], start.drive[:, step + 1]], -1)
+    return (replace(start.context, inputs=inputs),)

@@ -1,0 +1,251 @@
+"""A user's files as one described source, read on demand and never stored."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import lru_cache
+from itertools import accumulate, product
+from typing import Any, Self
+
+import numpy as np
+
+from pdeloom.data.audit.values import FILL
+from pdeloom.data.manifest import Clip
+from pdeloom.data.writer import Block
+from pdeloom.fields.description import Input
+from pdeloom.importers.arrays import Container
+from pdeloom.importers.blocks import block_shape, for_streaming, read_block
+from pdeloom.importers.files import Reference
+from pdeloom.importers.given import as_stored, datum_of, find_inputs
+from pdeloom.importers.joining import align
+from pdeloom.importers.options import ImportOptions
+from pdeloom.importers.parts import Part, Shelf, naming
+from pdeloom.importers.reading import Reading
+from pdeloom.importers.runs import Track, schedule
+
+
+class Intake(Sequence[np.ndarray]):
+    """Trajectories [time, field, x(, y)] as a dataset would store them. `with` closes the files."""
+
+    def __init__(
+        self,
+        sources: Sequence[Reference | Container],
+        options: ImportOptions,
+        test: Sequence[Reference | Container] = (),
+    ) -> None:
+        self.options, self.has_test_files = options, bool(test)
+        self._shelf, self._staged = Shelf(options), dict[Part, Reading]()
+        self._always_filled = lru_cache(1)(self._filled_throughout)
+        try:
+            self._survey(sources, test)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._shelf.close()
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        return self.read(Clip(range(len(self))[index], 0, self.lengths[index]))
+
+    @property
+    def format(self) -> str:
+        return ", ".join(dict.fromkeys(part.format for part in self.parts))
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * sum(self.lengths) * math.prod(self.description.frame_shape)
+
+    @property
+    def relatives(self) -> list[list[int]]:
+        """Trajectories that are pieces of one run."""
+        found: dict[tuple[int, int], list[int]] = {}
+        for track, first in zip(self._tracks, self._firsts, strict=False):
+            if sum(other.run == track.run for other in self._tracks) > 1:
+                for sample in range(track.count):
+                    found.setdefault((track.run, sample), []).append(first + sample)
+        return list(found.values())
+
+    def where(self, trajectory: int, frame: int) -> str:
+        """A frame as its file counts it."""
+        number, sample = self._locate(trajectory)
+        ((part, frames),) = self._tracks[number].cut(frame, frame + 1)
+        return f"trajectory {part.plan.samples[sample]}, frame {frames[0]} of {part.label}"
+
+    def read(self, clip: Clip) -> np.ndarray:
+        """Some frames of one trajectory."""
+        number, sample = self._locate(clip.trajectory)
+        return self._fields(number, range(sample, sample + 1), clip.start, clip.stop)[0]
+
+    def inputs(self, clip: Clip) -> dict[str, np.ndarray]:
+        """As a dataset's reader gives them for this one clip."""
+        (number, sample), found = self._locate(clip.trajectory), {}
+        for given in self.description.inputs:
+            frames = (clip.start, clip.stop) if given.in_time else (0, 1)
+            values = self._input(number, given, range(sample, sample + 1), *frames)
+            found[given.name] = values if given.in_time else values[:, 0]
+        return found
+
+    def pieces(self, clip: Clip) -> Iterator[np.ndarray]:
+        _, step = block_shape(math.prod(self.description.frame_shape), clip.stop - clip.start)
+        for start in range(clip.start, clip.stop, step):
+            yield self.read(Clip(clip.trajectory, start, min(start + step, clip.stop)))
+
+    def blocks(self) -> Iterator[Block]:
+        """All the fields, in order."""
+        values = math.prod(self.description.frame_shape)
+        for number, track in enumerate(self._tracks):
+            cuts, part = _cuts(track.count, track.length, values), track.first
+            with ExitStack() as stack:
+                if len(cuts) > 4 and all(own is part for own, _ in track.segments):
+                    samples, start, stop = cuts[0]
+                    spans = {
+                        "sample": len(samples) * part.plan.samples.step,
+                        "time": (stop - start) * abs(track.segments[0][1].step),
+                    }
+                    with naming(part.files):
+                        self._staged[part] = for_streaming(self._shelf.reading(part), spans, stack)
+                    stack.callback(self._staged.clear)
+                for samples, start, stop in cuts:
+                    block = self._fields(number, samples, start, stop)
+                    yield self._firsts[number] + samples.start, start, block
+
+    def input_blocks(self, given: Input) -> Iterator[Block]:
+        """Physical float64 [trajectory, time(, x(, y))]: NaN if masked, infinite if lost."""
+        points = math.prod(self.description.frame_shape) if given.in_space else 1
+        for number, track in enumerate(self._tracks):
+            for samples, *frames in _cuts(
+                track.count, track.length if given.in_time else 1, 2 * points
+            ):
+                block = self._input(number, given, samples, *frames)
+                if given.in_space:
+                    empty = np.isnan(self._fields(number, samples, 0, 1)).all(2)
+                    block = np.where(empty, np.nan, np.where(np.isnan(block), np.inf, block))
+                else:
+                    block = np.where(np.isnan(block), np.inf, block)
+                yield self._firsts[number] + samples.start, frames[0], block
+
+    def _survey(
+        self, sources: Sequence[Reference | Container], test: Sequence[Reference | Container]
+    ) -> None:
+        self.parts, options = self._shelf.survey(sources, test), self.options
+        align(self.parts)
+        timing = schedule(self.parts, options, self._peek)
+        self._tracks, self.uneven_time = timing.tracks, timing.uneven
+        self._firsts = [0, *accumulate(track.count for track in self._tracks)]
+        self.lengths = [track.length for track in self._tracks for _ in range(track.count)]
+        self.splits = [split for track in self._tracks for split in track.first.splits]
+        self.start_times = np.concatenate([track.starts for track in self._tracks])
+        self.notes = [
+            *dict.fromkeys(n for part in self.parts for n in part.plan.notes),
+            *timing.notes,
+        ]
+        first = self.parts[0].plan.description
+        self.description = first = first.replace(
+            fields=[f.replace(datum=d) for f, d in zip(first.fields, self._datums(), strict=True)],
+            dt=timing.dt or float(options.cut("time").step or 1),
+            start_time=float(self.start_times[0]),
+            clock=timing.clock,
+            unstated=first.unstated + ("dt",) * (timing.dt is None),
+        )
+        inputs, coefficients = find_inputs(self._tracks, options, self.input_blocks, self.notes)
+        self.description = first.replace(
+            inputs=inputs, coefficients=coefficients | options.coefficient
+        )
+
+    def _datums(self) -> list[float]:
+        ends = [(self._tracks[0], 0), (self._tracks[0], -1), (self._tracks[-1], -1)]
+        seen = np.stack([self._peek(t.segments[at][0], t.segments[at][1][at]) for t, at in ends], 1)
+        columns = zip(seen, self.parts[0].plan.fields, strict=True)
+        return [
+            datum_of(values, column.dtype, self.options.mask_value) for values, column in columns
+        ]
+
+    def _peek(self, part: Part, frame: int) -> np.ndarray:
+        with naming(part.files):
+            where = part.plan.samples[:1], range(frame, frame + 1)
+            return read_block(self._shelf.reading(part), part.plan, part.plan.fields, *where)[0, 0]
+
+    def _locate(self, trajectory: int) -> tuple[int, int]:
+        number = bisect_right(self._firsts, trajectory) - 1
+        return number, trajectory - self._firsts[number]
+
+    def _fields(self, number: int, samples: range, start: int, stop: int) -> np.ndarray:
+        block = self._unmasked(self._tracks[number], samples, start, stop)
+        if not self._filled(block[:, :1]).any():
+            return block
+        return np.where(self._always_filled(number, samples), np.float32("nan"), block)
+
+    def _unmasked(self, track: Track, samples: range, start: int, stop: int) -> np.ndarray:
+        datums, found = [field.datum for field in self.description.fields], []
+        for part, frames in track.cut(start, stop):
+            with naming(part.files):
+                reading = self._staged.get(part) or self._shelf.reading(part)
+                kept = part.plan.samples[samples.start : samples.stop]
+                found.append(read_block(reading, part.plan, part.plan.fields, kept, frames, datums))
+        return found[0] if len(found) == 1 else np.concatenate(found, 1)
+
+    def _filled(self, block: np.ndarray) -> np.ndarray:
+        """Where it holds a stand-in for no data."""
+        filled, datums = np.abs(block) > FILL, self.description.datums
+        if self.options.mask_value is not None:
+            marks = [as_stored(self.options.mask_value, c.dtype) for c in self.parts[0].plan.fields]
+            filled |= block == (np.reshape(marks, datums.shape) - datums).astype(np.float32)
+        return filled
+
+    def _filled_throughout(self, number: int, samples: range) -> np.ndarray:
+        track, always = self._tracks[number], np.array(True)
+        for _, start, stop in _cuts(1, track.length, math.prod(self.description.frame_shape)):
+            always = always & self._filled(self._unmasked(track, samples, start, stop)).all(
+                1, keepdims=True
+            )
+            if not always.any():
+                break
+        # A field that has this value everywhere is constant, not missing.
+        return always & ~always.all(tuple(range(3, always.ndim)), keepdims=True)
+
+    def _input(
+        self, number: int, given: Input, samples: range, start: int, stop: int
+    ) -> np.ndarray:
+        grid, found = self.description.grid.shape if given.in_space else (), []
+        for part, frames in self._tracks[number].cut(start, stop):
+            if (column := part.plan.inputs.get(given.name)) is None:
+                values = np.array([[part.plan.description.coefficients[given.name]]])
+            else:
+                with naming(part.files):
+                    kept = part.plan.samples[samples.start : samples.stop]
+                    values = read_block(
+                        self._shelf.reading(part), part.plan, [column], kept, frames
+                    )[:, :, 0]
+                if column.dtype == np.float32 and not column.in_space and not column.in_time:
+                    # Through text, so that a float32 0.01 stays 0.01.
+                    values = values.astype(np.float32).astype(str).astype(float)
+            values = values[(..., *[None] * (2 + len(grid) - values.ndim))]
+            found.append(np.broadcast_to(values, (len(samples), len(frames), *grid)))
+        return np.concatenate(found, 1)
+
+
+def read_input(*files: Reference, **options: Any) -> Intake:
+    """Read files as `import` would, with its flags as keywords, without making a dataset."""
+    return Intake(files, ImportOptions.parse(options, "options"))
+
+
+def _cuts(count: int, length: int, values_per_frame: int) -> list[tuple[range, int, int]]:
+    """The samples, the first frame and the end of each block."""
+    samples, frames = block_shape(values_per_frame, length)
+    return [
+        (range(first, min(first + samples, count)), start, min(start + frames, length))
+        for first, start in product(range(0, count, samples), range(0, length, frames))
+    ]

@@ -1,0 +1,87 @@
+"""The arrays of a file that its format's reader has not taken: brought in on request, or named."""
+
+import shlex
+from collections.abc import Sequence
+from itertools import permutations
+
+from pdeloom.base.errors import UsageError
+from pdeloom.importers.arrays import Array, Container
+from pdeloom.importers.options import ImportOptions, role_of
+from pdeloom.importers.reading import Reading, Variable
+
+LEFT_OUT = "Left out"
+_SHOWN = 8
+
+
+def settle_leftovers(file: Container, readings: Sequence[Reading], options: ImportOptions) -> None:
+    used = file.taken | {v.array.name for reading in readings for v in reading.variables}
+    # Groups that repeat one layout, one for each run, hold the same things under the same names.
+    used |= {_base(name) for name in used} | {c for r in readings for c in r.coefficients}
+    rest = [array for name, array in file.arrays.items() if not {name, _base(name)} & used]
+    for array in (a for a in rest if {a.name, _base(a.name)} & {*options.wanted_inputs}):
+        for reading in readings:
+            reading.variables.append(Variable(array, _axes(array, reading, options)))
+            reading.inputs += tuple(reading.variables[-1].field_names)
+    unused = [
+        array
+        for array in rest
+        if not {array.name, _base(array.name)} & {*options.wanted_inputs, *options.ignore}
+        and not _describes_an_axis(array, readings[0])
+    ]
+    if unused:
+        listed = ", ".join(f"'{array.name}' {array.shape}" for array in unused[:_SHOWN])
+        more = f" and {len(unused) - _SHOWN} more" if len(unused) > _SHOWN else ""
+        readings[0].notes.append(
+            f"{LEFT_OUT}: {listed}{more}. To give an array to the model, name it as in --inputs "
+            f"{shlex.quote(unused[0].name)}; to predict it, name it beside the others in --key."
+        )
+    if text := list(file.attrs.get("text", {}) if file.kind == "xarray" else ()):
+        readings[0].notes.append(
+            f"{LEFT_OUT}: {', '.join(text[:_SHOWN])}, as text. Save a number for each kind instead."
+        )
+
+
+def _axes(array: Array, reading: Reading, options: ImportOptions) -> tuple[str, ...]:
+    """As the user names them, or the file does, or else as their lengths fit in one way alone."""
+    if told := options.input_axes.get(array.name) or options.input_axes.get(_base(array.name)):
+        return padded(array, told)
+    if array.dims and set(array.dims) <= set(reading.roles):
+        return tuple(reading.roles[dim] for dim in array.dims)
+    shape = [length for length in array.shape if length > 1]
+    own = [axis for axis in ("sample", "time", *reading.space) if reading.length(axis) > 1]
+    fits = [a for a in permutations(own, len(shape)) if [*map(reading.length, a)] == shape]
+    main = [a for a in max(reading.variables, key=lambda v: v.array.size).axes if a in own]
+    # An array with all the axes of the fields has them in their order.
+    fits = [axes for axes in fits if list(axes) == main] or fits
+    if len(fits) == 1:
+        return padded(array, fits[0])
+    lengths = ", ".join(f"{reading.length(axis)} along {axis}" for axis in own)
+    ways = (
+        " or ".join(",".join(axes) for axes in fits[:4]) or "sample,time,field,x,y, as it has them"
+    )
+    raise UsageError(
+        f"the input '{array.name}' has shape {array.shape}, which fits the fields' {lengths} in "
+        f"{len(fits) or 'no'} ways. Name its axes with --input-axes "
+        f"{shlex.quote(array.name)}={ways}."
+    )
+
+
+def padded(array: Array, axes: tuple[str, ...]) -> tuple[str, ...]:
+    """With `_` for each axis of length 1, if `axes` name the others alone."""
+    if len(axes) != array.rank:
+        return axes
+    names = iter(axes)
+    return tuple(next(names) if length > 1 else "_" for length in array.shape)
+
+
+def _describes_an_axis(array: Array, reading: Reading) -> bool:
+    outside = not set(array.dims) <= set(reading.roles) or not array.dims
+    return (
+        (array.is_coordinate and outside)
+        or (array.rank <= 1 and role_of(_base(array.name)) not in (None, "field"))
+        or array.dims == (array.name,)
+    )
+
+
+def _base(name: str) -> str:
+    return name.rpartition("/")[2]

@@ -1,0 +1,1 @@
+"""Our variant of LNO's three steps: pool into tokens, advance them by convolutions, spread back."""
