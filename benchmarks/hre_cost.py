@@ -10,8 +10,9 @@ from tempfile import TemporaryDirectory
 from pdeloom.base.storage import Location
 from pdeloom.data.generation import generate
 from pdeloom.data.stream import Stream
+from pdeloom.evaluation.cost import random_rollout, time_steps
 from pdeloom.launch.request import Request, make_request
-from pdeloom.sweep.cost import mflop_per_step, seconds, stepping
+from pdeloom.sweep.cost import mflop_per_step
 from pdeloom.training.bench import unit_emulator
 from pdeloom.training.hardware import keep_freed_memory, local_device
 from pdeloom.training.initial import prepared_plan
@@ -21,10 +22,16 @@ from pdeloom.training.plan import Plan, RunData, Typed
 def step_costs(hre: Request, munet: Request, batch: int, repeats: int) -> str:
     source, device = hre.data[0].outlines[0].description, local_device()
     models = [unit_emulator(request.config, [source]).to(device) for request in (hre, munet)]
-    steps = [stepping(model, source.name, batch) for model in models]
+    rollouts = [
+        random_rollout(one.stepper(), one.history, batch, one.model.resolutions.writes)
+        for one in models
+    ]
     # Taking turns exposes both to the same load.
-    pairs = [[seconds(step, device) for step in steps] for _ in range(repeats + 1)][1:]
-    ours, theirs = (1e3 * median(times) for times in zip(*pairs, strict=True))
+    pairs = [
+        [batch * time_steps(rollout, batch, device).ms_per_step for rollout in rollouts]
+        for _ in range(repeats)
+    ]
+    ours, theirs = (median(times) for times in zip(*pairs, strict=True))
     flops = [mflop_per_step(model) for model in models]
     return (
         f"batch {batch}: {ours:.3f} against {theirs:.3f} ms, ratio "
@@ -40,10 +47,10 @@ def fetched_over_used(plan: Plan, steps: int = 8) -> list[float]:
         data = RunData(plan)
         model = unit_emulator(config, [reader.description for reader in data.readers]).model
         feeds = data.feeds(stage, model.resolutions)
-        stream = Stream(feeds, stage.clip_shape(int(config.history)), config.seed, batch_size=1)
+        stream = Stream(feeds, stage.clip_shape(config.history), config.seed, batch_size=1)
         samples = [batch for step in range(steps) for batch in stream.micro_batches(step)]
-        readers = {reader for feed in feeds for reader in (feed.inputs, feed.targets)}
-        used = sum(sample.inputs.nbytes + sample.targets.nbytes for sample in samples)
+        readers = {reader for feed in feeds for reader in (feed.history, feed.targets)}
+        used = sum(sample.history.nbytes + sample.targets.nbytes for sample in samples)
         ratios.append(sum(reader.bytes_fetched for reader in readers) / used)
     return ratios
 
@@ -52,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("presets", nargs="+", metavar="SYSTEM-SIZE[=DATASET]")
     parser.add_argument("--batch", type=int, nargs="+", default=[1, 16])
-    parser.add_argument("--repeats", type=int, default=200)
+    parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--no-data", action="store_true", help="time the steps, and no more")
     arguments = parser.parse_args()
     keep_freed_memory()

@@ -37,7 +37,7 @@ def rollouts(side: int, device: torch.device) -> dict[str, Step]:
         return window.sum().item()
 
     def ours() -> float:
-        return deque(emulator.frames(history, 10, emulator.bind(None)), 1)[0].sum().item()
+        return deque(emulator.stepper().frames(history, 10), 1)[0].sum().item()
 
     return {"ours": ours, "plain": transcription}
 

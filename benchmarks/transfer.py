@@ -51,7 +51,7 @@ class Runs:
             self._done[key] = {
                 "model": result.registered or str(result.model),
                 "lr": request.config.optimizer.lr,
-                "validation": result.validation_rel_l2 or float("inf"),
+                "validation": result.card.validation_rel_l2 or float("inf"),
                 "test": score.rel_l2,
                 "persistence": score.persistence_rel_l2,
                 "horizon": score.steps,

@@ -32,6 +32,6 @@ for line in (folder / "plans").read_text().splitlines():
     except DivergedError as error:
         outcome["error"] = str(error)
     if rank == 0:
-        outcome["validation"] = list(recorder.curve("validation/rel_l2").values())
+        outcome["validation"] = list(recorder.curve("validation/nrmse").values())
         (Path(plan.folder) / "events.json").write_text(json.dumps(outcome))
 torch.distributed.destroy_process_group()

@@ -35,7 +35,7 @@ def test_overrides_are_read_as_yaml_on_top_of_what_is_extended(tmp_path):
     (tmp_path / "base é.yaml").write_text(TEXT, "utf-8")
     (tmp_path / "c.yaml").write_text("extends: base é.yaml\nmodel: {depth: 2}\n", "utf-8")
     document = read_document(str(tmp_path / "c.yaml"), "config", ["rate=3e-4", "model.width=8"])
-    assert document == {"name": "été", "rate": 0.0003, "model": {"width": 8, "depth": 2}}
+    assert document == {"rate": 0.0003, "model": {"width": 8, "depth": 2}}
 
 
 BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 25))

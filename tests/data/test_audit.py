@@ -67,7 +67,9 @@ def test_one_changed_value_is_not_a_duplicate():
     values = noise(4, 10, 1, 200, 100)
     values[3] = values[0]
     values[3, 9, 0, 199, 99] += 1e-4
-    assert set(audited(values)) == {"near_duplicate"}
+    found = audited(values)
+    assert set(found) == {"near_duplicate", "leakage"}
+    assert "9 test frames also occur in another split" in found["leakage"]
 
 
 def dam_breaks(thresholded, size=64):
@@ -177,4 +179,4 @@ def test_summaries_match_float64(scale, mean):
     got = summarise(frames[1:], frames[0])
     assert_allclose(got[..., 0], exact[1:].mean(-1), atol=1e-6 * scale)
     expected = [exact[1:].var(-1), change, exact[1:].min(-1), exact[1:].max(-1)]
-    assert_allclose(got[..., 1:], np.stack(expected, -1), rtol=1e-5)
+    assert_allclose(got[..., 1:5], np.stack(expected, -1), rtol=1e-5)

@@ -41,13 +41,13 @@ def dataset(tmp_path_factory):
 
 @pytest.mark.parametrize("name", SOURCES)
 def test_the_moves_are_those_that_theory_counts(dataset, name):
-    assert len(Symmetries(dataset.source(name).source, "known")) == SOURCES[name][1]
+    assert len(Symmetries(dataset.source(name).description, "known")) == SOURCES[name][1]
 
 
 @pytest.mark.parametrize("name", [name for name in SOURCES if "fields" not in SOURCES[name][0]])
 def test_a_moved_trajectory_is_what_the_solver_makes_of_its_first_frame(dataset, name):
     source = dataset.source(name).source
-    moves, recipe = Symmetries(source, "known"), recipe_of(source)
+    moves, recipe = Symmetries(source.description, "known"), recipe_of(source)
 
     def solve(start):
         return pdeloom.solve(recipe.equation, start, [0, 0.1], recipe.domain, **recipe.coefficients)
@@ -65,7 +65,7 @@ def test_a_moved_trajectory_is_what_the_solver_makes_of_its_first_frame(dataset,
 @pytest.mark.parametrize("name", ["vorticity", "kolmogorov", "decaying", "gas", "line"])
 def test_moves_in_whole_coarse_cells_commute_with_coarsening(dataset, name):
     source, clip = dataset.source(name).source, dataset.trajectories(name)[0]
-    moves = Symmetries(source, "known", unit=4)
+    moves = Symmetries(source.description, "known", unit=4)
 
     def coarse(frames):
         return coarsen(torch.from_numpy(frames), source.description, 4).numpy()
@@ -78,17 +78,17 @@ def test_moves_in_whole_coarse_cells_commute_with_coarsening(dataset, name):
 def test_imported_data_move_only_if_the_user_vouches_for_them(tmp_path):
     sources = [describe("ring", (6, 4), equation="burgers"), describe("box", (6, 4), "u", "wall")]
     ring, box = wave_dataset(tmp_path, sources).manifest.sources
-    assert [len(Symmetries(s, "known")) for s in (ring, box)] == [1, 1]
-    assert [len(Symmetries(s, "shifts")) for s in (ring, box)] == [24, 1]
+    assert [len(Symmetries(s.description, "known")) for s in (ring, box)] == [1, 1]
+    assert [len(Symmetries(s.description, "shifts")) for s in (ring, box)] == [24, 1]
 
 
 def test_workers_move_their_clips_as_one_worker_would(dataset):
     reader = dataset.source("burgers")
-    plain = Feed(reader, reader, reader.source.clips("train"))
-    feed = plain._replace(symmetries=Symmetries(reader.source, "known"))
+    plain = Feed(reader, reader, reader, reader.source.clips("train"))
+    feed = plain._replace(symmetries=Symmetries(reader.description, "known"))
 
     def inputs(feed, rank=0, workers=1):
-        return Stream([feed], ClipShape(1, 1), 3, 4, 1, rank, workers).micro_batches(5)[0].inputs
+        return Stream([feed], ClipShape(1, 1), 3, 4, 1, rank, workers).micro_batches(5)[0].history
 
     assert torch.equal(torch.cat([inputs(feed, rank, 2) for rank in (0, 1)]), inputs(feed))
     assert not torch.equal(inputs(feed), inputs(plain))

@@ -19,7 +19,7 @@ def feeds(tmp_path_factory):
     numbers = (100 * np.arange(7)[:, None] + np.arange(9))[..., None, None] * np.ones((1, 4))
     sources = [(describe(name, (4,)), {"train": numbers[:5], "test": numbers[5:]}) for name in "ab"]
     dataset = write_arrays(tmp_path_factory.mktemp("stream"), sources)
-    return [Feed(r, r, r.source.clips("train")) for r in dataset.sources.values()]
+    return [Feed(r, r, r, r.source.clips("train")) for r in dataset.sources.values()]
 
 
 @given(step=st.integers(0, 10**6), workers=st.sampled_from([2, 3, 6]), seed=st.integers(0, 99))
@@ -29,15 +29,15 @@ def test_workers_share_out_the_batch_of_one(feeds, step, workers, seed):
 
     for whole, *shares in zip(read(0, 1), *(read(r, workers) for r in range(workers)), strict=True):
         assert {share.source for share in shares} == {whole.source}
-        assert torch.equal(torch.cat([share.inputs for share in shares]), whole.inputs)
-        assert torch.equal(whole.targets[:, 0], whole.inputs[:, -1] + 1)
+        assert torch.equal(torch.cat([share.history for share in shares]), whole.history)
+        assert torch.equal(whole.targets[:, 0], whole.history[:, -1] + 1)
         assert whole.targets.max() < 500
 
 
 def test_prefetching_from_any_step_keeps_the_order(feeds):
     stream = Stream(feeds, ClipShape(2, 1, windows=3), 0, 4)
     for step, (batch,) in zip(range(5, 20), stream.prefetched(range(5, 20)), strict=True):
-        assert torch.equal(batch.inputs, stream.micro_batches(step)[0].inputs)
+        assert torch.equal(batch.history, stream.micro_batches(step)[0].history)
 
 
 def test_each_epoch_holds_every_clip_once_in_a_new_order():

@@ -69,7 +69,7 @@ def test_damaged_weights_are_refused(saved):
 
 def test_a_model_from_a_later_release_asks_for_an_upgrade(saved):
     header = json.loads((saved / "model.json").read_text())
-    (saved / "model.json").write_text(json.dumps(header | {"version": 2}))
+    (saved / "model.json").write_text(json.dumps(header | {"version": 3}))
     with pytest.raises(UsageError, match="Upgrade pdeloom"):
         pdeloom.load(saved)
 
@@ -81,5 +81,5 @@ def test_components_share_a_scale_and_a_constant_field_has_a_usable_one():
     statistics = Statistics(
         mean=(0, 0, 5, 0), std=(1, 7, 1e-9, 0), change=zeros, minimum=zeros, maximum=zeros
     )
-    known = KnownSource(description=plain.replace(fields=fields), statistics=statistics)
-    assert known.scales() == [5, 5, 5, 1]
+    known = KnownSource.of(plain.replace(fields=fields), statistics)
+    assert known.scales == (5, 5, 5, 1)

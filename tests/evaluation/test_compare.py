@@ -119,15 +119,18 @@ def test_the_cost_of_a_step_leaves_out_that_of_starting(flow, monkeypatch):
     now = [0.0]
     monkeypatch.setattr(time, "thread_time", lambda: now[0])
 
-    def frames(history, steps):
+    def frames(history, steps=12):
         now[0] += 0.3
         for _ in range(steps):
             now[0] += 0.006
             yield history[:, -1]
 
     reader = flow.source("w")
-    course = Course(reader, reader.source.clips("test"), 1, 2, 1, torch.device("cpu"))
-    found = course.run(Contender("slow start", "model", frames))
+    clips = reader.source.clips("test")
+    course = Course(reader, clips, [c._replace(stop=3) for c in clips], 2, 1, torch.device("cpu"))
+    found = course.run(
+        Contender("slow", "model", lambda u, _: frames(u, 2), lambda u: lambda: frames(u))
+    )
     assert (found.ms_per_step, found.ms_to_start) == pytest.approx((2, 100))
 
 

@@ -119,5 +119,7 @@ def test_a_recipe_stands_for_its_dataset(cli, tmp_path):
     source = {"equation": "kuramoto_sivashinsky", "grid": [32], "dt": 0.1, "frames": 5, "test": 1}
     (recipe := tmp_path / "ks.yaml").write_text(json.dumps({"sources": {"ks": source}}))
     model = saved(untrained([LINE]), tmp_path / "m")
-    found = cli.json("evaluate", model, "--data", recipe, "--as-source", "line")
+    found = cli.json(
+        "evaluate", model, "--data", recipe, "--as-source", "line", "--allow", "domain"
+    )
     assert found["sources"]["ks"]["grid"] == [32]

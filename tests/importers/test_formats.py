@@ -197,11 +197,18 @@ def test_poseidon_names_channels_and_splits_by_position(load, tmp_path):
     assert_array_equal(load(swapped).values, coded(2))
 
 
-def test_poseidon_repeats_the_static_wave_speed(load, tmp_path):
+def test_poseidon_gives_the_wave_speed_and_gravity_as_static_fields(load, tmp_path):
     truth = coded(2)
     truth[:, :, 1] = truth[:, :1, 1]
     path = write_poseidon(tmp_path / "Wave-Layer.nc", solution=truth[:, :, 0], c=truth[:, 0, 1])
-    assert_array_equal(load(path).values, truth)
+    got = load(path)
+    assert_array_equal(got.values, truth[:, :, :1])
+    assert_array_equal([one["c"] for one in got.dataset.inputs()], truth[:, 0, 1])
+    truth = coded(6)
+    truth[:, :, 5] = truth[:, :1, 5]
+    got = load(write_poseidon(tmp_path / "GCE-RT.nc", solution=truth))
+    assert_array_equal(got.values, truth[:, :, :5])
+    assert_array_equal([one["gravity"] for one in got.dataset.inputs()], truth[:, 0, 5])
 
 
 def test_neuraloperator_views_of_a_shared_column_major_storage(load, tmp_path):

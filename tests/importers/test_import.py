@@ -17,7 +17,7 @@ from pdeloom.data.audit.scan import Scan
 from pdeloom.importers import blocks, direct, staging, storing
 from pdeloom.importers.api import AuditWarning
 from pdeloom.importers.arrays import Array, Container
-from pdeloom.importers.intake import Inputs, read_input
+from pdeloom.importers.intake import Intake, read_input
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.splitting import split
 from tests.importers.layouts import TIMES, XS, YS, coded, waves, write_hdf5, write_mat73
@@ -76,7 +76,7 @@ def test_a_single_trajectory_is_split_in_time_and_says_so(load, saved):
 @given(st.lists(st.integers(0, 12), min_size=1, max_size=40), st.integers(2, 30))
 def test_a_split_covers_every_frame_once_and_keeps_duplicates_together(kinds, frames):
     groups = [[i for i, kind in enumerate(kinds) if kind == one] for one in set(kinds)]
-    splits = split([None] * len(kinds), [frames] * len(kinds), groups, ImportOptions(), [])
+    splits = split([None] * len(kinds), [frames] * len(kinds), groups, ImportOptions(), [], {})
     held = [
         (n, t, name) for name, clips in splits.items() for n, a, b in clips for t in range(a, b)
     ]
@@ -100,7 +100,7 @@ cuts = st.builds(slice, st.integers(0, 2), st.none() | st.just(5), st.integers(1
 def test_thinning_and_cropping_keep_each_value_at_its_place_and_time(frames, x, y):
     arrays = {"u": coded()[:, :, 0], "t": 3 + TIMES, "x": XS, "y": YS}
     file = Container("memory", {name: Array.of(name, values) for name, values in arrays.items()})
-    inputs = Inputs([file], ImportOptions(frames=frames, x=x, y=y))
+    inputs = Intake([file], ImportOptions(frames=frames, x=x, y=y))
     description, grid = inputs.description, inputs.description.grid
     assert_array_equal(np.stack(inputs), coded()[:, frames, :, x, y])
     times = description.start_time + description.dt * np.arange(inputs.lengths[0])
@@ -148,8 +148,8 @@ def test_ends_that_agree_because_of_walls_are_kept(load, saved, shape):
 
 
 def test_uneven_times_are_found_then_and_later(cli, load, saved):
-    got = load(saved(waves(), x=np.arange(32), t=np.r_[0:6, 7:13]))
-    assert (got.description.dt, got.kinds) == (1, {"uneven_time"})
+    got = load(saved(waves(), x=np.arange(32), t=np.r_[0:6, 6.03:12]))
+    assert (got.description.dt, got.kinds) == (pytest.approx(11.03 / 11), {"uneven_time"})
     assert cli.json("inspect", got.result["uri"])["findings"] == got.result["findings"]
     assert "follows frame 5" in got.result["findings"][0]["message"]
 
@@ -194,6 +194,9 @@ def test_a_reversed_file_is_read_once_and_in_bounded_parts(load, tmp_path, monke
         write_mat73(tmp_path / "u.mat", {"u": waves()}, **settings), *AXES, "--end-point", "keep"
     )
     assert_array_equal(got.values[:, :, 0], waves())
+    # Three frames are looked at first, for their level.
+    assert [size for size, _ in sizes[:3]] == [32] * 3
+    del sizes[:3]
     assert sum(size for size, _ in sizes) == waves().size
     assert max(4 * size for size, _ in sizes) <= staging.TILE_BYTES
     assert {fastest for _, fastest in sizes} == {20}
@@ -240,8 +243,7 @@ def test_the_digest_follows_the_content_and_nothing_is_overwritten_unasked(cli, 
 def test_arrays_and_xarray_from_python(tmp_path):
     u, v = waves(), waves(seed=1)
     by_name = pdeloom.import_data({"u": u, "v": v}, tmp_path / "a", axes=AXES[1], dt=60)
-    dates = np.datetime64("2020-01-01") + np.arange(12) * np.timedelta64(1, "m")
-    coordinates = {"time": dates, "channel": ["u", "v"]}
+    coordinates = {"time": 60 * np.arange(12), "channel": ["u", "v"]}
     labelled = xr.DataArray([u, v], coordinates, ("channel", "sample", "time", "x"))
     assert pdeloom.import_data(labelled, tmp_path / "b").digest == by_name.digest
     assert_array_equal(by_name.trajectories()[3], np.stack([u[3], v[3]], 1))

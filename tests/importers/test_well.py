@@ -34,10 +34,12 @@ def test_a_file_from_the_wells_writer_reads_as_its_loader_reads_it(load, tmp_pat
     got = load(path)
     theirs = well.WellDataset(path=str(tmp_path / "well"), n_steps_input=T - 1)[2]
     channels_last = np.moveaxis(got.values[2], 1, -1)
-    assert_array_equal(channels_last[:-1, ..., 1:], theirs["input_fields"])
-    assert_array_equal(channels_last[-1, ..., :1], theirs["constant_fields"])
-    assert_array_equal(got.values[:, :, 1:], truth[:, :, 1:])
-    assert got.description.field_names == ("constant_field", "field_x", "field_y")
+    inputs = got.dataset.inputs()[2]
+    assert_array_equal(channels_last[:-1], theirs["input_fields"])
+    assert_array_equal(inputs["constant_field"][..., None], theirs["constant_fields"])
+    assert_array_equal(inputs["time_varying_scalar"], np.float32(TIMES))
+    assert_array_equal(got.values, truth[:, :, 1:])
+    assert got.description.field_names == ("field_x", "field_y")
     assert got.description.coefficients == {"a": 0.25, "b": 0.75}
     assert (got.description.name, got.grid.boundary) == ("dummy_dataset", ("periodic",) * 2)
 

@@ -29,7 +29,7 @@ def test_shapes_gradients_learning_and_saving_on_square_odd_and_oblong_grids(nam
     settings = dict(TINY[name])
     findings = pdeloom.check_model(settings.pop("type"), **settings)
     assert [finding for finding in findings if finding.outcome == "failed"] == []
-    assert sum(finding.outcome == "passed" for finding in findings) == 25
+    assert sum(finding.outcome == "passed" for finding in findings) == 30
 
 
 @pytest.mark.parametrize("name", ["hre", "latroll"])
@@ -51,10 +51,11 @@ def stages(name):
 @pytest.mark.parametrize("name", TINY)
 def test_every_parameter_moves_the_loss_in_float32_and_bfloat16(name, tmp_path):
     source = describe("a", (8, 12), "uv")
-    plan = make_plan(tmp_path, wave_dataset(tmp_path / "data", [source]), model=TINY[name])
+    dataset = wave_dataset(tmp_path / "data", [source])
+    plan = make_plan(tmp_path, dataset, model=TINY[name], stages=stages(name))
     torch.manual_seed(0)
     emulator = unit_emulator(plan.config, [source])
-    stage = plan.config.stages[0].replace(**stages(name)[0])
+    stage = plan.config.stages[0]
     batch = random_batch(emulator, source, stage, 2)
     exact, rough = (stage_objective(emulator, stage, low)(batch) for low in (False, True))
     assert rough.item() == pytest.approx(exact.item(), rel=0.03)

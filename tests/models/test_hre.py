@@ -78,11 +78,9 @@ def test_a_decoded_rollout_coarsens_to_the_coarse_one(
     source = staggered((shape[0], shape[-1])) if kind == "staggered" else conserving(shape, kind)
     factors = {"factor": factor, "encoder_factor": reads, "decoder_factor": decodes}
     emulator = random_emulator([source], history, latents=latents, processor=processor, **factors)
-    start, binding = torch.from_numpy(frames_of(source, 2, history)), emulator.bind(None)
+    start, stepper = torch.from_numpy(frames_of(source, 2, history)), emulator.stepper()
     with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-        fine, coarse = (
-            torch.stack([*emulator.frames(start, 2, binding, r)]) for r in (None, factor)
-        )
+        fine, coarse = (torch.stack([*stepper.frames(start, 2, factor=r)]) for r in (None, factor))
     decoded = coarsen_description(source, decodes)
     assert fine.shape == (2, 2, *decoded.frame_shape)
     torch.testing.assert_close(coarsen(fine, decoded, factor // decodes), coarse, atol=5e-6, rtol=0)
@@ -92,7 +90,7 @@ def test_an_unmasked_decoder_keeps_the_invariants_but_not_the_face_averages():
     source = SOURCES["staggered"]
     emulator = random_emulator([source], factor=4, decoder_factor=1, mask_corners=False)
     start = torch.from_numpy(frames_of(source, 1))
-    fine, coarse = (next(emulator.frames(start, 1, emulator.bind(None), r)) for r in (1, 4))
+    fine, coarse = (next(emulator.stepper().frames(start, 1, factor=r)) for r in (1, 4))
     assert max(departures(source, start[0].numpy(), fine.numpy())) < 1e-5
     assert (coarsen(fine, source, 4) - coarse).abs().max() > 1e-3
 

@@ -64,7 +64,7 @@ def test_a_stage_changes_every_weight_of_its_parts_and_no_other(flow, tmp_path, 
 def test_activation_checkpointing_changes_no_prediction(flow, tmp_path):
     found = []
     for recompute in (False, True):
-        stages = [STAGES[1] | {"activation_checkpointing": recompute}]
+        stages = [stage | {"activation_checkpointing": recompute} for stage in STAGES[1:]]
         train_here(plan := hre_plan(tmp_path / str(recompute), flow, stages=stages, steps=3))
         found.append(predictions(plan, flow))
     np.testing.assert_allclose(*found, atol=1e-6)

@@ -77,8 +77,8 @@ def test_values_on_another_grid_lie_where_the_coordinates_say(offset, resolution
     line = describe("line", (64,))
     line = line.replace(fields=[line.fields[0].replace(offset=[offset])])
     wave = torch.tensor(np.sin(2 * np.pi * line.grid.positions(0, offset))).float()
-    start = Start(wave.expand(2, 1, 64), "line", line)
-    result = forecast(following(lambda u: u, [line]), start, 1, resolution)
+    start = Start(wave.expand(2, 1, 64), {}, 1, "line", line, [])
+    result = forecast(following(lambda u: u, [line]), start, resolution)
     x = result.description.grid.positions(0, result.description.fields[0].offset[0])
     np.testing.assert_allclose(next(result.frames)[0], np.sin(2 * np.pi * x), atol=3e-3)
 
@@ -114,10 +114,15 @@ def test_a_history_that_does_not_fit_is_refused_by_name(cli, words, tmp_path, fr
 @pytest.mark.parametrize(
     ("change", "message"), [({"dt": 1}, "dt 1, not 0.1"), ({"length": 3}, "domain")]
 )
-def test_another_meaning_needs_as_source(cli, words, tmp_path, change, message):
+def test_another_meaning_must_be_allowed_by_name(cli, words, tmp_path, change, message):
     netcdf(tmp_path / "in.nc", **change)
+    kind = message.split()[0]
     assert message in cli.refusal(*words("in.nc"))
-    cli.json(*words("in.nc"), "--as-source", "plane")
+    assert f"pass --allow {kind}" in cli.refusal(*words("in.nc"), "--as-source", "plane")
+    result = cli.json(*words("in.nc"), "--allow", kind)
+    assert message in result["warnings"][0]
+    # The model takes its own steps, whatever the file's were.
+    assert np.diff(result["times"]) == pytest.approx(0.1 * (result["shape"][0] - 1))
 
 
 def test_the_input_is_never_overwritten(cli, words, tmp_path):
@@ -132,16 +137,17 @@ def test_the_input_is_never_overwritten(cli, words, tmp_path):
 @pytest.mark.parametrize("name", ["out.npz", "out.nc"])
 def test_a_blow_up_leaves_the_earlier_output_as_it_was(tmp_path, name):
     (tmp_path / name).write_text("earlier")
-    start, out = Start(torch.tensor(FRAMES[:2]), "plane", PLANE), Location.of(tmp_path / name)
-    result = forecast(following(lambda u: u * 1e15, [PLANE]), start, 9, None)
-    with pytest.raises(RunError, match="blew up at step 3"):
-        writer_for(out, Location.of("elsewhere"))(result, out)
+    start = Start(torch.tensor(FRAMES[:2]), {}, 9, "plane", PLANE, [])
+    result = forecast(following(lambda u: u * 1e15, [PLANE]), start, None)
+    out = Location.of(tmp_path / name)
+    with pytest.raises(RunError, match="blew up at step 3"), out.create() as file:
+        writer_for(out)(result, file, tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 
 
 ALONE = """
 import sys
-for name in "ray deepspeed mlflow pyarrow matplotlib scipy xarray h5py".split():
+for name in "ray deepspeed mlflow pyarrow matplotlib scipy xarray h5py cftime".split():
     sys.modules[name] = None
 import numpy, pdeloom
 numpy.save("api.npy", pdeloom.load("copy").rollout(numpy.load("in.npy"), 3))

@@ -1,5 +1,9 @@
-"""Files that release 0.1.0 wrote, with what it predicted from them. They are never made again."""
+"""Files that version 1 of the formats wrote, with what was predicted from them then.
 
+They are never made again.
+"""
+
+import json
 import shutil
 from pathlib import Path
 
@@ -8,23 +12,70 @@ import pytest
 
 import pdeloom
 from pdeloom.base.storage import Location
-from pdeloom.training.config import TrainConfig
+from pdeloom.data import version_1
+from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.training.local import train_here
-from pdeloom.training.plan import Plan
+from pdeloom.training.plan import DataReference, Plan, Typed
+from pdeloom.training.reading import read_config
+from tests.models.every_model import TINY
 from tests.support import last_checkpoint, predictions
 
 STORED = Path(__file__).parent / "version-1"
 
 
+@pytest.fixture(scope="module")
+def every(tmp_path_factory):
+    """A run of each model, stopped halfway, on generated vorticity with augmentation."""
+    shutil.unpack_archive(STORED / "every-model.zip", folder := tmp_path_factory.mktemp("v1"))
+    return folder
+
+
+def moved_to(plan, dataset, folder):
+    datasets = [DataReference(uri=dataset.root.uri, digest=dataset.digest)]
+    return plan.replace(datasets=datasets, folder=str(folder), storage=str(folder))
+
+
 @pytest.mark.parametrize("name", ["lno", "hre"])
-def test_a_model_predicts_and_a_run_ends_as_they_did(name, tmp_path):
+def test_a_model_predicts_and_an_untimed_run_ends_as_they_did(name, tmp_path):
     dataset, expected = pdeloom.open_dataset(STORED / "data"), np.load(STORED / "expected.npz")
     model = pdeloom.load(STORED / name / "checkpoints/step-000000002")
     frames = model.rollout(dataset.trajectories(split="test")[0][:2], 3)
     np.testing.assert_allclose(frames.ravel(), expected[f"{name}_stored"], atol=1e-5)
 
-    config = TrainConfig.model_validate_json((STORED / name / "config.json").read_text())
-    plan = Plan.of(config, [dataset], Location.of(shutil.copytree(STORED / name, tmp_path / name)))
+    config = json.loads((STORED / name / "config.json").read_text())
+    plan = Plan.model_validate(
+        version_1.plan({"config": config, "datasets": [], "folder": "", "storage": ""})
+    )
+    plan = moved_to(plan, dataset, shutil.copytree(STORED / name, tmp_path / name))
     train_here(plan)
     np.testing.assert_allclose(predictions(plan, dataset), expected[f"{name}_finished"], atol=1e-4)
-    assert last_checkpoint(plan).position.seconds is None
+    assert not last_checkpoint(plan).position.timed
+
+
+def test_a_dataset_keeps_its_digest_and_gains_its_symmetries(every):
+    dataset = pdeloom.open_dataset(every / "data")
+    assert dataset.digest == np.load(every / "expected.npz")["digest"]
+    assert len(dataset.source("w").description.symmetries) == 4
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_every_model_predicts_resumes_and_scores_as_it_did(name, every):
+    dataset, expected = pdeloom.open_dataset(every / "data"), np.load(every / "expected.npz")
+    model = pdeloom.load(every / name / "checkpoints/step-000000002", allow_import="examples")
+    frames = model.rollout(dataset.trajectories(split="test")[0][:3], 3)
+    np.testing.assert_allclose(frames.ravel(), expected[f"{name}_stored"], atol=1e-5)
+
+    plan = Plan.read(Location.of(every / name / "plan.json"))
+    assert plan.datasets[0].digest == dataset.digest
+    plan = moved_to(plan, dataset, every / name)
+    curve = train_here(plan).curve("validation/rel_l2")
+    assert curve[4] == pytest.approx(expected[f"{name}_rel_l2"][0], rel=1e-4)
+    np.testing.assert_allclose(predictions(plan, dataset), expected[f"{name}_finished"], atol=1e-4)
+    assert evaluate(model, dataset.sources.values())["w"].scored_from == 3
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_a_stored_config_names_the_same_architecture(name, every):
+    config = read_config(str(every / name / "config.yaml"), Typed())
+    assert config.model.type == TINY[name]["type"]
+    assert config.stages == Plan.read(Location.of(every / name / "plan.json")).config.stages

@@ -29,9 +29,9 @@ def test_trials_are_scored_on_one_grid_and_only_the_winner_is_registered(cli, wo
     for trial in result["trials"]:
         flags = ["--data", words[3], "--split", "validation", "--factor", 4]
         (found,) = cli.json("evaluate", trial["model"], *flags)["sources"].values()
-        assert trial["score"] == pytest.approx(found["rel_l2"])
+        assert trial["score"] == pytest.approx(found["nrmse"])
         recorded = children(result)[trial["run_id"]].data.metrics
-        assert recorded["validation/rel_l2"] == pytest.approx(trial["score"], rel=0.02)
+        assert recorded["validation/nrmse"] == pytest.approx(trial["score"], rel=0.02)
         assert recorded["sweep/ms_per_step"] == trial["ms_per_step"] > 0
     best = min(result["trials"], key=lambda trial: trial["score"])
     assert result["best"] == best | {"registered": "models:/sweep-hre-quick/1"}

@@ -48,7 +48,7 @@ def runs(tmp_path_factory):
 
     plain = {rule: plan(f"plain-{rule}", rule) for rule in RULES}
     plain["gradient"] = plan("plain-gradient", "adamw", clip=0)
-    validation = {key: train_here(run).curve("validation/rel_l2") for key, run in plain.items()}
+    validation = {key: train_here(run).curve("validation/nrmse") for key, run in plain.items()}
     two = {
         (rule, stage): plan(f"{rule}-{stage}", rule, zero_stage=stage)
         for rule, stage in product(RULES, ZERO_STAGES)

@@ -97,11 +97,12 @@ def test_the_best_validation_is_kept_while_old_checkpoints_are_pruned(tmp_path, 
     plan = make_plan(
         tmp_path, dataset, steps=16, validate_every=2, checkpoint_every=1, stages=stages
     )
-    curve, last = train_here(plan).curve("validation/rel_l2"), last_checkpoint(plan)
+    curve, last = train_here(plan).curve("validation/nrmse"), last_checkpoint(plan)
     assert last.position.best_step == min(curve, key=curve.get) < 15
     best = Emulator.with_weights(last.blueprint, last.best)
     scores = evaluate(best, dataset.sources.values(), "validation", batch_size=2)
-    assert np.mean([s.rel_l2 for s in scores.values()]) == pytest.approx(min(curve.values()), 1e-5)
+    overall = np.exp(np.mean(np.log([score.nrmse for score in scores.values()])))
+    assert overall == pytest.approx(min(curve.values()), 1e-5)
     assert Checkpoints(Location.of(tmp_path)).steps() == [15, 16]
     assert {file.suffix for file in Path(tmp_path).rglob("*.*")} == {".json", ".safetensors"}
 

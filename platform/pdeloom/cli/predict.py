@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from pdeloom.base.errors import UsageError
 from pdeloom.base.progress import Progress, console
 from pdeloom.cli.evaluate import Allow, AsSource, Model, allowed
 from pdeloom.cli.output import AllowImport, JsonFlag, Overwrite, command
@@ -63,6 +64,8 @@ def predict(
         origin, target = Location.of(input_), Location.of(out)
         write, options = writer_for(target), ImportOptions.parse(flags, "predict")
         check_steps(steps or 1)
+        if target.uri.startswith(f"{origin.uri}/"):
+            raise UsageError(f"--out {target} would write over the input. Choose another place.")
         (outputs := Outputs([origin, model], overwrite)).claim(target)
         emulator = load(model, "cuda" if torch.cuda.is_available() else "cpu", allow_import or ())
         choice = Choice(source, as_source, split, trajectory, start, steps, allowed(allow))

@@ -10,6 +10,7 @@ from itertools import accumulate
 from statistics import fmean
 from typing import Any, Literal, NamedTuple, get_args
 
+import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from pdeloom.base.errors import UsageError, suggest
@@ -19,11 +20,15 @@ from pdeloom.fields.description import Description
 FILE_NAME = "manifest.json"
 FORMAT = "pdeloom-dataset"
 VERSION = 2
-# Values that differ by less than this share of their stored size differ by float32's rounding.
+# A spread below this share of the stored values' size is float32's rounding.
 _ROUNDING = 2.4e-7
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
+
+
+# The first trajectory and the first frame of an array [trajectory, time, ...], then that array.
+Block = tuple[int, int, np.ndarray]
 
 
 class Clip(NamedTuple):
@@ -123,8 +128,8 @@ class Statistics(Settings):
 
     def varying(self, source: Description) -> list[bool]:
         """For each field, whether it or its vector holds more than a constant and its rounding."""
-        ranges = zip(source.fields, self.minimum, self.maximum, strict=True)
-        own = [high - low > _ROUNDING * abs(high - field.datum) for field, low, high in ranges]
+        fields = zip(source.fields, self.mean, self.std, strict=True)
+        own = [std > _ROUNDING * abs(mean - field.datum) for field, mean, std in fields]
         return [any(own[member] for member in members) for members in _groups(source)]
 
     def scales(self, source: Description) -> list[float]:

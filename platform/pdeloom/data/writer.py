@@ -12,7 +12,7 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.cache import Cache
 from pdeloom.data.dataset import Dataset, read_manifest
-from pdeloom.data.manifest import FILE_NAME, Clip, Manifest, Source, Span, Split, StoredInput
+from pdeloom.data.manifest import FILE_NAME, Block, Clip, Manifest, Source, Span, Split, StoredInput
 from pdeloom.data.masks import MaskWatch
 from pdeloom.data.reader import SourceReader
 from pdeloom.data.shards import (
@@ -24,9 +24,6 @@ from pdeloom.data.shards import (
 )
 from pdeloom.data.statistics import combine, input_statistics, summarise
 from pdeloom.fields.description import Description, Input
-
-# The first trajectory and the first frame of an array [trajectory, time, ...], then that array.
-Block = tuple[int, int, np.ndarray]
 
 
 class Draft:

@@ -39,7 +39,7 @@ class Match:
         if refused := [one for one in self.differences if one.kind not in permitted]:
             kinds = dict.fromkeys(one.kind for one in refused if one.kind not in _BORROWABLE)
             flags = [f"--as-source {known}"] * any(one.kind in _BORROWABLE for one in refused)
-            flags += [f"--allow {','.join([*allowed, *kinds])}"] * bool(kinds)
+            flags += [f"--allow {','.join(kinds)}"] * bool(kinds)
             raise UsageError(
                 f"{subject} not what the model knows as '{known}', having "
                 f"{'; '.join(one.text for one in refused)}. Fine-tune on such data, or to take "

@@ -45,7 +45,7 @@ class Score:
     steps_until_decorrelated: int | None
     fields: dict[str, dict[str, float]]
 
-    # Of all windows.
+    # The trajectories with a blow-up in any window.
     blown_up: int
     # These count the other rollouts. Each is None if there are none, or if it does not apply.
     stable_rel_l2: float | None
@@ -100,7 +100,13 @@ class Score:
                 name: {key: values[index] for key, values in by_field.items()}
                 for index, name in enumerate(measured.source.field_names)
             },
-            blown_up=int((~measured.stable).sum()),
+            blown_up=len(
+                {
+                    clip.trajectory
+                    for clip, stable in zip(measured.windows, measured.stable, strict=True)
+                    if not stable
+                }
+            ),
             stable_rel_l2=stable.mean().item() if len(stable) else None,
             energy_spectrum=_spectrum(first),
             seen_in_training=len({number for found in overlap for number in found.trajectories}),
@@ -118,7 +124,7 @@ class Score:
             for o in self.overlap
         ]
         if self.blown_up:
-            found.append(f"{self.blown_up} of {self.windows} rollouts blew up.")
+            found.append(f"{self.blown_up} of {self.trajectories} rollouts blew up.")
             if self.stable_rel_l2 is not None:
                 found[-1] += f" The relative L2 of the others is {self.stable_rel_l2:.4g}."
         return found

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-import cftime
 import numpy as np
 
 from pdeloom.base.errors import UsageError
@@ -56,8 +55,8 @@ def on_clock(times: np.ndarray, have: Clock | None, want: Clock | None) -> np.nd
         if have.unit == "months" and want.unit != "months":
             return _from_months(times, have, want)
         with _of_dates(have):
-            shift = cftime.date2num(_dates(0, have), f"days since {want.origin}", have.calendar)
-    return times * converted(1, have, want) + float(shift) * 86400 / SECONDS_IN[want.unit]
+            shift = _seconds(_dates(0, have), want.replace(calendar=have.calendar))
+    return times * converted(1, have, want) + float(shift) / SECONDS_IN[want.unit]
 
 
 def is_monthly(times: np.ndarray, clock: Clock | None) -> bool:
@@ -108,11 +107,20 @@ def _from_months(times: np.ndarray, months: Clock, want: Clock) -> np.ndarray:
         # The 31st is the last day of a shorter month.
         days -= max(0, int(days + 1e-6) + 1 - start.daysinmonth)
         dates.append(start + timedelta(seconds=round(86400 * days)) + (first - _first_of(first)))
-    seconds = cftime.date2num(dates, f"seconds since {want.origin}", months.calendar)
+    seconds = _seconds(dates, want.replace(calendar=months.calendar))
     return np.reshape(seconds, times.shape) / SECONDS_IN[want.unit]
 
 
+# cftime is imported late, since a prediction from a plain array must not need it.
+def _seconds(dates: Any, clock: Clock) -> Any:
+    import cftime
+
+    return cftime.date2num(dates, f"seconds since {clock.origin}", clock.calendar)
+
+
 def _dates(times: Any, clock: Clock) -> Any:
+    import cftime
+
     with _of_dates(clock):
         seconds = np.multiply(times, SECONDS_IN[clock.unit])
         return cftime.num2date(seconds, f"seconds since {clock.origin}", clock.calendar)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pdeloom.base.errors import UsageError
 from pdeloom.data.audit.values import FILL
-from pdeloom.data.writer import Block
+from pdeloom.data.manifest import Block
 from pdeloom.fields.description import Input
 from pdeloom.importers.columns import check_known
 from pdeloom.importers.leftovers import LEFT_OUT

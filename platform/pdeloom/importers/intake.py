@@ -11,8 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from pdeloom.data.audit.values import FILL
-from pdeloom.data.manifest import Clip
-from pdeloom.data.writer import Block
+from pdeloom.data.manifest import Block, Clip
 from pdeloom.fields.description import Input
 from pdeloom.importers.arrays import Container
 from pdeloom.importers.blocks import block_shape, for_streaming, read_block

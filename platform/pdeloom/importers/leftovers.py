@@ -75,6 +75,8 @@ def padded(array: Array, axes: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _describes_an_axis(array: Array, reading: Reading) -> bool:
+    if " since " in array.text("units"):
+        return True
     outside = not set(array.dims) <= set(reading.roles) or not array.dims
     return (
         (array.is_coordinate and outside)

@@ -12,9 +12,9 @@ from pdeloom.base.progress import Progress
 from pdeloom.base.storage import Location
 from pdeloom.data.audit.scan import Scan
 from pdeloom.data.audit.values import absurdities
-from pdeloom.data.manifest import Shard, StoredInput
+from pdeloom.data.manifest import Block, Shard, StoredInput
 from pdeloom.data.shards import BATCH_BYTES, SHARD_BYTES, ShardWriter
-from pdeloom.data.writer import Block, Draft
+from pdeloom.data.writer import Draft
 from pdeloom.importers.direct import uncached
 from pdeloom.importers.given import check_finite
 from pdeloom.importers.intake import Intake

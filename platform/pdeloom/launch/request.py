@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pdeloom.base.documents import presets
 from pdeloom.base.errors import UsageError
 from pdeloom.base.home import storage_root
 from pdeloom.base.storage import Location
@@ -48,26 +47,9 @@ def request_for(config: TrainConfig, typed: Typed, allow_import: Iterable[str] =
     origin = pinned(config.init_from)
     # A config that names a class allows it.
     parent = load(origin, allow_import=[*allow_import, *config.model.imports])
-    if origin != config.init_from and "init_from" not in typed.keys:
-        _check_is_the_presets(config.init_from, origin, parent)
     fitted = fit_to_parent(config.replace(init_from=origin), parent, outlines, typed)
     typed = typed.replace(flags=typed.flags | {"init_from": origin})
     return Request(fitted, data, parent, storage, typed)
-
-
-def _check_is_the_presets(alias: str, version: str, parent: Emulator) -> None:
-    """A config that starts from a preset's alias means that preset's model, on its own data."""
-    card = parent.card
-    if (
-        card.retargeted
-        and card.name in presets("config")
-        and alias.startswith(f"models:/{card.name}")
-    ):
-        raise UsageError(
-            f"The config starts from {alias}, which is now {version}: a run on "
-            f"{', '.join(parent.blueprint.trained_on)}, with other data or frames than the preset's. "
-            f"Run `pdeloom train {card.name}` first, or pass --init-from {version} if you mean it."
-        )
 
 
 def check_splits(request: Request, splits: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from pdeloom.base.documents import presets
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location, redact
 from pdeloom.data.reader import SourceReader
@@ -64,6 +65,7 @@ def conclude(plan: Plan, run: Run) -> Result:
     scores = {case.reader.name: case.score(case.measure()) for case in chosen}
     warnings = [f"'{name}', {split} split: {w}" for name, s in scores.items() for w in s.warnings()]
     warnings += [f"'{case.reader.name}': {caution}" for case in chosen for caution in case.cautions]
+    warnings += doubts_of_parent(card.parent.card, config) if card.parent else []
     errors = {split: {name: score.headline() for name, score in scores.items()}}
     _set_card(emulator, card.replace(errors=errors))
     model, picture = folder / "model", folder / "rollout.png"
@@ -79,6 +81,18 @@ def conclude(plan: Plan, run: Run) -> Result:
     if config.register_model:
         run.register(config.name, model)
     return Result(run.id, model, picture, split, scores, emulator.card, warnings)
+
+
+def doubts_of_parent(parent: Card, config: FittedConfig) -> list[str]:
+    """A preset's name promises that preset's model, and a trial run may be holding it."""
+    if not parent.retargeted or parent.name not in presets("config"):
+        return []
+    sources = ", ".join(name for dataset in parent.datasets for name in dataset.trajectories)
+    return [
+        f"The parent {redact(str(config.init_from))} is not the preset {parent.name}, but a run of "
+        f"it on other data or frames ({sources}). For the preset's, run `pdeloom train "
+        f"{parent.name}` first."
+    ]
 
 
 def _set_card(emulator: Emulator, card: Card) -> None:
@@ -101,7 +115,7 @@ def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Pos
             key: run.first_tags.get(key, now)
             for key, now in (code_version() | config.model.code_tags()).items()
         },
-        retargeted=not plan.typed.keys.isdisjoint(_OF_THE_TARGET),
+        retargeted=not plan.typed.touched.isdisjoint(_OF_THE_TARGET),
         step=position.best_step or position.step,
         training_seconds=position.seconds if position.timed else None,
         trained_with=position.hardware,

@@ -17,7 +17,7 @@ from pdeloom.launch.cluster import ray_session
 from pdeloom.launch.generate import generate_on_ray
 from pdeloom.launch.monitor import Listener, Monitor
 from pdeloom.launch.request import Request
-from pdeloom.launch.result import Result, conclude
+from pdeloom.launch.result import Result, conclude, doubts_of_parent
 from pdeloom.launch.sharing import check_shared
 from pdeloom.models.own import OwnArchitecture
 from pdeloom.tracking.run import Run
@@ -119,6 +119,9 @@ def _to_know(request: Request, data: RunData) -> Iterator[str]:
         where = ", ".join(dataset.uri for dataset in request.parent.card.datasets) or "unknown data"
         yield redact(
             f"Parent: {request.config.init_from}, trained on {', '.join(trained)} in {where}."
+        )
+        yield from (
+            f"Warning: {doubt}" for doubt in doubts_of_parent(request.parent.card, request.config)
         )
     for reader in data.readers:
         yield from (f"Warning: '{reader.name}': {finding}" for finding in reader.source.findings)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -25,9 +25,9 @@ class Context:
     # The typical change of each normalised field from one frame to the next.
     change: Float[Tensor, " field"]
     # The source's position among those that the model was built for.
-    number: int
+    number: int = 0
     # Its channels among the rows of an `InputEmbedding`.
-    input_rows: slice
+    input_rows: slice = field(default_factory=lambda: slice(0))
     # Normalised, on the grid that the model reads, in the order of `description.channels`.
     inputs: Float[Tensor, "batch *grid channel"] | None = None
     # For data with a mask: the points that hold values, on the grids that it reads and writes.

@@ -62,8 +62,8 @@ def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str
     for dataset in card.datasets:
         # MLflow has no page for a dataset, and shows it on that of the run.
         yield f"- Data: {_text(dataset.uri)}, digest [{dataset.digest}]({run}){_origin(dataset)}"
-        for source, findings in dataset.findings.items():
-            yield from (f"- **Warning** on {_text(source)}: {_prose(one)}" for one in findings)
+        for name, findings in dataset.findings.items():
+            yield from (f"- **Warning** on {_text(name)}: {_prose(one)}" for one in findings)
     if "model.code" in card.code:
         yield f"- Code of {_text(blueprint.model.type)}: digest {_text(card.code['model.code'])}"
     if card.validation_rel_l2 is not None:
@@ -88,7 +88,7 @@ def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str
                 spell_span(source.dt, source.clock),
                 str(counts.get(source.name)),
                 *(_number(found.get(key)) for key in ("nrmse", "persistence_nrmse", "rel_l2")),
-                f"{found.get('blown_up')} of {found.get('windows')}",
+                f"{found.get('blown_up')} of {found.get('trajectories')}",
             ]
             yield _row(cells)
     for name, found in errors.items():

@@ -40,7 +40,7 @@ class Typed(Settings):
         return [parse_override(override) for override in self.overrides]
 
     @property
-    def keys(self) -> set[str]:
+    def touched(self) -> set[str]:
         """The settings at the top of a config that these touch."""
         return {key.partition(".")[0] for key, _ in self.assignments} | self.flags.keys()
 

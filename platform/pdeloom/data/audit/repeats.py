@@ -32,14 +32,21 @@ class Repeats:
         # A frame at rest says nothing of where it came from, and neither does a uniform one.
         still = np.r_[(every[1:] == every[:-1]) & (owner[1:] == owner[:-1]), False]
         rows = rows[~(still | np.roll(still, 1))[rows]]
-        places: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        # Runs with other parameters may pass through one state. Copies share a neighbour too.
+        places: dict[tuple[int, int, int], list[tuple[int, int]]] = defaultdict(list)
         for row, trajectory in zip(rows.tolist(), owner[rows].tolist(), strict=True):
             frame = row - int(starts[trajectory])
             summary = summaries[trajectory][frame]
-            if (summary[:, MINIMUM] < summary[:, MAXIMUM]).any():
-                places[kind[row]].append((trajectory, frame))
-        # A common initial state is given to a model, and never asked of it.
-        self._places = [p for p in places.values() if len(p) > 1 and any(at for _, at in p)]
+            for side in (-1, 1) if (summary[:, MINIMUM] < summary[:, MAXIMUM]).any() else ():
+                inside = 0 <= frame + side < lengths[trajectory]
+                key = (kind[row], side, kind[row + side]) if inside else (kind[row], 0, 0)
+                places[key].append((trajectory, frame))
+        # One may also start where another ends. A common start alone is given, and never asked.
+        self._places = [
+            found
+            for (_, side, _), found in places.items()
+            if len(found) > 1 and (side or len({frame == 0 for _, frame in found}) > 1)
+        ]
 
     def runs(self) -> list[dict[int, int]]:
         """Trajectories that overlap, each with the time of its first frame on their common line."""
@@ -70,7 +77,7 @@ class Repeats:
         for name, clips in splits.items() if self._places else ():
             for clip in clips:
                 held[clip.trajectory].append((name, clip))
-        leaking, example = dict.fromkeys(SPLITS, 0), ""
+        leaking, example = {name: set[tuple[int, int]]() for name in SPLITS}, ""
         for places in self._places:
             sides = [
                 (name, trajectory, frame)
@@ -81,10 +88,12 @@ class Repeats:
             apart = {name: f"frame {frame} of trajectory {n} ({name})" for name, n, frame in sides}
             if len(apart) > 1 and not {trajectory for _, trajectory, _ in sides} <= reported:
                 example = example or " is ".join(apart.values())
-                for name, _, _ in sides:
-                    leaking[name] += 1
+                for name, trajectory, frame in sides:
+                    leaking[name].add((trajectory, frame))
         if example:
-            counts = [f"{leaking[name]} {name}" for name in ("test", "validation") if leaking[name]]
+            counts = [
+                f"{len(leaking[name])} {name}" for name in ("test", "validation") if leaking[name]
+            ]
             yield Finding(
                 "leakage",
                 f"{' and '.join(counts)} frames also occur in another split: {example}. Errors "

@@ -48,6 +48,8 @@ class StillCells:
             own = owner == index
             values, counts = np.unique(self._values[own & np.all(inner, 0)], return_counts=True)
             least = max(2, _STILL_SHARE * source.grid.points)
+            # A wave that has not arrived leaves cells still too, but not at 0, -1 or 9999.
+            counts[(abs(values) < 999) & ~np.isin(values + field.datum, (0, -1, -99))] = 0
             if len(counts) and counts.max() >= least and own.sum() < source.grid.points:
                 value = values[counts.argmax()]
                 cells = int((self._values[own] == value).sum())

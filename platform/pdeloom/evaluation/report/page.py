@@ -13,7 +13,7 @@ from pdeloom.evaluation.evaluate import Case
 from pdeloom.evaluation.measured import BLOW_UP, VARIANCE_FLOOR, Measured
 from pdeloom.evaluation.report import plots
 from pdeloom.evaluation.report.html import render
-from pdeloom.evaluation.report.tables import TABLES, as_json, csv_files, trajectory_rows
+from pdeloom.evaluation.report.tables import TABLES, as_json, csv_files, window_rows
 from pdeloom.evaluation.score import CORRELATED, Score
 from pdeloom.fields.clock import spell_span
 
@@ -59,7 +59,7 @@ def make_report(cases: Sequence[Case], model: str, dataset: Dataset, split: str)
 
 def _section(case: Case, measured: Measured, score: Score, cost: dict[str, Any]) -> dict[str, Any]:
     ranked = sorted(
-        trajectory_rows(measured, score),
+        window_rows(measured, score),
         key=lambda row: (row["blow_up_step"] is None, -row["nrmse"], row["blow_up_step"]),
     )
     worst, typical = ranked[0], ranked[len(ranked) // 2]

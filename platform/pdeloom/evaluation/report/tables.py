@@ -13,13 +13,15 @@ from pdeloom.evaluation.measured import ERRORS, Measured
 from pdeloom.evaluation.report.plots import spread
 from pdeloom.evaluation.score import Score
 
-TABLES = ("summary.csv", "by_step.csv", "trajectories.csv", "spectra.csv")
+TABLES = ("summary.csv", "by_step.csv", "trajectories.csv", "windows.csv", "spectra.csv")
 
 Rows = Iterator[dict[str, Any]]
 
 
 def csv_files(sources: Mapping[str, tuple[Measured, Score]]) -> dict[str, bytes]:
-    tables = dict(zip(TABLES, (_summary, _by_step, trajectory_rows, _spectra), strict=True))
+    tables = dict(
+        zip(TABLES, (_summary, _by_step, _trajectories, window_rows, _spectra), strict=True)
+    )
     return {
         file: as_csv(
             {"source": name} | row for name, both in sources.items() for row in rows(*both)
@@ -28,8 +30,7 @@ def csv_files(sources: Mapping[str, tuple[Measured, Score]]) -> dict[str, bytes]
     }
 
 
-def trajectory_rows(measured: Measured, score: Score) -> Rows:
-    """One for each window."""
+def window_rows(measured: Measured, score: Score) -> Rows:
     seen = {number for found in score.overlap for number in found.trajectories}
     columns = {measure: measured.error(measure, "model").tolist() for measure in ERRORS}
     columns["persistence_rel_l2"] = measured.error("rel_l2", "persistence").tolist()
@@ -44,6 +45,10 @@ def trajectory_rows(measured: Measured, score: Score) -> Rows:
             "frame": clip.stop - measured.steps,
         }
         yield place | figures | {"seen_in_training": clip.trajectory in seen}
+
+
+def _trajectories(measured: Measured, score: Score) -> Rows:
+    return window_rows(measured.first, score)
 
 
 def _summary(measured: Measured, score: Score) -> Rows:

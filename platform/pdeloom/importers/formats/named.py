@@ -217,7 +217,7 @@ def _variable(file: Container, array: Array, roles: dict[str, str]) -> Variable:
             variable.vector = array.name if in_order else None
     offset = np.atleast_1d(array.attrs.get("offset", []))
     # Other writers use `offset` for a shift of the values.
-    per_axis = offset.dtype.kind in "iuf" and len(offset) == sum(axis in "xy" for axis in axes)
+    per_axis = offset.dtype.kind in "iuf" and 0 < len(offset) == len(space)
     if per_axis and ((offset >= 0) & (offset <= 1)).all():
         variable.offsets = (tuple(offset.tolist()),) * len(variable.names)
     return variable

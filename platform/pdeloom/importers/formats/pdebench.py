@@ -17,9 +17,11 @@ _FLAT_FIELDS = ("tensor", "density", "pressure", "Vx", "Vy")
 
 
 def read(file: Container, options: ImportOptions) -> list[Reading]:
-    # Darcy flow has no times, but a coefficient `nu`.
-    is_flat = "x-coordinate" in file and ("t-coordinate" in file or "nu" in file)
-    if is_flat and any(name in file for name in _FLAT_FIELDS):
+    fields = [file[name] for name in _FLAT_FIELDS if name in file and "x-coordinate" in file]
+    # Darcy flow has no times, and one state for each sample. Any other such file is not theirs.
+    if fields and (
+        "t-coordinate" in file or "z-coordinate" in file or fields[0].shape[1:2] == (1,)
+    ):
         return [_flat(file)]
     if all(name in file and len(file[name].shape) == 5 for name in ("velocity", "particles")):
         return [_incompressible(file)]

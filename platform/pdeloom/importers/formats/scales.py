@@ -38,6 +38,9 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     readings = named.read(
         Container("xarray", arrays, {"": file.attrs[""]}), options.replace(key=keys)
     )
+    file.taken |= {
+        n for n, array in file.arrays.items() if array.text("CLASS") == "DIMENSION_SCALE"
+    }
     for reading in readings:
         reading.format = "HDF5 with dimension scales"
     return readings
