@@ -10,7 +10,7 @@ import numpy as np
 from pdeloom.base.storage import Location
 from pdeloom.data.writer import write_arrays
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.fields.description import Description, Field, Grid
+from pdeloom.fields.description import Description, Field, Grid, Input
 from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.initial import prepared_plan
@@ -26,6 +26,26 @@ def describe(name, shape, fields=("u",), boundary="periodic", **more):
     return Description(name=name, grid=grid, fields=named, dt=0.1, **more)
 
 
+def driven(source):
+    """With an input of each kind, and a mask."""
+    on_grid = source.fields[0].offset
+    inputs = [
+        Input(name="kappa"),
+        Input(name="depth", offset=on_grid),
+        Input(name="q", in_time=True),
+        Input(name="wind", offset=on_grid, in_time=True),
+    ]
+    return source.replace(inputs=inputs, fields=[f.replace(masked=True) for f in source.fields])
+
+
+def given_inputs(source, count, frames):
+    random = np.random.default_rng(0)
+    return {
+        one.name: random.normal(size=(count, *one.shape(frames, source.grid)))
+        for one in source.inputs
+    }
+
+
 def waves(description, count, frames=8, seed=0):
     """Travelling waves of random phase and height, [trajectory, time, field, x(, y)]."""
     random, grid = np.random.default_rng(seed), description.grid
@@ -33,7 +53,10 @@ def waves(description, count, frames=8, seed=0):
     ones = (1,) * grid.ndim
     phase, height = random.uniform(0.5, 1.5, (2, count, 1, len(description.fields), *ones))
     time = 0.1 * np.arange(frames).reshape(-1, 1, *ones)
-    return (height * np.sin(2 * np.pi * (place + phase - time))).astype(np.float32)
+    values = (height * np.sin(2 * np.pi * (place + phase - time))).astype(np.float32)
+    for number, run in enumerate(values if description.masked else ()):
+        run[:, :, number % 3 : number % 3 + 3][..., :5] = np.nan
+    return values
 
 
 def wave_dataset(uri, descriptions, frames=8, sizes=(12, 5, 3)):
@@ -42,7 +65,8 @@ def wave_dataset(uri, descriptions, frames=8, sizes=(12, 5, 3)):
         (source, {split: waves(source, n, frames, seed) for seed, (split, n) in splits if n})
         for source in descriptions
     ]
-    return write_arrays(uri, sources)
+    inputs = [given_inputs(source, sum(sizes), frames) for source in descriptions]
+    return write_arrays(uri, sources, inputs={k: v for one in inputs for k, v in one.items()})
 
 
 def mixed_dataset(uri):
@@ -70,9 +94,14 @@ def predictions(plan, dataset):
     """What the run's newest checkpoint makes of each source's first test trajectory."""
     last = last_checkpoint(plan)
     emulator = Emulator.with_weights(last.blueprint, last.weights)
-    starts = {name: dataset.trajectories(name, "test")[0] for name in dataset.sources}
-    rollouts = [emulator.rollout(u[: emulator.history], 3, name) for name, u in starts.items()]
-    return np.concatenate([frames.ravel() for frames in rollouts])
+    found, frames = [], emulator.history
+    for name, reader in dataset.sources.items():
+        (start, *_), (inputs, *_) = dataset.trajectories(name, "test"), dataset.inputs(name, "test")
+        inputs |= {
+            i.name: inputs[i.name][: frames + 3] for i in reader.description.inputs if i.in_time
+        }
+        found.append(emulator.rollout(start[:frames], 3, name, inputs))
+    return np.nan_to_num(np.concatenate([one.ravel() for one in found]))
 
 
 def train_on_two_workers(folder, plans, stop_at=None):

@@ -21,6 +21,8 @@ from tests.models.hre_support import conserving, random_emulator
 from tests.support import (
     TINY_LNO,
     describe,
+    driven,
+    given_inputs,
     last_checkpoint,
     make_plan,
     wave_dataset,
@@ -191,3 +193,35 @@ def test_neither_units_nor_test_data_reach_the_weights(tmp_path):
     assert other_score.rel_l2 != score.rel_l2
     assert other.blueprint == usual.blueprint
     torch.testing.assert_close(other.state_dict(), usual.state_dict(), rtol=0, atol=0)
+
+
+def fine_tuned(parent, source, tmp_path):
+    """The child as it starts, and what was said of it."""
+    plan, said = make_plan(tmp_path, wave_dataset(tmp_path / "child", [source])), []
+    return initial_emulator(plan, RunData(plan), parent, said.append), " ".join(said)
+
+
+def parent_of(sources, tmp_path):
+    plan = make_plan(tmp_path / "parent", wave_dataset(tmp_path / "parents", sources))
+    last = last_checkpoint(plan)
+    return Emulator.with_weights(last.blueprint, last.weights)
+
+
+def test_new_inputs_start_unread_and_known_ones_keep_their_weights(tmp_path):
+    wide = driven(describe("a", (8, 6))).replace(fields=describe("a", (8, 6)).fields)
+    parent = parent_of([wide.replace(inputs=wide.inputs[2:3])], tmp_path)
+    child, said = fine_tuned(parent, wide, tmp_path)
+    history, inputs = waves(wide, 1)[0, :2], {k: v[0] for k, v in given_inputs(wide, 1, 4).items()}
+    expected = parent.rollout(history, 2, inputs={"q": inputs["q"]})
+    np.testing.assert_allclose(child.rollout(history, 2, inputs=inputs), expected, atol=1e-6)
+    assert "the inputs kappa, depth, wind, from 0" in said
+
+
+def test_a_source_that_plainly_fits_is_borrowed_and_a_doubtful_one_named(tmp_path):
+    ours = describe("w", (8, 6), "w")
+    parent = parent_of([ours, describe("h", (8, 6), "h", "wall")], tmp_path)
+    child, _ = fine_tuned(parent, describe("mine", (8, 6), ["vorticity"]), tmp_path / "a")
+    history = waves(ours, 1)[0, :2]
+    np.testing.assert_array_equal(child.rollout(history, 2), parent.rollout(history, 2, "w"))
+    _, said = fine_tuned(parent, describe("mine", (8, 6)).replace(dt=7), tmp_path / "b")
+    assert "learns faster with --as-source w or --as-source h" in said

@@ -17,7 +17,14 @@ from pdeloom.training.plan import Typed
 from pdeloom.training.reading import read_config
 from pdeloom.training.sources import DataEntry
 from tests.models.every_model import TINY
-from tests.support import describe, make_plan, predictions, train_on_two_workers, wave_dataset
+from tests.support import (
+    describe,
+    driven,
+    make_plan,
+    predictions,
+    train_on_two_workers,
+    wave_dataset,
+)
 
 
 def test_the_list_holds_every_architecture():
@@ -65,20 +72,21 @@ def test_every_parameter_moves_the_loss_in_float32_and_bfloat16(name, tmp_path):
         assert [key for key, gradient in gradients if not 0 < gradient.norm() < torch.inf] == []
 
 
-# test_engines.py and test_hre_training.py hold the others to this.
-SHARDED = [name for name in TINY if name not in ("lno", "munet", "hre")]
+SHARDED = list(TINY)
 
 
 @pytest.fixture(scope="module")
 def sharded_runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("every-model")
-    dataset = wave_dataset(folder / "data", [describe("a", (8, 8)), describe("b", (8, 12), "uv")])
+    sources = [describe("a", (8, 8)), driven(describe("b", (8, 12), "uv"))]
+    dataset = wave_dataset(folder / "data", sources)
 
     def plan(name, stage):
         settings = {"model": TINY[name], "steps": 4, "stages": stages(name), "horizon": 2}
         settings |= {"zero_stage": stage or 0, "zero_persistence_threshold": 0}
         # Adam's first steps would magnify the rounding in gradients that are nearly zero.
         settings |= {"optimizer": {"lr": 1e-3}, "augment": "shifts", "validation_trajectories": 2}
+        settings["free_steps"] = 0
         return make_plan(folder / f"{name}-{stage}", dataset, **settings)
 
     plans = {(name, stage): plan(name, stage) for name in SHARDED for stage in (None, *range(4))}

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import count
 
 import numpy as np
 
@@ -45,7 +46,9 @@ def generate(
     receipts = _collect(recipe.name, tasks, run)
     _check_visible(draft, tasks)
     sources = [
-        _source(root, recipe, source, [receipts[t.path] for t in tasks if t.source is source])
+        _source(
+            root, recipe, source, [receipts[t.path] for t in tasks if t.source.name == source.name]
+        )
         for source in recipe.sources.values()
     ]
     try:
@@ -72,16 +75,13 @@ def finished(recipe: Recipe, root: Location) -> Dataset | None:
 def plan(recipe: Recipe, draft: Draft) -> Iterator[ShardTask]:
     """The shards in the manifest's order. They follow from the recipe, never from the workers."""
     for number, source in enumerate(recipe.sources.values()):
-        trajectory_bytes = 4 * source.frames * math.prod(source.description().frame_shape)
-        size = max(1, min(source.per_shard, SHARD_BYTES // trajectory_bytes))
-        parts = [
-            (split, range(first, min(first + size, count)))
-            for split, count in source.sizes.items()
-            for first in range(0, count, size)
-        ]
-        for shard, (split, indices) in enumerate(parts):
-            path = draft.shard_path(number, shard)
-            yield ShardTask(draft.root, path, source, recipe.seed, split, indices)
+        shards = count()
+        for split, indices, own in source.batches():
+            trajectory_bytes = 4 * own.frames * math.prod(own.description().frame_shape)
+            size = max(1, min(own.per_shard, SHARD_BYTES // trajectory_bytes))
+            for first in range(0, len(indices), size):
+                path, some = draft.shard_path(number, next(shards)), indices[first : first + size]
+                yield ShardTask(draft.root, path, own, recipe.seed, split, some)
 
 
 def _collect(name: str, tasks: Sequence[ShardTask], run: Runner) -> dict[str, Receipt]:
@@ -116,11 +116,11 @@ def _source(
     root: Location, recipe: Recipe, source: SourceRecipe, receipts: Sequence[Receipt]
 ) -> Source:
     splits: dict[Split, tuple[Span, ...]] = {}
-    total = 0
-    for split, count in source.sizes.items():
-        if count:
-            splits[split] = (Span(trajectories=(total, total + count), frames=(0, source.frames)),)
-            total += count
+    total, duration = 0, 0.0
+    for split, indices, own in source.batches():
+        span = Span(trajectories=(total, total := total + len(indices)), frames=(0, own.frames))
+        splits[split] = (*splits.get(split, ()), span)
+        duration += len(indices) * own.times[-1]
     summaries = [np.array(summary) for receipt in receipts for summary in receipt.summaries]
     seconds = sum(receipt.seconds for receipt in receipts)
     drawn = [parameters for receipt in receipts for parameters in receipt.parameters]
@@ -138,7 +138,7 @@ def _source(
             "solver_version": receipts[0].solver,
             "solver_devices": sorted({receipt.device for receipt in receipts}),
             # Burn-in counts as the frames that it would have filled.
-            "solver_seconds_per_frame": seconds / (total * source.times[-1] / source.dt),
+            "solver_seconds_per_frame": seconds / (duration / source.dt),
         },
     )
     return with_input_statistics(root, stored, train)

@@ -124,6 +124,8 @@ class Statistics(Settings):
     change: tuple[float, ...]
     minimum: tuple[float, ...]
     maximum: tuple[float, ...]
+    # The most that a trajectory's mean moves, over its spread. Empty if that is not known.
+    drift: tuple[float, ...] = ()
     inputs: dict[str, InputStatistics] = {}  # noqa: RUF012
 
     def varying(self, source: Description) -> list[bool]:

@@ -3,12 +3,13 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import (
+    Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -61,6 +62,13 @@ class Drawn(Settings):
         return random.uniform(self.low, self.high)
 
 
+class Long(Settings):
+    """Train trajectories that run on, and so show a model where its own rollouts will go."""
+
+    share: Annotated[float, Field(gt=0, le=1)]
+    frames: PositiveInt
+
+
 class SourceRecipe(Settings):
     """Trajectories of one equation. `Recipe` fills in the name, from its key in `sources`."""
 
@@ -81,6 +89,7 @@ class SourceRecipe(Settings):
     train: NonNegativeInt = 0
     validation: NonNegativeInt = 0
     test: NonNegativeInt = 0
+    long: Long | None = None
     # The most trajectories in a shard, which is one worker's task and a GPU's batch.
     per_shard: PositiveInt = 32
     # The first frame that a published protocol scores.
@@ -109,6 +118,16 @@ class SourceRecipe(Settings):
     @property
     def sizes(self) -> dict[Split, int]:
         return {split: getattr(self, split) for split in SPLITS}
+
+    def batches(self) -> Iterator[tuple[Split, range, Self]]:
+        """The trajectories of each split by their length, with the recipe that has that length."""
+        for split, count in self.sizes.items():
+            longer = int(self.long.share * count) if self.long and split == "train" else 0
+            if count > longer:
+                yield split, range(count - longer), self
+            if self.long and longer:
+                frames = max(self.frames, self.long.frames)
+                yield split, range(count - longer, count), self.replace(frames=frames)
 
     @property
     def times(self) -> list[float]:
@@ -174,7 +193,7 @@ class SourceRecipe(Settings):
         """The settings that decide the numbers, with every default written out."""
         description = self.description()
         ranges = {name: drawn.model_dump() for name, drawn in self.drawn.items()}
-        return self.model_dump(mode="json", exclude={"name", "scored_from"}) | {
+        return self.model_dump(mode="json", exclude={"name", "scored_from"}, exclude_none=True) | {
             "coefficients": self.pde().model_dump(mode="json") | ranges,
             "initial": self.initial_state().model_dump(mode="json"),
             "domain": [list(axis) for axis in description.grid.domain],

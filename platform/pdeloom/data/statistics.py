@@ -85,7 +85,13 @@ def combine(
     mean = np.average(frames[..., MEAN], 0, frames[..., SHARE])
     squares = frames[..., VARIANCE] + (frames[..., MEAN] - mean) ** 2
     change = np.average(later[..., CHANGE], 0, later[..., SHARE]) if len(later) else 0 * mean
+    starts = np.cumsum([0, *map(len, parts[:-1])])
+    moves = np.maximum.reduceat(frames[..., MEAN], starts) - np.minimum.reduceat(
+        frames[..., MEAN], starts
+    )
+    sizes = np.maximum.reduceat(np.sqrt(frames[..., VARIANCE]), starts) + moves
     return Statistics(
+        drift=(moves / np.where(sizes > 0, sizes, 1)).max(0).tolist(),
         mean=(mean + level).tolist(),
         std=np.sqrt(np.average(squares, 0, frames[..., SHARE])).tolist(),
         change=np.sqrt(change).tolist(),

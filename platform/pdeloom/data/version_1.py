@@ -60,6 +60,7 @@ def plan(content: Content) -> Content:
         return content
     config = content["config"]
     upgraded = {"model": _trained(config["model"]), "scored_from": config["history"]}
+    upgraded |= {"keep_promises": False, "free_steps": 0}
     return content | {"config": config | upgraded}
 
 
@@ -68,7 +69,9 @@ def architecture(settings: Content) -> Content:
     if settings.get("type") != "lno" or not settings.keys() >= _OF_A_STORED_LNO:
         return settings
     if settings["lattice"]:
-        return {"type": "lattice"} | {key: settings[key] for key in _OF_THE_LATTICE}
+        return {"type": "lattice", "saturation": None} | {
+            key: settings[key] for key in _OF_THE_LATTICE
+        }
     return {key: value for key, value in settings.items() if key not in ("lattice", "frames")}
 
 

@@ -16,6 +16,8 @@ from pdeloom.models.registry import AnyArchitecture
 
 FORMAT = "pdeloom-model"
 VERSION = 2
+# A total that moves by more than this share of the field's spread is not conserved.
+_DRIFT = 1e-3
 
 
 class Scaling(Settings):
@@ -37,6 +39,36 @@ class Scaling(Settings):
         return cls(centre=seen.mean, scale=seen.std if high > low else abs(seen.mean) or 1.0)
 
 
+class Promises(Settings):
+    """What the stepper holds a source's fields to, by their positions."""
+
+    conserved: tuple[int, ...] = ()
+    bounds: dict[int, tuple[float | None, float | None]] = {}  # noqa: RUF012
+
+    @classmethod
+    def of(cls, source: Description, seen: Statistics) -> Self:
+        """Those of the description that the train split keeps too."""
+        drifts = seen.drift or [0.0] * len(source.fields)
+        conserved, bounds = [], {}
+        for index, field in enumerate(source.fields):
+            # On an uneven grid, the mean of the values is not the total.
+            if field.conserved and drifts[index] <= _DRIFT and source.grid.coordinates is None:
+                conserved.append(index)
+            (low, high), slack = field.bounds, 1e-6 * (seen.maximum[index] - seen.minimum[index])
+            low = None if low is None or seen.minimum[index] < low - slack else low
+            high = None if high is None or seen.maximum[index] > high + slack else high
+            if (low, high) != (None, None):
+                bounds[index] = (low, high)
+        return cls(conserved=tuple(conserved), bounds=bounds)
+
+    def spelled(self, source: Description) -> list[str]:
+        names, found = source.field_names, []
+        for index, (low, high) in self.bounds.items():
+            found += [f"{names[index]} ≥ {low:g}"] if low is not None else []
+            found += [f"{names[index]} ≤ {high:g}"] if high is not None else []
+        return [*(f"the total of {names[index]}" for index in self.conserved), *found]
+
+
 class KnownSource(Settings):
     """A source that the emulator has weights and statistics for."""
 
@@ -47,6 +79,7 @@ class KnownSource(Settings):
     scalings: dict[str, Scaling] = {}  # noqa: RUF012
     # The mask that all its trajectories had, which a history without NaN is given.
     mask: str | None = None
+    promises: Promises = Promises()
 
     @classmethod
     def of(cls, description: Description, statistics: Statistics, mask: str | None = None) -> Self:

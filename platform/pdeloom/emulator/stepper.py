@@ -1,6 +1,6 @@
 """A model bound to one source. Training, evaluation, prediction and serving all run this."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,10 @@ from torch.utils.checkpoint import checkpoint
 
 from pdeloom.base.errors import UsageError
 from pdeloom.emulator.blueprint import KnownSource
+from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import Description, Input
+from pdeloom.fields.masks import mean as mean_over
+from pdeloom.fields.promises import Corrector
 from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Context, Model
 
@@ -36,6 +39,7 @@ class Stepper(nn.Module):
 
     mean: Tensor
     scale: Tensor
+    bounds: Tensor | None
 
     def __init__(
         self,
@@ -53,6 +57,13 @@ class Stepper(nn.Module):
         mean = np.reshape(known.statistics.mean, source.datums.shape) - source.datums
         for name, values in (("mean", mean), ("scale", np.reshape(known.scales, mean.shape))):
             self.register_buffer(name, torch.tensor(values).float().to(device), persistent=False)
+        bounds = None
+        if known.promises.bounds:
+            ends = [known.promises.bounds.get(index, (None, None)) for index in range(len(order))]
+            limits = np.array(ends, float).T - source.datums.ravel()
+            limits = np.where(np.isnan(limits), [[-np.inf], [np.inf]], limits)
+            bounds = torch.tensor(limits).float().to(device)
+        self.register_buffer("bounds", bounds, persistent=False)
 
     def normalise(self, frames: Tensor) -> Tensor:
         return (frames - self.mean) / self.scale
@@ -63,13 +74,13 @@ class Stepper(nn.Module):
     def start(self, history: Tensor, inputs: Inputs) -> Start:
         """From normalised frames on the grid that the model reads, which are NaN where masked."""
         context, source = self.context, self.context.description
-        if not source.masked and not source.inputs:
-            return Start(history, context, None)
         (reads, writes, _), grid = self.model.resolutions, history.shape[3:]
+        corrector = self.corrector(history[:, -1], reads, writes)
+        context = context if corrector is None else replace(context, corrector=corrector)
         fixed = [self._feature(i, inputs[i.name], grid) for i in source.inputs if not i.in_time]
         if source.masked:
             valid = ~history[:, -1].isnan()
-            written = ~resample(history[:, -1].detach(), source, reads, writes).isnan()
+            written = corrector.valid if corrector else None
             context = replace(context, valid=valid, valid_written=written)
             history = torch.where(valid[:, None], history, 0)
             fields = enumerate(self.known.description.fields)
@@ -82,6 +93,36 @@ class Stepper(nn.Module):
         if channels := [*fixed, *(values[:, 0] for values in timed * 2)]:
             context = replace(context, inputs=torch.stack(channels, -1))
         return Start(history, context, torch.stack(timed, -1) if timed else None)
+
+    def corrector(self, frame: Tensor, have: int, want: int) -> Corrector | None:
+        """For the frames that follow a normalised one, on that grid or on another coarsening."""
+        source, conserved = self.context.description, self.known.promises.conserved
+        if conserved and max(have, want) > 1:
+            coarse = coarsen_description(self.known.description, max(have, want)).fields
+            conserved = tuple(index for index in conserved if coarse[index].conserved)
+        if not conserved and self.bounds is None and not source.masked:
+            return None
+        valid = ~resample(frame.detach(), source, have, want).isnan() if source.masked else None
+        means = bounds = None
+        if conserved:
+            values = frame.flatten(2)
+            means = mean_over(values, ~values.isnan() if source.masked else None)
+            kept = torch.tensor([index in conserved for index in range(len(source.fields))])
+            means = torch.where(kept.to(means.device), means, torch.nan)
+        if self.bounds is not None:
+            bounds = (self.bounds - self.mean.flatten()) / self.scale.flatten()
+        return Corrector(means, bounds, valid, self.model.training)
+
+    def reader(self, start: Start, decoding: bool) -> Callable[[Any], Tensor]:
+        """From a state to its normalised frame, which keeps the promises whatever the model is."""
+        (reads, writes, decodes), model = self.model.resolutions, self.model
+        if not decoding and (model.corrects or start.context.corrector is None):
+            return model.read
+        newest, valid = start.history[:, -1], start.context.valid
+        newest = newest if valid is None else torch.where(valid, newest, torch.nan)
+        correct = self.corrector(newest, reads, decodes or writes if decoding else writes)
+        output = model.decode if decoding else model.read
+        return output if correct is None else lambda state: correct(output(state))
 
     def states(
         self, start: Start, steps: int, recompute: bool = False, pushforward: int = 0
@@ -132,10 +173,13 @@ class Stepper(nn.Module):
         inputs = {i.name: self._checked(i, inputs[i.name], newest) for i in source.inputs}
         start = self.start(self.normalise(resample(history, source, 1, reads)), inputs)
         decoding = decodes is not None and factor < writes
-        output, own = (self.model.decode, decodes or 1) if decoding else (self.model.read, writes)
+        output, own = self.reader(start, decoding), decodes or 1 if decoding else writes
         masks = [resample(newest, source, 1, to).isnan() for to in (own, factor) if source.masked]
         for state in self.states(start, steps):
             frame = self.restore(output(state))
+            if self.bounds is not None:
+                # Restoring the units rounds, which must not undo a bound.
+                frame = frame.clamp(*self.bounds.view(2, *self.mean.shape)) + 0 * frame.detach()
             frame = (
                 self._masked(frame, own, factor, *masks)
                 if masks

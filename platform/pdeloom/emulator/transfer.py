@@ -80,7 +80,7 @@ def lent_fields(parent: Emulator, source: Description, as_source: str | None) ->
         parent.blueprint.rows()[known.description.name].start,
         known.description.field_names,
     )
-    if as_source is not None:
+    if as_source is not None or known.description.name != source.name:
         order = match(source, known.description).order
         return [first + order.index(place) for place in range(len(order))]
     return [None if at is None else first + at for at in by_name(source.field_names, theirs)]

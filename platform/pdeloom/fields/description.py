@@ -84,6 +84,8 @@ class Field(Quantity):
 
     # The field's total over the domain does not change with time.
     conserved: bool = False
+    # The least and the greatest value that it can have, in physical units.
+    bounds: tuple[float | None, float | None] = (None, None)
     # Some points hold no data, and are NaN in every frame of their trajectory.
     masked: bool = False
 

@@ -18,6 +18,7 @@ from pdeloom.importers.blocks import has_imaginary_part
 from pdeloom.importers.containers.opening import open_container
 from pdeloom.importers.describing import Plan, plan
 from pdeloom.importers.files import Reference, find_files, split_by_name
+from pdeloom.importers.formats.named import u_before_v
 from pdeloom.importers.formats.recognise import recognise
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.reading import Reading, Variable
@@ -178,7 +179,7 @@ def _together(readings: list[Reading]) -> Reading:
         variables |= {v.array.name: v for v in reading.variables if v.array.name not in variables}
     return replace(
         first,
-        variables=list(variables.values()),
+        variables=u_before_v(list(variables.values())),
         coefficients={k: v for reading in readings for k, v in reading.coefficients.items()},
         notes=[note for reading in readings for note in reading.notes]
         + ["Files with different fields of the same times and grid are read as one run."],

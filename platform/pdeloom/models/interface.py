@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from pdeloom.base.errors import UsageError
 from pdeloom.base.settings import Settings
 from pdeloom.fields.description import Description
+from pdeloom.fields.promises import Corrector
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,11 @@ class Context:
     # For data with a mask: the points that hold values, on the grids that it reads and writes.
     valid: Bool[Tensor, "batch field *grid"] | None = None
     valid_written: Bool[Tensor, "batch field *written"] | None = None
+    corrector: Corrector | None = None
 
     def corrected(self, frame: Float[Tensor, "batch field *written"]) -> Tensor:
-        """A predicted frame as the next step should read it: like the history, 0 where masked."""
-        return frame if self.valid_written is None else torch.where(self.valid_written, frame, 0)
+        """A predicted frame as the next step should read it: in bounds, conserved, 0 if masked."""
+        return frame if self.corrector is None else self.corrector(frame)
 
 
 class Resolutions(NamedTuple):
@@ -59,6 +61,8 @@ class Model(nn.Module, ABC):
     any_resolution = False
     # It uses `context.inputs` itself. A model that holds an `InputEmbedding` need not say so.
     reads_inputs = False
+    # What `read` returns has been through `context.corrected` already.
+    corrects = False
 
     @abstractmethod
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> Any:
@@ -92,6 +96,8 @@ class Window:
 
 class WindowModel(Model):
     """A model whose state is its newest frames, so that it needs only `predict`."""
+
+    corrects = True
 
     @abstractmethod
     def predict(
@@ -129,6 +135,10 @@ class Architecture(Settings):
     def code_tags(self) -> dict[str, str]:
         """What identifies those modules' source."""
         return {}
+
+    def guarantee(self, source: Description) -> str | None:
+        """The hard constraint that the architecture itself puts on a source."""
+        return None
 
     @property
     def frames_read(self) -> int | None:

@@ -1,5 +1,6 @@
 """The module that an engine wraps: a batch goes in, and its loss comes out."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
@@ -16,6 +17,8 @@ from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Resolutions
 from pdeloom.objectives.losses import LOSSES, LossName
 
+POWER = float(os.environ.get("POWER", 2))
+
 
 class ObjectiveSettings(Settings):
     # rollout: predict the next frames. decoding: the same, through the model's decoder.
@@ -30,6 +33,8 @@ class ObjectiveSettings(Settings):
     last_only: bool = False
     # The spread of Gaussian noise on the history, in normalised units.
     noise: NonNegativeFloat = 0.0
+    # The most that it is in units of each field's change per frame. Each sample draws its level.
+    relative_noise: NonNegativeFloat = 0.0
     # Consecutive samples taken from each clip, each starting from true frames.
     windows: PositiveInt = 1
     # Trade a second forward pass for the memory of a long rollout.
@@ -96,15 +101,15 @@ class Objective(nn.Module):
         self._steppers = {name: emulator.stepper(name) for name in emulator.sources}
 
     def forward(self, batch: Batch) -> Tensor:
-        s, stepper, model = self.settings, self._steppers[batch.source], self.emulator.model
+        s, stepper = self.settings, self._steppers[batch.source]
         source, (lesson, states) = stepper.context.description, _OBJECTIVES[s.objective]
         given = Lesson(
             _windows(stepper.normalise(batch.history), self.emulator.history),
             _windows(stepper.normalise(batch.targets[:, s.pushforward :]), s.rollout),
         )
         history, truth = lesson(given, stepper, s)
-        if s.noise:
-            history = history + s.noise * _noise(history, batch.keys)
+        if s.noise or s.relative_noise:
+            history = history + _noise(history, batch.keys, s, stepper)
         frames = self.emulator.history + s.pushforward + s.rollout
         inputs = {
             one.name: _windows(batch.inputs[one.name], frames)
@@ -112,7 +117,8 @@ class Objective(nn.Module):
             else batch.inputs[one.name].repeat_interleave(s.windows, 0)
             for one in source.inputs
         }
-        start, output = stepper.start(history, inputs), model.decode if s.decodes else model.read
+        start = stepper.start(history, inputs)
+        output = stepper.reader(start, s.decodes)
         # Autocast starts here because DeepSpeed switches off one that starts outside it.
         with torch.autocast(history.device.type, torch.bfloat16, enabled=self.in_bfloat16):
             prediction = torch.stack([output(state) for state in states(start, stepper, s)], 1)
@@ -121,11 +127,20 @@ class Objective(nn.Module):
         return LOSSES[s.loss](prediction, truth.nan_to_num(), truth.isfinite().float())
 
 
-def _noise(like: Tensor, keys: Sequence[int]) -> Tensor:
+def _noise(like: Tensor, keys: Sequence[int], s: ObjectiveSettings, stepper: Stepper) -> Tensor:
     """Each clip's noise comes from its own key, and so does not depend on who else is drawing."""
     shape = (len(like) // len(keys), *like.shape[1:])
-    draws = [torch.randn(shape, generator=torch.Generator().manual_seed(key)) for key in keys]
-    return torch.cat(draws).to(like)
+    draws, levels = [], []
+    for key in keys:
+        generator = torch.Generator().manual_seed(key)
+        draws.append(torch.randn(shape, generator=generator))
+        levels.append(torch.rand(shape[0], *[1] * (like.ndim - 1), generator=generator))
+    noise, change = torch.cat(draws).to(like), stepper.context.change.view_as(stepper.scale)
+    if stepper.known.promises.conserved:
+        # The model could not take out again what it added to a total.
+        noise = noise - noise.mean(tuple(range(3, like.ndim)), keepdim=True)
+    # Most samples are nearly clean, as a rollout's start is, and a few are far off.
+    return noise * (s.noise + s.relative_noise * torch.cat(levels).to(like) ** POWER * change)
 
 
 def _windows(clips: Tensor, length: int) -> Tensor:

@@ -14,6 +14,7 @@ from pdeloom.emulator.arguments import as_tensor, checked_inputs, describe_histo
 from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.matching import match
+from pdeloom.fields.clock import converted
 from pdeloom.fields.description import Description
 from pdeloom.importers.arrays import Array, Container
 from pdeloom.importers.containers.opening import open_container
@@ -155,7 +156,9 @@ def _of_intake(intake: Intake, known: KnownSource, choice: Choice) -> Trajectory
     order = match(given, own).order
     theirs = [own.fields[order.index(place)] for place in range(len(order))]
     # Where the file is silent, the importer's defaults must not contradict the model.
-    if "dt" in given.unstated:
+    if "dt" in given.unstated and intake.parts[0].times is not None:
+        given = given.replace(dt=converted(own.dt, own.clock, given.clock))
+    elif "dt" in given.unstated:
         start = own.start_time if intake.options.start_time is None else intake.options.start_time
         given = given.replace(dt=own.dt, start_time=start, clock=_without_dates(own).clock)
     if "domain" in given.unstated and (

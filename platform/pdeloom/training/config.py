@@ -90,9 +90,13 @@ class TrainConfig(Settings):
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: Schedule = Schedule()
     stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (Stage(),)
+    # Hold the predictions to the totals and bounds that the data's description promises.
+    keep_promises: bool = True
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     validate_every: Count = "auto"
     validation_trajectories: PositiveInt = 128
+    # The last stage's validations also run this far without truth, to see a blow-up. 0 is off.
+    free_steps: NonNegativeInt = 200
     # Validate rollouts on the stored grid coarsened by this, rather than on the model's own.
     validation_factor: PositiveInt | None = None
     register_model: bool = True

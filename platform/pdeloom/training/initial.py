@@ -6,7 +6,8 @@ import torch
 
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
-from pdeloom.emulator.blueprint import Blueprint, KnownSource
+from pdeloom.data.manifest import Source
+from pdeloom.emulator.blueprint import Blueprint, KnownSource, Promises
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.transfer import adapt
 from pdeloom.training.checkpoints import Checkpoint, Checkpoints, Position
@@ -25,7 +26,7 @@ def initial_emulator(
             "history": config.history,
             "horizon": config.horizon,
             "scored_from": config.scored_from,
-            "sources": [KnownSource.of(s.description, s.statistics, s.mask) for s in sources],
+            "sources": [_known(source, config.keep_promises) for source in sources],
             "trained_on": [source.name for source in sources],
         }
     )
@@ -34,6 +35,12 @@ def initial_emulator(
         if parent is None:
             return Emulator(blueprint)
         return adapt(parent, blueprint, config.as_source, say)
+
+
+def _known(source: Source, keep_promises: bool) -> KnownSource:
+    known = KnownSource.of(source.description, source.statistics, source.mask)
+    promises = Promises.of(source.description, source.statistics) if keep_promises else Promises()
+    return known.replace(promises=promises)
 
 
 def prepare(plan: Plan, data: RunData, emulator: Emulator) -> None:

@@ -36,11 +36,9 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
         # One frame, as in a file for each step.
         roles[time := stamps.name] = "time"
         kept = [a.with_leading_axis(time) if space <= set(a.dims) else a for a in kept]
-    if not options.key:
-        # A vector's components go in the order of the axes.
-        pair = sorted((a for a in kept if a.name in ("u", "v")), key=lambda array: array.name)
-        kept = [pair.pop(0) if array.name in ("u", "v") else array for array in kept]
     reading = Reading("xarray", [_variable(file, array, roles) for array in kept], roles=roles)
+    if not options.key:
+        reading.variables = u_before_v(reading.variables)
     if stamps is not None:
         reading.times = np.atleast_1d(stamps.whole())
         if "bounds" in stamps.dims[1:]:
@@ -60,6 +58,12 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     if staggered or "save_grid_size" in numbers:
         _as_jax_cfd(reading, numbers, staggered)
     return [reading]
+
+
+def u_before_v(variables: list[Variable]) -> list[Variable]:
+    """A vector's components go in the order of the axes."""
+    pair = sorted((v for v in variables if v.array.name in ("u", "v")), key=lambda v: v.array.name)
+    return [pair.pop(0) if v.array.name in ("u", "v") else v for v in variables]
 
 
 def _role(array: Array) -> str | None:

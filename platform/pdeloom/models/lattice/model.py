@@ -20,6 +20,8 @@ from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import residual_mlp
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
 
+import os
+SH = float(os.environ.get("SH", 0))
 _USUAL_TOKENS = 256
 
 
@@ -36,6 +38,8 @@ class LatticeSettings(Architecture):
     depth: PositiveInt = 4
     mlp_ratio: PositiveFloat = 2
     pointwise_width: PositiveInt | None = 32
+    # A point's own terms level off at this size, so that its change cannot feed on itself.
+    saturation: PositiveFloat | None = 4
 
     @property
     def frames_read(self) -> int:
@@ -58,7 +62,7 @@ class State:
 
 
 class Lattice(Model):
-    any_resolution = True
+    any_resolution = corrects = True
 
     def __init__(self, s: LatticeSettings, sources: Sequence[Description], history: int) -> None:
         super().__init__()
@@ -72,7 +76,7 @@ class Lattice(Model):
         )
         self.branch = FieldInput(sources, self.frames, thin, bias=True)
         self.propagator = MultiscalePropagator(fine, s.width, s.depth, s.mlp_ratio)
-        self.output = _Output(sources, self.frames, thin)
+        self.output = _Output(sources, self.frames, thin, s.saturation)
         self.inputs = InputEmbedding(sources, fine, per_channel=4)
 
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
@@ -109,8 +113,11 @@ class Lattice(Model):
 class _Output(nn.Module):
     """The tokens say how much of each local term a point takes, as a velocity does of a slope."""
 
-    def __init__(self, sources: Sequence[Description], frames: int, thin: int) -> None:
+    def __init__(
+        self, sources: Sequence[Description], frames: int, thin: int, saturation: float | None
+    ) -> None:
         super().__init__()
+        self.saturation = saturation
         self.terms = FieldInput(sources, frames + DERIVATIVES, thin, bias=True)
         self.fields = FieldOutput(sources, thin, gain=0.1)
         self.inputs = InputEmbedding(sources, thin)
@@ -122,6 +129,10 @@ class _Output(nn.Module):
         context: Context,
     ) -> Float[Tensor, "batch *grid field"]:
         terms = self.inputs(self.terms(local, context.rows), context)
+        if self.saturation:
+            terms = self.saturation * torch.tanh(terms / self.saturation)
+            if SH:
+                shares = SH * torch.tanh(shares / SH)
         return self.fields(shares * terms, context.rows)
 
 

@@ -45,6 +45,9 @@ class MunetSettings(Architecture):
         kind = asked.get(source.name, "auto") if isinstance(asked, dict) else asked
         return (supported_constraint(source) or "none") if kind == "auto" else kind
 
+    def guarantee(self, source: Description) -> str | None:
+        return None if (kind := self.constraint_of(source)) == "none" else f"the {kind} constraint"
+
     def gains_from_bfloat16(self) -> bool:
         return self.processor.channels >= 64
 
@@ -53,6 +56,8 @@ class MunetSettings(Architecture):
 
 
 class Munet(Model):
+    corrects = True
+
     def __init__(
         self,
         settings: MunetSettings,

@@ -1,0 +1,42 @@
+"""Making frames keep what their description promises: totals that stay, and bounds."""
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from pdeloom.fields.masks import mean
+
+
+@dataclass(frozen=True)
+class Corrector:
+    """For normalised frames [batch, field, x(, y)]. It leaves one that keeps them as it is."""
+
+    # NaN for a field that is not conserved; None if none is.
+    means: Float[Tensor, "batch field"] | None
+    # Infinite for a field without that bound; None if none has one.
+    bounds: Float[Tensor, "2 field"] | None
+    valid: Bool[Tensor, "batch field *grid"] | None
+    # Let the loss move a value that a bound has cut off, which it otherwise never would.
+    learning: bool = False
+
+    def __call__(self, frame: Tensor) -> Tensor:
+        x, valid = frame.flatten(2), None if self.valid is None else self.valid.flatten(2)
+        if self.bounds is not None:
+            low, high = self.bounds[..., None]
+            # A value that is not finite stays so, since a bound must not hide a blow-up.
+            within = x.clamp(low, high) + 0 * x.detach()
+            x = within.detach() + (x - x.detach()) if self.learning else within
+        if self.means is not None:
+            lacking = torch.where(self.means.isnan(), 0, self.means.nan_to_num() - mean(x, valid))
+            x = x + lacking[..., None] * self._shares(x, lacking[..., None], valid)
+        return (x if valid is None else torch.where(valid, x, 0)).view_as(frame)
+
+    def _shares(self, x: Tensor, lacking: Tensor, valid: Tensor | None) -> Tensor | int:
+        """Equal, or in proportion to the room that each point has before the bound it moves to."""
+        if self.bounds is None:
+            return 1
+        bound = torch.where(lacking < 0, self.bounds[0, :, None], self.bounds[1, :, None])
+        room = torch.where(bound.isinf(), 1, (bound.nan_to_num(0, 0, 0) - x).abs())
+        return room / mean(room, valid)[..., None].clamp(min=1e-20)
