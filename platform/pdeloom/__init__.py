@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pdeloom.base.errors import UsageError
+    from pdeloom.base.errors import BlowUpError, TrustWarning, UsageError
     from pdeloom.data.dataset import open_dataset
     from pdeloom.importers.api import import_data
     from pdeloom.loading import load
@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "BlowUpError",
     "Context",
     "Conv",
     "FieldInput",
     "FieldOutput",
     "InputEmbedding",
     "Model",
+    "TrustWarning",
     "UsageError",
     "WindowModel",
     "check_model",
@@ -34,12 +36,14 @@ __all__ = [
 
 # Resolved on first use, so that `pdeloom --help` does not wait for torch.
 _HOMES = {
+    "BlowUpError": "pdeloom.base.errors",
     "Context": "pdeloom.models.interface",
     "Conv": "pdeloom.models.layers.convolution",
     "FieldInput": "pdeloom.models.layers.tables",
     "FieldOutput": "pdeloom.models.layers.tables",
     "InputEmbedding": "pdeloom.models.layers.inputs",
     "Model": "pdeloom.models.interface",
+    "TrustWarning": "pdeloom.base.errors",
     "UsageError": "pdeloom.base.errors",
     "WindowModel": "pdeloom.models.interface",
     "check_model": "pdeloom.training.check",

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from io import StringIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from ruamel.yaml import YAML, YAMLError
@@ -27,7 +28,10 @@ def presets(kind: Kind) -> dict[str, Path]:
 
 def read_document(reference: str, kind: Kind, overrides: Iterable[str] = ()) -> dict[str, Any]:
     """The settings in a file or preset, on top of those it `extends`, with overrides applied."""
-    document = _read(_find(reference, kind, Path()), kind, ())
+    if "://" in reference:
+        document = _stored(reference, kind)
+    else:
+        document = _read(_find(reference, kind, Path()), kind, ())
     apply_overrides(document, overrides)
     return document
 
@@ -73,6 +77,19 @@ def _slot(node: Any, part: str, key: str) -> Any:
     if not part.isdecimal() or int(part) >= len(node):
         raise UsageError(f"{key}: '{part}' must be a list position from 0 to {len(node) - 1}.")
     return int(part)
+
+
+def _stored(uri: str, kind: Kind) -> dict[str, Any]:
+    """From an object store, where a run keeps its config."""
+    from pdeloom.base.storage import Location
+
+    file = Location.of(uri)
+    file.check_reachable()
+    if not file.fs.isfile(file.path) or file.fs.size(file.path) > MAX_BYTES:
+        raise UsageError(f"{file} is no {kind}: not a file, or one over 1 MiB. Check the path.")
+    with TemporaryDirectory() as folder:
+        (copy := Path(folder) / file.name).write_bytes(file.read())
+        return _read(copy, kind, ())
 
 
 def _find(reference: str, kind: Kind, folder: Path) -> Path:

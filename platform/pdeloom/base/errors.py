@@ -16,6 +16,18 @@ class DivergedError(RunError):
     """Training reached a non-finite loss, which resuming would only reach again."""
 
 
+class BlowUpError(RunError):
+    """A rollout left the range in which its frames could mean anything."""
+
+    def __init__(self, message: str, last_sound_step: int = 0) -> None:
+        super().__init__(message)
+        self.last_sound_step = last_sound_step
+
+
+class TrustWarning(UserWarning):
+    """A prediction goes beyond what its model was trained or validated on."""
+
+
 class OutOfMemoryError(RunError):
     """The work does not fit in memory, and would not on another attempt."""
 

@@ -32,6 +32,10 @@ def predict(
         int | None,
         typer.Option(min=1, metavar="N", help="Points along x. Default: the model's finest."),
     ] = None,
+    interval: Annotated[
+        float | None,
+        typer.Option(metavar="LEVEL", help="Also write error bands that cover this share, as 0.9."),
+    ] = None,
     split: Annotated[str | None, typer.Option(help="A dataset's split. Default: test.")] = None,
     trajectory: Annotated[int, typer.Option(min=0, help="Which one, if there are several.")] = 0,
     start: Annotated[
@@ -70,13 +74,13 @@ def predict(
         emulator = load(model, "cuda" if torch.cuda.is_available() else "cpu", allow_import or ())
         choice = Choice(source, as_source, split, trajectory, start, steps, allowed(allow))
         history = read_start(emulator, origin, choice, options, console.print)
-        result = forecast(emulator, history, resolution)
+        result = forecast(emulator, history, resolution, interval)
         with outputs.create(target) as file:
             counted = replace(result, frames=_counted(result.frames, len(result.times)))
             write(counted, file, Path(target.uri).parent if target.is_local else None)
         fields, (first, last) = result.description.field_names, result.times[[0, -1]].tolist()
         span = " to ".join(spell_time(time, result.description.clock) for time in (first, last))
-        for warning in history.warnings:
+        for warning in result.warnings:
             output.show(f"Warning: {warning}")
         output.show(
             f"Wrote {len(result.times)} frames of {', '.join(fields)} on "
@@ -88,7 +92,8 @@ def predict(
             "fields": list(fields),
             "shape": list(result.shape),
             "times": [first, last],
-            "warnings": history.warnings,
+            "interval": result.interval and result.interval.level,
+            "warnings": result.warnings,
         }
 
 

@@ -26,6 +26,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "vector": (list[str], "NAME=FIELDS", "Fields that form a vector: velocity=u,v."),
     "divergence_free": (list[str], "VECTOR", "Claim that a vector has no divergence."),
     "conserved": (list[str], "FIELD", "Claim that a field's total does not change."),
+    "bounds": (list[str], "FIELD=LOW:HIGH", "Claim that a field stays within these: c=0:1, h=0:."),
     "equation": (str, "NAME", "The equation's name."),
     "coefficient": (list[str], "NAME=VALUE", "A coefficient, or a parameter to predict with."),
     "samples": (str, "SLICE", "Trajectories to keep of each file, as START:STOP:STEP."),

@@ -1,4 +1,4 @@
-"""The table of errors that `train` and `evaluate` print."""
+"""The tables of errors that `train` and `evaluate` print."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -8,13 +8,13 @@ from rich.text import Text
 
 if TYPE_CHECKING:
     from pdeloom.evaluation.evaluate import Score
+    from pdeloom.evaluation.free_run import FreeRun
 
 
 def score_table(scores: Mapping[str, "Score"], split: str) -> Table:
     """The headline of each source, and below it that of each field if there are several."""
-    table = Table("source", title=f"nRMSE on the {split} split", title_justify="left")
-    for heading in ("windows", "steps", "model", "persistence", "ratio", "worst", "rel. L2"):
-        table.add_column(heading, justify="right", overflow="fold")
+    headings = ("windows", "steps", "model", "persistence", "ratio", "worst", "rel. L2")
+    table = _titled(f"nRMSE on the {split} split", *headings)
     for name, score in scores.items():
         counts, worst = (str(score.windows), str(score.steps)), f"{score.worst_nrmse:.4g}"
         against = _against(score.nrmse, score.persistence_nrmse)
@@ -45,4 +45,34 @@ def measure_table(scores: Mapping[str, "Score"]) -> Table:
         )
         cells = ("-" if figure is None else f"{figure:.4g}" for figure in figures)
         table.add_row(Text(name), "x".join(map(str, s.grid)), *cells)
+    return table
+
+
+def band_table(scores: Mapping[str, "Score"]) -> Table:
+    table = _titled("Error bands", "level", "steps", "coverage", "width / std")
+    for name, score in scores.items():
+        if band := score.interval:
+            shares = f"{band['level']:.0%}", str(band["steps"]), f"{band['coverage']:.1%}"
+            table.add_row(Text(name), *shares, f"{band['width']:.3g}")
+    return table
+
+
+def free_table(runs: Mapping[str, "FreeRun"]) -> Table:
+    """Each source, and below it the energy of each of its quantities."""
+    title = f"{next(iter(runs.values())).steps:,} free steps, and the energy in their second half"
+    table = _titled(title, "blown up", "drift", "model", "data", "solver")
+    for name, run in runs.items():
+        drift = "-" if run.drift is None else f"{run.drift:.2g}"
+        table.add_row(Text(name), f"{run.blown_up} of {run.rollouts}", drift)
+        for quantity in run.energy["data"]:
+            energies = (run.energy.get(who) for who in ("model", "data", "solver"))
+            cells = (f"{found[quantity]:.4g}" if found else "-" for found in energies)
+            table.add_row(Text(f"  {quantity}"), "", "", *cells)
+    return table
+
+
+def _titled(title: str, *headings: str) -> Table:
+    table = Table("source", title=title, title_justify="left")
+    for heading in headings:
+        table.add_column(heading, justify="right", overflow="fold")
     return table

@@ -92,7 +92,16 @@ class ShardTask:
         return receipt
 
     def _write_batch(self, writer: ShardWriter, indices: range, device: str) -> list:
-        frames = self._stored_frames(indices, device)
+        try:
+            return self._write(writer, indices, device)
+        except RunError as error:
+            raise RunError(
+                f"Source '{self.source.name}', {self.split} trajectories {indices[0]} to "
+                f"{indices[-1]}: {error} Finished shards are kept in {self.root}."
+            ) from None
+
+    def _write(self, writer: ShardWriter, indices: range, device: str) -> list:
+        frames = solved_frames(self.source, self.seed, self.split, indices, device)
         if len(indices) > 1:
             trajectories = np.stack(list(frames), 1)
             writer.write(trajectories)
@@ -105,24 +114,17 @@ class ShardTask:
             previous = frame[0]
         return [summary]
 
-    def _stored_frames(self, indices: range, device: str) -> Iterator[np.ndarray]:
-        """[trajectory, field, x(, y)] at each stored time, on the stored grid."""
-        source = self.source
-        pde = source.pde(source.parameters(self.seed, self.split, indices[0]))
-        initial, fine = source.initial_state(), source.solver_description()
-        kept = [fine.field_names.index(name) for name in source.description().field_names]
-        states = [
-            initial.draw(source.random(self.seed, self.split, index), pde, fine.grid)
-            for index in indices
-        ]
-        u0 = torch.from_numpy(np.stack(states, dtype=np.float32)).to(device)
-        burn_in = [0.0] if source.start_time else []
-        try:
-            for number, frame in enumerate(march(pde, fine.grid, u0, burn_in + source.times)):
-                if number >= len(burn_in):
-                    yield coarsen(frame, fine, source.refine)[:, kept].cpu().numpy()
-        except RunError as error:
-            raise RunError(
-                f"Source '{source.name}', {self.split} trajectories {indices[0]} to "
-                f"{indices[-1]}: {error} Finished shards are kept in {self.root}."
-            ) from None
+
+def solved_frames(
+    source: SourceRecipe, seed: int, split: Split, indices: range, device: str
+) -> Iterator[np.ndarray]:
+    """[trajectory, field, x(, y)] on the stored grid. All take the first one's coefficients."""
+    pde = source.pde(source.parameters(seed, split, indices[0]))
+    initial, fine = source.initial_state(), source.solver_description()
+    kept = [fine.field_names.index(name) for name in source.description().field_names]
+    states = [initial.draw(source.random(seed, split, index), pde, fine.grid) for index in indices]
+    u0 = torch.from_numpy(np.stack(states, dtype=np.float32)).to(device)
+    burn_in = [0.0] if source.start_time else []
+    for number, frame in enumerate(march(pde, fine.grid, u0, burn_in + source.times)):
+        if number >= len(burn_in):
+            yield coarsen(frame, fine, source.refine)[:, kept].cpu().numpy()

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
+import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from pdeloom.base.settings import Settings
 from pdeloom.data import version_1
 from pdeloom.data.manifest import InputStatistics, Statistics
+from pdeloom.emulator.bands import Bands
 from pdeloom.emulator.card import Card
 from pdeloom.fields.description import Description
 from pdeloom.models.registry import AnyArchitecture
@@ -61,12 +63,16 @@ class Promises(Settings):
                 bounds[index] = (low, high)
         return cls(conserved=tuple(conserved), bounds=bounds)
 
+    def limits(self, fields: int) -> np.ndarray:
+        """The lower and upper bounds as [2, field], infinite where there is none."""
+        ends = np.array([self.bounds.get(index, (None, None)) for index in range(fields)], float).T
+        return np.where(np.isnan(ends), [[-np.inf], [np.inf]], ends)
+
     def spelled(self, source: Description) -> list[str]:
-        names, found = source.field_names, []
-        for index, (low, high) in self.bounds.items():
-            found += [f"{names[index]} ≥ {low:g}"] if low is not None else []
-            found += [f"{names[index]} ≤ {high:g}"] if high is not None else []
-        return [*(f"the total of {names[index]}" for index in self.conserved), *found]
+        found = [f"the total of {source.field_names[index]}" for index in self.conserved]
+        for index, ends in self.bounds.items():
+            found += source.fields[index].spelled_bounds(*ends)
+        return found
 
 
 class KnownSource(Settings):
@@ -105,6 +111,8 @@ class Blueprint(Settings):
     # The sources of the run that made this model.
     trained_on: tuple[str, ...]
     weights_sha256: str = ""
+    # By source. They belong to these weights.
+    bands: dict[str, Bands] = {}  # noqa: RUF012
     # Where it came from and how it scored. Prediction does not depend on it.
     card: Card = Card()
 
@@ -112,6 +120,11 @@ class Blueprint(Settings):
     def read(cls, content: dict[str, Any], file: object) -> Self:
         """From a model.json of any version."""
         return cls.parse(version_1.blueprint(content, file), str(file))
+
+    def kept(self, known: KnownSource) -> list[str]:
+        """What holds for every prediction of a source, by the architecture or by the stepper."""
+        own = self.model.guarantee(known.description)
+        return [*([own] if own else []), *known.promises.spelled(known.description)]
 
     def rows(self) -> dict[str, slice]:
         return self._by_source(len(known.description.fields) for known in self.sources)

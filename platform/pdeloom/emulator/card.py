@@ -26,6 +26,18 @@ class DataRecord(_Record):
     findings: dict[str, list[str]] = {}  # noqa: RUF012
 
 
+class FreeRunRecord(_Record):
+    steps: int
+    rollouts: int
+    blown_up: int
+
+    def spelled(self) -> str:
+        return (
+            f"{self.blown_up or 'None'} of {self.rollouts} validation rollout(s) blew up within "
+            f"{self.steps:,} free steps."
+        )
+
+
 class Parent(_Record):
     # A folder, a URI or models:/NAME/VERSION.
     reference: str = ""
@@ -49,6 +61,8 @@ class Card(_Record):
     validation_fields: dict[str, list[tuple[float | None, float]]] = {}  # noqa: RUF012
     # Two validation errors can be compared if and only if these are equal.
     validation_key: str | None = None
+    # By source.
+    free_runs: dict[str, FreeRunRecord] = {}  # noqa: RUF012
     # The command line, and not the config of this name, chose what it is validated on.
     retargeted: bool = False
     # By split, source and measure. JSON stores an infinite error as null.

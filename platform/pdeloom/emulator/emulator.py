@@ -1,12 +1,14 @@
 """A model with its normalisation: physical units in, physical units out."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from pdeloom.base.errors import UsageError, suggest
+from pdeloom.base.errors import TrustWarning, UsageError, suggest
+from pdeloom.emulator import doubts
 from pdeloom.emulator.arguments import as_tensor, checked_inputs, describe_history, stored_history
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.card import Card
@@ -112,6 +114,7 @@ class Emulator(nn.Module):
         A longer history than the model reads is cut to its newest frames. `inputs` are by name,
         and one that varies in time has each frame of `history`, then each predicted frame. All
         may have a batch axis in front. A tensor gives a tensor, and anything else a NumPy array.
+        It raises BlowUpError at a blow-up, and gives a TrustWarning beyond what it has seen.
         """
         check_steps(steps)
         known, frames = self.known(source), as_tensor(history, "The history")
@@ -131,7 +134,10 @@ class Emulator(nn.Module):
         learns = any(tensor.requires_grad for tensor in (frames, *given.values()))
         with torch.set_grad_enabled(learns and torch.is_grad_enabled()):
             start = stored_history(frames[:, unread:], data, known)
-            result = self.stepper(source, data)(start, steps, given)
+            stepper = self.stepper(source, data)
+            for doubt in doubts.of_rollout(self.blueprint, stepper, start, given, steps):
+                warnings.warn(doubt, TrustWarning, stacklevel=2)
+            result = stepper(start, steps, given)
             if data.datums.any():
                 result = result + torch.from_numpy(data.datums).to(result.device)
             result = result if batched else result[0]

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from pdeloom.base.errors import UsageError
+from pdeloom.emulator.blow_up import Watch
 from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import Description, Input
@@ -52,6 +53,7 @@ class Stepper(nn.Module):
         """`context` has the fields in the model's order, and `order` finds them in the data."""
         super().__init__()
         self.model, self.known, self.context, self.description = model, known, context, description
+        self.order = order
         self._order = None if order == tuple(sorted(order)) else list(order)
         source, device = context.description, context.change.device
         mean = np.reshape(known.statistics.mean, source.datums.shape) - source.datums
@@ -59,9 +61,7 @@ class Stepper(nn.Module):
             self.register_buffer(name, torch.tensor(values).float().to(device), persistent=False)
         bounds = None
         if known.promises.bounds:
-            ends = [known.promises.bounds.get(index, (None, None)) for index in range(len(order))]
-            limits = np.array(ends, float).T - source.datums.ravel()
-            limits = np.where(np.isnan(limits), [[-np.inf], [np.inf]], limits)
+            limits = known.promises.limits(len(order)) - source.datums.ravel()
             bounds = torch.tensor(limits).float().to(device)
         self.register_buffer("bounds", bounds, persistent=False)
 
@@ -160,8 +160,18 @@ class Stepper(nn.Module):
         steps: int,
         inputs: Inputs | None = None,
     ) -> Float[Tensor, "batch step field *finest"]:
-        """The frames that follow `history`, with their gradients."""
-        return torch.stack(list(self._frames(history, steps, inputs or {}, None)), 1)
+        """The frames that follow `history`, with their gradients. Raises at a blow-up."""
+        frames = self._frames(history, steps, inputs or {}, None)
+        return torch.stack(list(self.watch(history).sound(frames)), 1)
+
+    def watch(self, history: Float[Tensor, "batch time field *grid"]) -> Watch:
+        """What tells the frames that have blown up, among those that follow `history`."""
+        known, source = self.known, self.description
+        seen = np.array([known.statistics.minimum, known.statistics.maximum, known.scales])
+        seen = seen[:, np.argsort(self.order)]
+        seen[:2] -= source.datums.ravel()
+        masked = self.context.description.masked
+        return Watch(history.to(self.mean.device), seen, source.field_names, masked)
 
     def _frames(
         self, history: Tensor, steps: int, inputs: Inputs, factor: int | None

@@ -108,7 +108,12 @@ def adapt(
         # The weights expect the statistics that they were trained with.
         keeps = known is not None and in_order and _similar(source, known)
         if known and keeps:
-            statistics = known.statistics.replace(inputs=source.statistics.inputs)
+            before, now = known.statistics, source.statistics
+            statistics = before.replace(
+                inputs=now.inputs,
+                minimum=tuple(map(min, before.minimum, now.minimum)),
+                maximum=tuple(map(max, before.maximum, now.maximum)),
+            )
             source = source.replace(statistics=statistics, scales=known.scales)
         sources[name], lent_inputs[name] = _with_lent_inputs(parent, source, known)
         lines += _account(source.description, known, lent[name], keeps)

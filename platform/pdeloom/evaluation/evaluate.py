@@ -3,17 +3,24 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+import torch
+
 from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
+from pdeloom.emulator import doubts
+from pdeloom.emulator.arguments import supplied_by
+from pdeloom.emulator.bands import USUAL_LEVEL, half_widths
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.stepper import Stepper
-from pdeloom.evaluation.measured import Measured
+from pdeloom.evaluation.measured import Band, Measured
 from pdeloom.evaluation.measures import Yardstick
 from pdeloom.evaluation.overlap import find_overlap
 from pdeloom.evaluation.rollouts import Borrowing, Rollouts, rollouts, stepper_for, windows
 from pdeloom.evaluation.score import Score
 from pdeloom.fields.coarsening import check_factor, coarsen_description
+from pdeloom.fields.description import Input
 
 __all__ = ["Case", "Score", "cases", "evaluate"]
 
@@ -32,6 +39,7 @@ class Case:
     batch_size: int
     # What to know of these data: how they differ from the model's, and what their audit found.
     cautions: list[str]
+    band: Band | None = None
 
     def rollouts(self, clips: Sequence[Clip]) -> Iterator[Rollouts]:
         return rollouts(self.stepper, self.reader, clips, self.steps, self.factor, self.batch_size)
@@ -39,7 +47,7 @@ class Case:
     def measure(self) -> Measured:
         target = coarsen_description(self.reader.description, self.factor)
         yardstick = Yardstick(self.reader.source)
-        return Measured.of(self.rollouts(self.windows), target, self.windows, yardstick)
+        return Measured.of(self.rollouts(self.windows), target, self.windows, yardstick, self.band)
 
     def score(self, measured: Measured) -> Score:
         overlap = find_overlap(self.emulator.card, self.reader, self.clips)
@@ -55,11 +63,15 @@ def cases(
     batch_size: int = 16,
     factor: int | None = None,
     allow: Sequence[str] = (),
+    level: float | None = None,
 ) -> list[Case]:
     """Refuses whatever does not fit before any source is rolled out."""
     steps, factor, found = steps or emulator.horizon, factor or emulator.finest_factor, []
     for reader in readers:
         stepper, cautions = stepper_for(emulator, reader.description, Borrowing(as_source, allow))
+        supplied = supplied_by(reader.description, stepper.known.description)
+        stored = {name: one.name for name, one in supplied.items() if isinstance(one, Input)}
+        cautions += doubts.of_data(stepper, reader.source.statistics, stored)
         cautions += reader.source.findings
         if not (clips := reader.source.clips(split)):
             raise UsageError(f"'{reader.name}' has no {split} split. Choose another with --split.")
@@ -67,10 +79,23 @@ def cases(
         scored = windows(
             reader.name, clips, emulator.history, emulator.blueprint.scored_from, steps
         )
+        band = _band(emulator, stepper, level)
         found.append(
-            Case(emulator, stepper, reader, clips, scored, steps, factor, batch_size, cautions)
+            Case(
+                emulator, stepper, reader, clips, scored, steps, factor, batch_size, cautions, band
+            )
         )
     return found
+
+
+def _band(emulator: Emulator, stepper: Stepper, level: float | None) -> Band | None:
+    """Without a level, the usual one if the model has it."""
+    name = stepper.known.description.name
+    bands = emulator.blueprint.bands.get(name)
+    if level is None and (bands is None or USUAL_LEVEL not in bands.half_widths):
+        return None
+    level, widths = half_widths(bands, USUAL_LEVEL if level is None else level, name)
+    return Band(level, torch.from_numpy(widths[:, np.argsort(stepper.order)]))
 
 
 def evaluate(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -11,18 +12,28 @@ from torch import Tensor
 
 from pdeloom.data.manifest import Clip
 from pdeloom.evaluation.measures import Yardstick, correlation, mean_square, ratio
-from pdeloom.evaluation.physics import divergence_error, drift, energy_spectrum, is_even
+from pdeloom.evaluation.physics import (
+    by_quantity,
+    divergence_error,
+    drift,
+    energy_spectrum,
+    is_even,
+)
 from pdeloom.evaluation.rollouts import Rollouts, firsts
 from pdeloom.fields.description import Description
 from pdeloom.fields.masks import mean
 
-# An error this many times the field's size is a blow-up, even while it is still finite.
-BLOW_UP = 100
 # The Well's guard against constant frames, here a share of the field's usual variance so that
 # the measure does not depend on units.
 VARIANCE_FLOOR = 1e-7
 
 ERRORS = ("nrmse", "rel_l2", "rmse", "vrmse", "correlation")
+
+
+class Band(NamedTuple):
+    level: float
+    # In the order of the data's fields, for the steps that were calibrated.
+    half_widths: Float[Tensor, "step field"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,7 @@ class Measured:
     yardstick: Yardstick
     # By (measure, who), each with the windows along its first axis.
     values: dict[tuple[str, str], Tensor]
+    band: Band | None = None
 
     @classmethod
     def of(
@@ -43,13 +55,14 @@ class Measured:
         source: Description,
         windows: list[Clip],
         yardstick: Yardstick,
+        band: Band | None = None,
     ) -> "Measured":
         parts = defaultdict(list)
         for batch in batches:
-            for key, value in _reduce(batch, source).items():
+            for key, value in _reduce(batch, source, band).items():
                 parts[key].append(value.cpu())
         values = {key: torch.cat(part) for key, part in parts.items()}
-        return cls(source, windows, yardstick, values)
+        return cls(source, windows, yardstick, values, band)
 
     @cached_property
     def first(self) -> "Measured":
@@ -95,9 +108,7 @@ class Measured:
     @cached_property
     def blow_up_step(self) -> Int[Tensor, " window"]:
         """The step, from 1, at which each rollout blew up; 0 if it did not."""
-        apart = self.values["mean", "truth"] - self.yardstick.means
-        size = torch.maximum(self.values["variance", "truth"] + apart**2, self.yardstick.scales**2)
-        lost = (self.values["squared_error", "model"] > BLOW_UP**2 * size).any(2)
+        lost = self.values["blown_up", "model"]
         return torch.where(lost.any(1), lost.int().argmax(1) + 1, 0)
 
     @property
@@ -111,17 +122,15 @@ class Measured:
 
     def spectra(self, who: str) -> dict[str, Float[Tensor, " shell"]]:
         """By scalar field, or by vector with its components summed."""
-        spectra: dict[str, Tensor] = {}
-        if (found := self.physics("spectrum", who)) is not None:
-            for field, spectrum in zip(self.source.fields, found.mean(0), strict=True):
-                name = field.vector or field.name
-                spectra[name] = spectrum + spectra.get(name, 0)
-        return spectra
+        found = self.physics("spectrum", who)
+        return {} if found is None else by_quantity(found.mean(0), self.source)
 
 
-def _reduce(batch: Rollouts, source: Description) -> dict[tuple[str, str], Tensor]:
+def _reduce(
+    batch: Rollouts, source: Description, band: Band | None
+) -> dict[tuple[str, str], Tensor]:
     steps = defaultdict(list)
-    result: dict[tuple[str, str], Tensor] = {}
+    result: dict[tuple[str, str], Tensor] = {("blown_up", "model"): batch.blown_up}
     count = batch.truth.shape[1]
     # One step at a time, so that the copies in float64 stay small.
     for step in range(count):
@@ -130,6 +139,11 @@ def _reduce(batch: Rollouts, source: Description) -> dict[tuple[str, str], Tenso
                 result[key] = result.get(key, 0) + value / count
             else:
                 steps[key].append(value)
+        if band is not None and step < len(band.half_widths):
+            truth = batch.truth[:, step].flatten(2)
+            error = (batch.prediction[:, step].flatten(2) - truth).abs()
+            within = error <= band.half_widths[step, :, None].to(error)
+            steps["covered", "model"].append(mean(within.double(), ~truth.isnan()))
     return result | {key: torch.stack(values, 1) for key, values in steps.items()}
 
 

@@ -22,8 +22,6 @@ class Yardstick:
     def __init__(self, source: Source) -> None:
         statistics, description = source.statistics, source.description
         self.scales = torch.tensor(statistics.scales(description), dtype=torch.float64)
-        # As the fields are stored.
-        self.means = torch.tensor(statistics.mean - description.datums.ravel())
         # A constant field has no spread, and predicting it says nothing of a model.
         varying = torch.tensor(statistics.varying(description))
         self.counted = varying if varying.any() else ~varying

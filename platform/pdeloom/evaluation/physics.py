@@ -36,6 +36,15 @@ def energy_spectrum(frames: Frames, grid: Grid) -> Float[Tensor, "batch field sh
     return energy.new_zeros(*energy.shape[:2], int(shells.max()) + 1).index_add_(2, shells, energy)
 
 
+def by_quantity(values: Float[Tensor, "field ..."], source: Description) -> dict[str, Tensor]:
+    """By scalar field, or by vector with its components summed."""
+    found: dict[str, Tensor] = {}
+    for field, value in zip(source.fields, values, strict=True):
+        name = field.vector or field.name
+        found[name] = value + found.get(name, 0)
+    return found
+
+
 def divergence_error(frames: Frames, source: Description) -> Float[Tensor, " batch"]:
     """h·max|div| over the vector's RMS, for the worst of the divergence-free vectors."""
     grid, errors = source.grid, []

@@ -43,7 +43,7 @@ class Row(NamedTuple):
 
 
 def rows_of(result: Rollouts, source: Description, prefix: str = "") -> list[Row]:
-    truth, prediction = (source.physical(t[0].cpu().numpy()).swapaxes(0, 1) for t in result[1:])
+    truth, prediction = (source.physical(t[0].cpu().numpy()).swapaxes(0, 1) for t in result[1:3])
     fields = zip(source.field_names, truth, prediction, strict=True)
     return [Row(prefix + name, source, *frames) for name, *frames in fields]
 

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pdeloom.base.errors import UsageError
@@ -19,6 +19,7 @@ from pdeloom.emulator.transfer import fitting_sources
 from pdeloom.fields.description import Description
 from pdeloom.fields.resampling import resample
 
+T = TypeVar("T")
 _BATCH_BYTES = 64 << 20
 
 
@@ -28,6 +29,7 @@ class Rollouts(NamedTuple):
     start: Float[Tensor, "window 1 field *grid"]
     truth: Float[Tensor, "window step field *grid"]
     prediction: Float[Tensor, "window step field *grid"]
+    blown_up: Bool[Tensor, "window step"]
 
 
 class Borrowing(NamedTuple):
@@ -85,6 +87,11 @@ def firsts(found: Sequence[Clip]) -> list[int]:
     ]
 
 
+def evenly(items: Sequence[T], most: int) -> list[T]:
+    count = min(len(items), most)
+    return [items[number * len(items) // count] for number in range(count)]
+
+
 def rollouts(
     stepper: Stepper,
     reader: SourceReader,
@@ -99,7 +106,9 @@ def rollouts(
         inputs = inputs_of(stepper, reader, some)
         prediction = list(stepper.frames(frames[:, :-steps], steps, inputs, factor))
         known = resample(frames[:, -steps - 1 :], reader.description, 1, factor)
-        yield Rollouts(known[:, :1], known[:, 1:], torch.stack(prediction, 1))
+        watch = stepper.watch(frames[:, :-steps])
+        lost = torch.stack([watch.lost(frame).any(1) for frame in prediction], 1)
+        yield Rollouts(known[:, :1], known[:, 1:], torch.stack(prediction, 1), lost)
 
 
 def inputs_of(stepper: Stepper, reader: SourceReader, clips: Sequence[Clip]) -> dict[str, Tensor]:

@@ -8,6 +8,8 @@ from pdeloom.evaluation.overlap import Overlap
 from pdeloom.evaluation.physics import wavenumber_step
 
 CORRELATED = 0.8
+# Chance alone seldom takes this much from the coverage of error bands.
+_SHORTFALL = 0.1
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,9 @@ class Score:
     true_divergence: float | None
     drift: float | None
     true_drift: float | None
+
+    # How the model's error bands hold here. None if it has none.
+    interval: dict[str, Any] | None
 
     # Trajectories that the model or an ancestor trained on.
     seen_in_training: int
@@ -109,6 +114,7 @@ class Score:
             ),
             stable_rel_l2=stable.mean().item() if len(stable) else None,
             energy_spectrum=_spectrum(first),
+            interval=_interval(measured),
             seen_in_training=len({number for found in overlap for number in found.trajectories}),
             overlap=overlap,
         )
@@ -127,7 +133,31 @@ class Score:
             found.append(f"{self.blown_up} of {self.trajectories} rollouts blew up.")
             if self.stable_rel_l2 is not None:
                 found[-1] += f" The relative L2 of the others is {self.stable_rel_l2:.4g}."
+        if self.interval and self.interval["coverage"] < self.interval["level"] - _SHORTFALL:
+            found.append(
+                f"The {self.interval['level']:.0%} error bands cover only "
+                f"{self.interval['coverage']:.0%} of these values."
+            )
         return found
+
+
+def _interval(measured: Measured) -> dict[str, Any] | None:
+    """The overall width is in units of nRMSE, and each field's in its own."""
+    if measured.band is None:
+        return None
+    coverage, counted = measured.values["covered", "model"], measured.yardstick.counted
+    widths = 2 * measured.band.half_widths[: coverage.shape[1]].mean(0)
+    return {
+        "level": measured.band.level,
+        "steps": coverage.shape[1],
+        "coverage": coverage[..., counted].mean().item(),
+        "width": measured.yardstick.nrmse(widths).item(),
+        "coverage_by_step": coverage[..., counted].mean((0, 2)).tolist(),
+        "fields": {
+            name: {"coverage": coverage[..., index].mean().item(), "width": widths[index].item()}
+            for index, name in enumerate(measured.source.field_names)
+        },
+    }
 
 
 def _errors(measured: Measured, keep: tuple[str, ...]) -> dict[str, Any]:

@@ -89,6 +89,10 @@ class Field(Quantity):
     # Some points hold no data, and are NaN in every frame of their trajectory.
     masked: bool = False
 
+    def spelled_bounds(self, low: float | None, high: float | None) -> list[str]:
+        ends = (("≥", low), ("≤", high))
+        return [f"{self.name} {sign} {end:.9g}" for sign, end in ends if end is not None]
+
 
 class Input(Quantity):
     """One given scalar. It has an offset if and only if it varies in space."""

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.audit.findings import Finding
+from pdeloom.data.audit.proposals import proposed
 from pdeloom.data.audit.scan import Scan
 from pdeloom.data.audit.source import Audit
 from pdeloom.data.cache import Cache
@@ -110,7 +111,17 @@ def _source(intake: Intake, draft: Draft) -> tuple[Source, list[Finding], list[s
     spans = {name: Span.covering(members) for name, members in splitter.splits.items()}
     statistics = combine(scan.summaries, splitter.splits["train"], source.description.datums)
     notes += value_notes(intake, source.description, statistics)
-    source = source.replace(splits=spans, statistics=statistics, origin=origin)
+    described, promised = proposed(
+        source.description,
+        statistics,
+        scan.summaries,
+        splitter.splits["train"],
+        intake.options.bounds,
+    )
+    notes += promised
+    source = source.replace(
+        description=described, splits=spans, statistics=statistics, origin=origin
+    )
     source = with_input_statistics(draft.root, source, splitter.splits["train"])
     return source, [*splitter.avoided, *findings], notes
 

@@ -50,6 +50,7 @@ def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] |
     axes, names = list(space.values()), [field.name for field in fields]
     check_known("offset", options.offset, [*names, *(given.name for given in inputs)])
     check_known("conserved", options.conserved, names)
+    check_known("bounds", options.bounds, names)
     vectors = {field.vector for field in fields if field.vector}
     check_known("divergence-free", () if options.model else options.divergence_free, vectors)
     if not options.boundary and any(axis.boundary == "unknown" for axis in axes):
@@ -72,6 +73,7 @@ def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] |
                 "vector": field.vector,
                 "units": field.units,
                 "conserved": field.name in options.conserved,
+                "bounds": options.bounds.get(field.name, (None, None)),
             }
             for field in fields
         ],

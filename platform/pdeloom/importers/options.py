@@ -50,6 +50,17 @@ def _assigned(given: Any) -> Any:
     return dict(item.rsplit("=", 1) for item in given)
 
 
+def _ends(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    if given.count(":") != 1:
+        raise ValueError(
+            f"write LOW:HIGH, as in 0:1, or 0: for a lower bound alone, not '{given}'."
+        )
+    return [end.strip() or None for end in given.split(":")]
+
+
+Bounds = Annotated[tuple[float | None, float | None], BeforeValidator(_ends)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
 Slice = Annotated[
     tuple[int | None, int | None, Annotated[int, Field(gt=0)] | None], BeforeValidator(_sliced)
@@ -76,6 +87,7 @@ class ImportOptions(Settings):
     vector: Annotated[dict[str, Names], BeforeValidator(_assigned)] = {}  # noqa: RUF012
     divergence_free: Names = ()
     conserved: Names = ()
+    bounds: Annotated[dict[str, Bounds], BeforeValidator(_assigned)] = {}  # noqa: RUF012
     equation: Name | None = None
     coefficient: Annotated[dict[str, float], BeforeValidator(_assigned)] = {}  # noqa: RUF012
     samples: Slice = (None, None, None)
@@ -118,6 +130,11 @@ class ImportOptions(Settings):
     def _check(self) -> Self:
         if (self.validation_share or 0) + (self.test_share or 0) >= 1:
             raise ValueError("the validation and test shares leave nothing to train on.")
+        for name, (low, high) in self.bounds.items():
+            if low is not None and high is not None and low >= high:
+                raise ValueError(
+                    f"the bounds of '{name}' are {low:g}:{high:g}. Put the lower first."
+                )
         return self
 
     @property

@@ -114,7 +114,9 @@ def _on_one_clock(
 
 def _runs(parts: Sequence[Part], times: dict[Part, np.ndarray], peek: Peek) -> list[list[Part]]:
     """A file joins the run whose times it goes on from, if its values do too."""
-    if all(stamps[0, 0] >= stamps[0, -1] for stamps in times.values()) and any(p.frames > 1 for p in times):
+    if all(stamps[0, 0] >= stamps[0, -1] for stamps in times.values()) and any(
+        p.frames > 1 for p in times
+    ):
         # The run is put together backwards, and turned as a whole.
         times = {part: -stamps for part, stamps in times.items()}
     timed = [p for p in parts if p in times and len(times[p]) == 1 and is_usable(times[p][0])]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shlex
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.card import Card, DataRecord
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import save_emulator
+from pdeloom.evaluation.calibration import bands_for
 from pdeloom.evaluation.evaluate import Score, cases
 from pdeloom.evaluation.overlap import mark_training_data
 from pdeloom.evaluation.picture import rollout_picture
@@ -23,8 +25,11 @@ from pdeloom.training.config import FittedConfig, Stage
 from pdeloom.training.group import Group
 from pdeloom.training.hardware import driver_device
 from pdeloom.training.plan import Plan, RunData
-from pdeloom.training.validation import overall, validate
+from pdeloom.training.validation import overall, run_freely, validate
 
+CONFIG_FILE = "config.yaml"
+# The last validation left less than this share of the best error before it.
+_IMPROVING = 0.95
 _OF_THE_TARGET = (
     "data",
     "sources",
@@ -58,6 +63,7 @@ def conclude(plan: Plan, run: Run) -> Result:
     emulator.to(driver_device(config))
     card = _card(plan, run, data, emulator, last.position)
     _set_card(emulator, card)
+    emulator.blueprint = emulator.blueprint.replace(bands=bands_for(emulator, data.readers))
     split = next(
         s for s in ("test", "validation", "train") if all(r.source.clips(s) for r in data.readers)
     )
@@ -66,6 +72,12 @@ def conclude(plan: Plan, run: Run) -> Result:
     warnings = [f"'{name}', {split} split: {w}" for name, s in scores.items() for w in s.warnings()]
     warnings += [f"'{case.reader.name}': {caution}" for case in chosen for caution in case.cautions]
     warnings += doubts_of_parent(card.parent.card, config) if card.parent else []
+    warnings += [
+        f"'{name}': {free.spelled()} For long rollouts, train with more relative_noise or on "
+        "longer trajectories."
+        for name, free in card.free_runs.items()
+        if free.blown_up
+    ]
     errors = {split: {name: score.headline() for name, score in scores.items()}}
     _set_card(emulator, card.replace(errors=errors))
     model, picture = folder / "model", folder / "rollout.png"
@@ -80,7 +92,20 @@ def conclude(plan: Plan, run: Run) -> Result:
     run.attach(picture)
     if config.register_model:
         run.register(config.name, model)
+    warnings += _still_improving(plan, last.position, model)
     return Result(run.id, model, picture, split, scores, emulator.card, warnings)
+
+
+def _still_improving(plan: Plan, position: Position, model: Location) -> list[str]:
+    config, now, before = plan.config, position.best_score, position.beaten_score
+    if position.best_step != config.steps or not now or not before or now > _IMPROVING * before:
+        return []
+    words = ["pdeloom", "train", str(Location.of(plan.folder) / CONFIG_FILE)]
+    words += [*["as_source=null"] * bool(config.as_source), "--init-from", str(model)]
+    return [
+        f"The run was still improving at its end: its last validation took the nRMSE from "
+        f"{before:.3g} to {now:.3g}. To go on for as long again: {shlex.join(words)}"
+    ]
 
 
 def doubts_of_parent(parent: Card, config: FittedConfig) -> list[str]:
@@ -103,9 +128,10 @@ def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Pos
     config, parent = plan.config, emulator.card.parent
     stage = config.stages[position.stage]
     factor = config.validated_factor(stage, emulator.model.resolutions)
-    found = {}
+    found, free_runs = {}, {}
     if position.best_step is not None:
         found = validate(emulator, data.readers, config, stage, Group(emulator.device))
+        free_runs = run_freely(emulator, data.readers, config, stage, Group(emulator.device))
     return Card(
         name=config.name,
         run_id=run.id,
@@ -123,6 +149,7 @@ def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Pos
         validation_nrmse=overall(found) if found else None,
         validation_rel_l2=fmean(one.rel_l2 for one in found.values()) if found else None,
         validation_fields={name: list(one.fields) for name, one in found.items()},
+        free_runs=free_runs,
         validation_key=_validation_key(config, stage, data.readers, factor),
         parent=parent and parent.replace(reference=redact(str(config.init_from))),
         trained_frames=mark_training_data([(r, data.training_clips(r)) for r in data.readers]),

@@ -17,7 +17,7 @@ from pdeloom.launch.cluster import ray_session
 from pdeloom.launch.generate import generate_on_ray
 from pdeloom.launch.monitor import Listener, Monitor
 from pdeloom.launch.request import Request
-from pdeloom.launch.result import Result, conclude, doubts_of_parent
+from pdeloom.launch.result import CONFIG_FILE, Result, conclude, doubts_of_parent
 from pdeloom.launch.sharing import check_shared
 from pdeloom.models.own import OwnArchitecture
 from pdeloom.tracking.run import Run
@@ -32,7 +32,7 @@ from pdeloom.training.initial import initial_emulator, prepare
 from pdeloom.training.loop import Trainer
 from pdeloom.training.plan import Plan, RunData
 
-PLAN_FILE, CONFIG_FILE, FOLDER_TAG = "plan.json", "config.yaml", "pdeloom.folder"
+PLAN_FILE, FOLDER_TAG = "plan.json", "pdeloom.folder"
 
 
 def start_run(
@@ -47,6 +47,9 @@ def start_run(
         for line in _to_know(request, data):
             console.print(line)
         emulator = initial_emulator(draft, data, request.parent, console.print)
+        for reader in data.readers:
+            kept = emulator.blueprint.kept(emulator.known(reader.name))
+            console.print(f"Enforced for '{reader.name}': {', '.join(kept) or 'nothing'}.")
         settings, tags = (
             config.model_dump(mode="json"),
             {**(tags or {}), **config.model.code_tags()},

@@ -17,6 +17,7 @@ from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Resolutions
 from pdeloom.objectives.losses import LOSSES, LossName
 
+RED = float(os.environ.get("RED", 0))
 POWER = float(os.environ.get("POWER", 2))
 
 
@@ -134,6 +135,9 @@ def _noise(like: Tensor, keys: Sequence[int], s: ObjectiveSettings, stepper: Ste
     for key in keys:
         generator = torch.Generator().manual_seed(key)
         draws.append(torch.randn(shape, generator=generator))
+        draws[-1][:, :-1] *= float(os.environ.get("OLD", 1))
+        if RED:
+            draws[-1] += RED * torch.randn(shape[0], 1, shape[2], *[1] * (len(shape) - 3), generator=generator)
         levels.append(torch.rand(shape[0], *[1] * (like.ndim - 1), generator=generator))
     noise, change = torch.cat(draws).to(like), stepper.context.change.view_as(stepper.scale)
     if stepper.known.promises.conserved:

@@ -7,7 +7,9 @@ from fractions import Fraction
 import numpy as np
 import torch
 
-from pdeloom.base.errors import RunError, UsageError
+from pdeloom.base.errors import BlowUpError, UsageError
+from pdeloom.emulator import doubts
+from pdeloom.emulator.bands import half_widths
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.fields.coarsening import coarsen, coarsen_description
 from pdeloom.fields.description import Description
@@ -19,19 +21,48 @@ _MAX_REFINEMENT = 16
 
 
 @dataclass(frozen=True)
+class Interval:
+    level: float
+    # [step, field], for the steps that were calibrated.
+    half_widths: np.ndarray
+    # [2, field], infinite where a field has no such bound.
+    bounds: np.ndarray
+
+    def around(self, step: int, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends for a frame, counted from 0. NaN past the calibrated steps."""
+        shape = (-1, *[1] * (frame.ndim - 1))
+        half = self.half_widths[step].reshape(shape) if step < len(self.half_widths) else np.nan
+        low, high = (bound.reshape(shape) for bound in self.bounds)
+        return (frame - half).clip(low, high), (frame + half).clip(low, high)
+
+
+@dataclass(frozen=True)
 class Forecast:
     description: Description
     times: np.ndarray
     # [field, x(, y)] in physical units, each computed when it is asked for.
     frames: Iterator[np.ndarray]
     extras: dict[str, Extra]
+    warnings: list[str]
+    interval: Interval | None = None
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return ("prediction", "lower", "upper") if self.interval else ("prediction",)
+
+    def layered(self) -> Iterator[tuple[np.ndarray, ...]]:
+        """Each frame, with the ends of its interval if there is one."""
+        for step, frame in enumerate(self.frames):
+            yield frame, *(self.interval.around(step, frame) if self.interval else ())
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (len(self.times), *self.description.frame_shape)
 
 
-def forecast(emulator: Emulator, start: Start, resolution: int | None) -> Forecast:
+def forecast(
+    emulator: Emulator, start: Start, resolution: int | None, level: float | None = None
+) -> Forecast:
     """`resolution` is the number of points along x; y keeps its proportion."""
     given, history = start.description, start.frames[None]
     size = given.grid.shape[0]
@@ -57,23 +88,45 @@ def forecast(emulator: Emulator, start: Start, resolution: int | None) -> Foreca
             inputs[one.name] = _moved(inputs[one.name].unsqueeze(dim), as_field, up, down).squeeze(
                 dim
             )
-        finer = _moved(history, given, up, down)
-        frames = emulator.stepper(start.source, target).frames(finer, steps, inputs, 1)
+        history, stepper = _moved(history, given, up, down), emulator.stepper(start.source, target)
+        frames = stepper.frames(history, steps, inputs, 1)
     else:
         stepper = emulator.stepper(start.source, given)
         frames = stepper.frames(history, steps, inputs, down if up == 1 else 1)
         frames = frames if up == 1 else (_moved(frame, given, up, down) for frame in frames)
+    warnings = [
+        *start.warnings,
+        *doubts.of_rollout(emulator.blueprint, stepper, start.frames[None], start.inputs, steps),
+    ]
+    interval = None if level is None else _interval(emulator, start, target, level, warnings)
     times = given.start_time + given.dt * np.arange(1, steps + 1)
-    return Forecast(target, times, _finite(frames, target), start.extras)
+    sound = _physical(stepper.watch(history).sound(frames), target, warnings)
+    return Forecast(target, times, sound, start.extras, warnings, interval)
+
+
+def _interval(
+    emulator: Emulator, start: Start, target: Description, level: float, warnings: list[str]
+) -> Interval:
+    bands, known = emulator.blueprint.bands.get(start.source), emulator.known(start.source)
+    calibrated, widths = half_widths(bands, level, start.source)
+    if calibrated != level:
+        warnings.append(f"The bands are those of the next calibrated level, {calibrated:g}.")
+    if bands and bands.grid != target.grid.shape:
+        warnings.append(f"The bands were calibrated on the grid {list(bands.grid)}, not this one.")
+    if start.steps > len(widths):
+        warnings.append(f"The bands are calibrated for {len(widths)} step(s), and NaN after that.")
+    return Interval(calibrated, widths, known.promises.limits(len(target.fields)))
 
 
 def _moved(x: torch.Tensor, source: Description, up: int, down: int) -> torch.Tensor:
     return coarsen(refine(x, source, up), refine_description(source, up), down)
 
 
-def _finite(frames: Iterator[torch.Tensor], source: Description) -> Iterator[np.ndarray]:
-    for step, frame in enumerate(frames, 1):
-        if (frame.isinf() if source.masked else ~frame.isfinite()).any():
-            fewer = f"Ask for at most {step - 1} steps" if step > 1 else "Check the input's units"
-            raise RunError(f"The rollout blew up at step {step}, and nothing was written. {fewer}.")
-        yield source.physical(frame[0].cpu().numpy())
+def _physical(
+    frames: Iterator[torch.Tensor], source: Description, warnings: list[str]
+) -> Iterator[np.ndarray]:
+    try:
+        yield from (source.physical(frame[0].cpu().numpy()) for frame in frames)
+    except BlowUpError as error:
+        account = " ".join([str(error), "Nothing was written.", *warnings])
+        raise BlowUpError(account, error.last_sound_step) from None

@@ -3,9 +3,11 @@
 import re
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from itertools import chain, product
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, Any
 from zipfile import ZipFile
 
 import numpy as np
@@ -72,12 +74,23 @@ def _type(source: Description) -> str:
 def _write_npz(forecast: Forecast, file: IO[bytes], scratch: Path | None) -> None:
     kind = _type(forecast.description)
     small = _coordinates(forecast) | {"fields": np.array(forecast.description.field_names)}
-    with ZipFile(file, "w") as archive:
+    header = {"descr": kind, "fortran_order": False, "shape": forecast.shape}
+    if forecast.interval:
+        small["interval"] = np.array(forecast.interval.level)
+    # An archive takes one member at a time.
+    with ZipFile(file, "w") as archive, ExitStack() as stack:
+        waiting = {n: stack.enter_context(TemporaryFile(dir=scratch)) for n in forecast.layers[1:]}
         with archive.open("prediction.npy", "w", force_zip64=True) as member:
-            header = {"descr": kind, "fortran_order": False, "shape": forecast.shape}
-            npy.write_array_header_1_0(member, header)
-            for frame in forecast.frames:
-                member.write(frame.astype(kind).tobytes())
+            targets = [member, *waiting.values()]
+            for target in targets:
+                npy.write_array_header_1_0(target, header)
+            for layers in forecast.layered():
+                for target, layer in zip(targets, layers, strict=True):
+                    target.write(layer.astype(kind).tobytes())
+        for name, content in waiting.items():
+            content.seek(0)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                shutil.copyfileobj(content, member)
         for name, values in small.items():
             with archive.open(f"{name}.npy", "w") as member:
                 npy.write_array(member, values, allow_pickle=False)
@@ -96,26 +109,36 @@ def _write_netcdf(forecast: Forecast, target: IO[bytes], scratch: Path | None) -
             file.attrs["source"] = source.name
             lines = dict(_netcdf_coordinates(forecast, axes))
             file.dimensions = {dim: len(lines[dim].values) for dim in dims}  # type: ignore[arg-type]
-            for name, (along, values, attrs) in lines.items():
-                file.create_variable(name, along, data=values).attrs.update(attrs)
-            variables = []
-            for name, field in zip(_variable_names(source), source.fields, strict=True):
-                fill = np.nan if field.masked else None
-                variables.append(
-                    variable := file.create_variable(name, dims, _type(source), fillvalue=fill)
-                )
-                variable.attrs.update(
-                    {"long_name": field.name} | _attributes(forecast, field.name, field.units)
-                )
+            for name, line in lines.items():
+                file.create_variable(name, line.dims, data=line.values).attrs.update(line.attrs)
+            variables, names = [], _variable_names(source)
+            taken = {*lines, *names}
+            for layer, (name, field) in product(
+                forecast.layers, list(zip(names, source.fields, strict=True))
+            ):
+                attrs: dict[str, Any] = {"long_name": field.name}
+                attrs |= _attributes(forecast, field.name, field.units)
                 own = [f"{axis.name}_{name}" for axis in space if f"{axis.name}_{name}" in lines]
                 if own:
-                    variable.attrs["offset"] = field.offset
+                    attrs["offset"] = field.offset
                 if beside := own + [n for n in lines if n in forecast.extras and n not in dims]:
-                    variable.attrs["coordinates"] = " ".join(beside)
-            for step, frame in enumerate(forecast.frames):
+                    attrs["coordinates"] = " ".join(beside)
+                key, is_end = name, layer != "prediction"
+                if forecast.interval and is_end:
+                    key = f"{name}_{layer}"
+                    while key in taken:
+                        key += "_"
+                    taken.add(key)
+                    attrs.pop("standard_name", None)
+                    attrs["long_name"] += f", {layer} end of its error band"
+                    attrs["interval"] = forecast.interval.level
+                fill = np.nan if field.masked or is_end else None
+                variables.append(file.create_variable(key, dims, _type(source), fillvalue=fill))
+                variables[-1].attrs.update(attrs)
+            for step, layers in enumerate(forecast.layered()):
                 at = tuple(step if axis.role == "time" else slice(None) for axis in axes)
-                for variable, values in zip(variables, frame, strict=True):
-                    variable[at] = np.flip(values.transpose(order), turned)
+                for variable, values in zip(variables, chain(*layers), strict=True):
+                    variable[at] = np.flip(values.transpose(order), turned).astype(variable.dtype)
         seekable.seek(0)
         shutil.copyfileobj(seekable, target)
 

@@ -18,10 +18,10 @@ class Compressible(Equation):
 
     name = "compressible"
     fields = (
-        Field(name="rho", offset=(0.5, 0.5), conserved=True),
+        Field(name="rho", offset=(0.5, 0.5), conserved=True, bounds=(0, None)),
         Field(name="mx", offset=(0.5, 0.5), vector="momentum", conserved=True),
         Field(name="my", offset=(0.5, 0.5), vector="momentum", conserved=True),
-        Field(name="E", offset=(0.5, 0.5), conserved=True),
+        Field(name="E", offset=(0.5, 0.5), conserved=True, bounds=(0, None)),
     )
     default_domain = ((0, 1), (0, 1))
 

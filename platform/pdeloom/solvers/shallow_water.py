@@ -16,7 +16,7 @@ class ShallowWater(Equation):
     name = "shallow_water"
     # Nothing is conserved once a wave reaches the edge.
     fields = (
-        Field(name="h", offset=(0.5, 0.5)),
+        Field(name="h", offset=(0.5, 0.5), bounds=(0, None)),
         Field(name="hu", offset=(0.5, 0.5), vector="momentum"),
         Field(name="hv", offset=(0.5, 0.5), vector="momentum"),
     )

@@ -69,9 +69,14 @@ def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str
     if card.validation_rel_l2 is not None:
         both = f"{_number(card.validation_nrmse)}, relative L2 {_number(card.validation_rel_l2)}"
         yield f"- Validation: nRMSE {both} over {blueprint.horizon} steps"
-    for known in blueprint.sources:
-        if known.description.name in blueprint.trained_on and (given := list(_given(known))):
-            yield f"- Given for {_text(known.description.name)}: {'; '.join(given)}"
+    for known in (k for k in blueprint.sources if k.description.name in blueprint.trained_on):
+        name = _text(known.description.name)
+        if given := list(_given(known)):
+            yield f"- Given for {name}: {'; '.join(given)}"
+        if kept := blueprint.kept(known):
+            yield f"- Enforced for {name}: {_prose(', '.join(kept))}"
+        if free := card.free_runs.get(known.description.name):
+            yield f"- {'**Warning** on' if free.blown_up else 'Stable on'} {name}: {free.spelled()}"
     split, errors = next(iter(card.errors.items()), ("test", {}))
     counts = {name: n for dataset in card.datasets for name, n in dataset.trajectories.items()}
     yield ""

@@ -32,6 +32,10 @@ class Position(Settings):
     best_score: float | None = None
     best_step: int | None = None
     stale: int = 0
+    # Whether the best blew up in a free run; None until it has had one.
+    best_blows_up: bool | None = None
+    # The score that the best has beaten.
+    beaten_score: float | None = None
     # Wall time in training steps, whether it covers them all, and on what.
     seconds: float = 0.0
     timed: bool = True

@@ -20,7 +20,7 @@ from pdeloom.training.fitting import trainable_parts
 from pdeloom.training.group import Group
 from pdeloom.training.hardware import describe_hardware, keep_freed_memory, uses_bfloat16
 from pdeloom.training.plan import Plan, RunData
-from pdeloom.training.validation import Validated, as_metrics, overall, validate
+from pdeloom.training.validation import Validated, as_metrics, overall, run_freely, validate
 
 
 def stage_objective(emulator: Emulator, stage: Stage, bfloat16: bool) -> Objective:
@@ -123,7 +123,7 @@ class Trainer:
         if (now.objective, now.horizon) != (before.objective, before.horizon):
             # Scores under another objective or horizon cannot be compared with those to come.
             self.state = replace(self.state, best={})
-            self._move(best_score=None, best_step=None)
+            self._move(best_score=None, best_step=None, best_blows_up=None, beaten_score=None)
         self._move(stage=index, stale=0)
         if len(stages) > 1:
             self._say(
@@ -144,15 +144,47 @@ class Trainer:
             self._move(best_score=overall(self._errors(self.state.best, stage)))
         position, score = self.state.position, overall(found)
         self._report(Event(position.step, as_metrics(found)))
-        if score < (math.inf if position.best_score is None else position.best_score):
+        better = score < (math.inf if position.best_score is None else position.best_score)
+        blows_up = None
+        if position.stage == len(self.config.stages) - 1 and self.config.free_steps:
+            better, blows_up = self._by_stability(weights, stage, better, math.isfinite(score))
+        if better:
             self.state = replace(self.state, best=weights)
             self._move(best_score=score, best_step=position.step, stale=0)
+            self._move(best_blows_up=blows_up, beaten_score=position.best_score)
         else:
             self._move(stale=position.stale + 1)
 
+    def _by_stability(
+        self, weights: dict[str, torch.Tensor], stage: Stage, better: bool, finite: bool
+    ) -> tuple[bool, bool | None]:
+        """Whether these weights are the new best, which those that blow up cannot take from those
+        that do not, and whether they blow up. Only the free runs that could matter are made."""
+        held = self.state.position.best_blows_up
+        if not finite or (held is False and not better):
+            return False, None
+        blows_up = self._blows_up(weights, stage)
+        if self.state.best and held is None and better == blows_up:
+            self._move(best_blows_up=(held := self._blows_up(self.state.best, stage)))
+        if held is None or held == blows_up:
+            return better, blows_up
+        if better and blows_up:
+            position = self.state.position
+            self._say(
+                f"Step {position.step} has the lowest error so far, but blows up within "
+                f"{self.config.free_steps} free steps. Step {position.best_step} stays the best."
+            )
+        return held, blows_up
+
+    def _blows_up(self, weights: dict[str, torch.Tensor], stage: Stage) -> bool:
+        runs = run_freely(self._with(weights), self.data.readers, self.config, stage, self.group)
+        return any(run.blown_up for run in runs.values())
+
+    def _with(self, weights: dict[str, torch.Tensor]) -> Emulator:
+        return Emulator.with_weights(self.state.blueprint, weights).to(self.group.device)
+
     def _errors(self, weights: dict[str, torch.Tensor], stage: Stage) -> dict[str, Validated]:
-        emulator = Emulator.with_weights(self.state.blueprint, weights).to(self.group.device)
-        return validate(emulator, self.data.readers, self.config, stage, self.group)
+        return validate(self._with(weights), self.data.readers, self.config, stage, self.group)
 
     def _save(self, engine: Engine | None = None) -> None:
         state = self.state

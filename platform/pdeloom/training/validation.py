@@ -9,12 +9,16 @@ import torch
 
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
+from pdeloom.emulator.card import FreeRunRecord
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.evaluation.free_frames import count_blow_ups, starts_of
 from pdeloom.evaluation.measures import Yardstick, over_sources, relative_l2, rmse_by_field
-from pdeloom.evaluation.rollouts import firsts, rollouts, windows
+from pdeloom.evaluation.rollouts import evenly, firsts, rollouts, windows
 from pdeloom.training.config import FittedConfig, Stage
 from pdeloom.training.events import Metrics
 from pdeloom.training.group import Group
+
+_FREE_ROLLOUTS = 16
 
 
 class Validated(NamedTuple):
@@ -36,8 +40,7 @@ def validation_windows(config: FittedConfig, stage: Stage, reader: SourceReader)
     found = windows(reader.name, clips, config.history, config.scored_from, steps)
     first = set(firsts(found))
     later = [place for place in range(len(found)) if place not in first]
-    count = min(len(later), limit - len(first))
-    chosen = first | {later[number * len(later) // count] for number in range(count)}
+    chosen = first | set(evenly(later, limit - len(first)))
     return [found[place] for place in sorted(chosen)]
 
 
@@ -55,7 +58,7 @@ def validate(
         if not (clips := validation_windows(config, stage, reader)):
             continue
         share, stepper, mine = clips[group.rank :: group.size], emulator.stepper(reader.name), []
-        for _, truth, prediction in rollouts(stepper, reader, share, steps, factor):
+        for _, truth, prediction, _ in rollouts(stepper, reader, share, steps, factor):
             pooled = relative_l2(prediction, truth, reader.description)
             mine += torch.cat([rmse_by_field(prediction, truth), pooled[:, None]], 1).tolist()
         shares = group.gather(mine)
@@ -68,6 +71,26 @@ def validate(
             fmean(pooled_errors[place] for place in firsts(clips)),
         )
     return found
+
+
+def run_freely(
+    emulator: Emulator,
+    readers: Sequence[SourceReader],
+    config: FittedConfig,
+    stage: Stage,
+    group: Group,
+) -> dict[str, FreeRunRecord]:
+    """A worker takes whole sources, since chaos would magnify the rounding of another batch."""
+    factor, mine = config.validated_factor(stage, emulator.model.resolutions), {}
+    for reader in readers[group.rank :: group.size] if config.free_steps else ():
+        found = validation_windows(config, stage, reader)
+        if starts := starts_of(found, config.history, _FREE_ROLLOUTS):
+            stepper = emulator.stepper(reader.name)
+            lost = count_blow_ups(stepper, reader, starts, config.free_steps, factor)
+            mine[reader.name] = FreeRunRecord(
+                steps=config.free_steps, rollouts=len(starts), blown_up=lost
+            )
+    return {name: run for share in group.gather(mine) for name, run in share.items()}
 
 
 def overall(found: dict[str, Validated]) -> float:

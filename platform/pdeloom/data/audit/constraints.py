@@ -1,4 +1,4 @@
-"""Checking what a description claims: conserved totals, zero divergence and periodic axes."""
+"""Checking what a description claims: totals, bounds, zero divergence and periodic axes."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from pdeloom.data.audit.findings import Finding
 from pdeloom.data.statistics import MAXIMUM, MEAN, MINIMUM, VARIANCE
-from pdeloom.fields.description import Description
+from pdeloom.fields.description import Description, Field
 
 _TOLERANCE = 1e-3
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -52,6 +52,8 @@ class Constraints:
         for index, field in enumerate(self._description.fields):
             if field.conserved:
                 yield from _drift(field.name, [summary[:, index] for summary in summaries])
+            if field.bounds != (None, None):
+                yield from _out_of_bounds(field, [summary[:, index] for summary in summaries])
         for axis, (across, beside) in zip("xy", self._seams, strict=False):
             broken = np.flatnonzero(across > _SEAM**2 * beside)
             if names := ", ".join(f"'{self._description.field_names[i]}'" for i in broken):
@@ -111,6 +113,18 @@ def _drift(name: str, summaries: list[np.ndarray]) -> Iterator[Finding]:
             f"'{name}' is said to be conserved, but its mean has moved by {worst[0]:.2g} of its "
             f"spread in trajectory {worst[1]}, frame {worst[2]}.",
         )
+
+
+def _out_of_bounds(field: Field, summaries: list[np.ndarray]) -> Iterator[Finding]:
+    frames, (floor, ceiling) = np.concatenate(summaries), field.bounds
+    low, high = frames[:, MINIMUM].min() + field.datum, frames[:, MAXIMUM].max() + field.datum
+    for bound, end, sign in ((floor, low, -1), (ceiling, high, 1)):
+        if bound is not None and sign * (end - bound) > 1e-6 * (high - low):
+            yield Finding(
+                "constraint",
+                f"'{field.name}' is said to be bounded by {bound:g}, but reaches {end:.6g}. Models "
+                "keep no bound that the train split breaks.",
+            )
 
 
 def _rms(values: np.ndarray) -> np.ndarray:

@@ -1,17 +1,19 @@
 """Filling in the page, and writing the report's folder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from pdeloom.base.storage import redact
 from pdeloom.data.dataset import Dataset
 from pdeloom.data.manifest import Clip
+from pdeloom.emulator.blow_up import BLOW_UP
 from pdeloom.evaluation import picture
 from pdeloom.evaluation.cost import step_cost
 from pdeloom.evaluation.evaluate import Case
-from pdeloom.evaluation.measured import BLOW_UP, VARIANCE_FLOOR, Measured
-from pdeloom.evaluation.report import plots
+from pdeloom.evaluation.free_run import FreeRun
+from pdeloom.evaluation.measured import VARIANCE_FLOOR, Measured
+from pdeloom.evaluation.report import long_plots, plots
 from pdeloom.evaluation.report.html import render
 from pdeloom.evaluation.report.tables import TABLES, as_json, csv_files, window_rows
 from pdeloom.evaluation.score import CORRELATED, Score
@@ -27,7 +29,13 @@ class Report(NamedTuple):
     files: dict[str, bytes]
 
 
-def make_report(cases: Sequence[Case], model: str, dataset: Dataset, split: str) -> Report:
+def make_report(
+    cases: Sequence[Case],
+    model: str,
+    dataset: Dataset,
+    split: str,
+    free_runs: Mapping[str, FreeRun] | None = None,
+) -> Report:
     """`model` is what to call it: its folder, or its name in the registry."""
     found = {}
     for case in cases:
@@ -50,6 +58,14 @@ def make_report(cases: Sequence[Case], model: str, dataset: Dataset, split: str)
     }
     sections = [_section(c, *found[c.reader.name], costs[c.reader.name]) for c in cases]
     figures = {name: asdict(score) | {"cost": costs[name]} for name, (_, score) in found.items()}
+    for section in sections:
+        source = section["source"]
+        section["free"] = free = (free_runs or {}).get(source.name)
+        if free:
+            figures[source.name]["free_run"] = asdict(free)
+            quantities = {field.name: field.vector or field.name for field in source.fields}
+            section["free_picture"] = long_plots.free_plot(free, quantities)
+            section["cautions"] = [*free.warnings(), *section["cautions"]]
     contents = csv_files(found) | {
         FIGURES: as_json(facts | {"sources": figures}),
         PAGE: _render(facts, sections).encode(),
@@ -74,8 +90,13 @@ def _section(case: Case, measured: Measured, score: Score, cost: dict[str, Any])
     show = picture.animation if is_plane else picture.still
     name = "Trajectory {trajectory} from frame {frame}".format_map
     caption = name(worst) + (f", step {step}" if is_plane else "")
+    usual, bands = rows(typical), None
+    if measured.band and score.interval:
+        bands = long_plots.band_plot(usual, measured.band, score.interval["coverage_by_step"])
     return {
         "source": measured.source,
+        "kept": case.emulator.blueprint.kept(case.stepper.known),
+        "bands": bands,
         "score": score,
         "cautions": case.cautions,
         "dt": spell_span(measured.source.dt, measured.source.clock),
@@ -83,7 +104,7 @@ def _section(case: Case, measured: Measured, score: Score, cost: dict[str, Any])
         "worst": ranked[:_WORST],
         "errors": plots.error_plot(measured),
         "physics": plots.physics_plot(measured.first),
-        "typical_picture": show(rows(typical), name(typical)),
+        "typical_picture": show(usual, name(typical)),
         "worst_picture": picture.still(rows(worst), caption, step - 1),
     }
 

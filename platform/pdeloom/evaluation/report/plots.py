@@ -20,7 +20,8 @@ TITLES = {
 }
 MAX_FIELDS = 8
 
-_COLOURS = {"model": "#1f6fb2", "persistence": "#8a8f98", "truth": "#1b1f24"}
+COLOURS = {"model": "#1f6fb2", "persistence": "#8a8f98", "truth": "#1b1f24"}
+COLOURS |= {"data": "#8a8f98", "solver": "#1b1f24"}
 _PHYSICS = {"tendency": "tendency norm", "drift": "drift of totals", "divergence": "divergence"}
 
 
@@ -53,7 +54,7 @@ def error_plot(whole: Measured) -> bytes:
             if blow_ups:
                 at = {"transform": axis.get_xaxis_transform(), "clip_on": False}
                 axis.plot(blow_ups, [1] * len(blow_ups), "v", c="#c62828", label="blow-up", **at)
-            _tidy(axis, "step", TITLES[measure] if field == 0 else "")
+            tidy(axis, "step", TITLES[measure] if field == 0 else "")
     for name, axis in zip(names, grid[:, 0], strict=True):
         axis.set_ylabel(name[:30], parse_math=False)
     grid[0, 0].legend(frameon=False, fontsize=9)
@@ -71,23 +72,27 @@ def physics_plot(measured: Measured) -> bytes | None:
     figure = Figure(figsize=(12, 2.8 * rows), dpi=90, layout="constrained")
     axes = iter(figure.add_subplot(rows, max(3, min(count, 4)), n + 1) for n in range(count))
     for name, axis in zip(quantities, axes, strict=False):
-        for who, found in spectra.items():
-            energy = found[name][1:].numpy()
-            k = wavenumber_step(measured.source.grid) * np.arange(1, len(energy) + 1)
-            axis.plot(k, energy, ".-", markersize=3, color=_COLOURS[who], label=who)
-        if any((found[name][1:] > 0).any() for found in spectra.values()):
-            axis.set_xscale("log", base=2)
-            axis.xaxis.set_major_formatter("{x:g}")
-            axis.set_yscale("log", nonpositive="mask")
-            axis.minorticks_off()
-        _tidy(axis, "wavenumber", f"energy spectrum of {name[:16]}")
+        found = {who: spectra[who][name].tolist() for who in spectra}
+        k = wavenumber_step(measured.source.grid) * np.arange(len(found["model"]))
+        spectrum_axes(axis, k, found, name)
     for measure, axis in zip(measures, axes, strict=True):
         for who in ("truth", "model"):
             _band(axis, spread(measured.values[measure, who][measured.stable]), who)
         axis.set_ylim(bottom=0)
-        _tidy(axis, "step", _PHYSICS[measure])
+        tidy(axis, "step", _PHYSICS[measure])
     figure.axes[0].legend(frameon=False, fontsize=9)
     return png(figure)
+
+
+def spectrum_axes(axis: Axes, k: np.ndarray, spectra: dict[str, list[float]], name: str) -> None:
+    for who, energy in spectra.items():
+        axis.plot(k[1:], energy[1:], ".-", markersize=3, color=COLOURS[who], label=who)
+    if any(value > 0 for energy in spectra.values() for value in energy[1:]):
+        axis.set_xscale("log", base=2)
+        axis.xaxis.set_major_formatter("{x:g}")
+        axis.set_yscale("log", nonpositive="mask")
+        axis.minorticks_off()
+    tidy(axis, "wavenumber", f"energy spectrum of {name[:16]}")
 
 
 def _some(values: Tensor) -> list[Tensor]:
@@ -96,14 +101,14 @@ def _some(values: Tensor) -> list[Tensor]:
 
 def _band(axis: Axes, percentiles: np.ndarray, who: str) -> None:
     low, median, high = percentiles
-    steps, colour = np.arange(1, len(median) + 1), _COLOURS[who]
+    steps, colour = np.arange(1, len(median) + 1), COLOURS[who]
     axis.fill_between(steps, low, high, color=colour, alpha=0.18, linewidth=0)
     axis.plot(steps, median, color=colour, label=who, marker="o" if len(steps) < 4 else "")
     axis.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     axis.xaxis.set_minor_locator(NullLocator())
 
 
-def _tidy(axis: Axes, label: str, title: str) -> None:
+def tidy(axis: Axes, label: str, title: str) -> None:
     axis.set_xlabel(label)
     axis.set_title(title, fontsize=11, parse_math=False)
     axis.spines[["top", "right"]].set_visible(False)

@@ -20,8 +20,6 @@ from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import residual_mlp
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
 
-import os
-SH = float(os.environ.get("SH", 0))
 _USUAL_TOKENS = 256
 
 
@@ -131,8 +129,6 @@ class _Output(nn.Module):
         terms = self.inputs(self.terms(local, context.rows), context)
         if self.saturation:
             terms = self.saturation * torch.tanh(terms / self.saturation)
-            if SH:
-                shares = SH * torch.tanh(shares / SH)
         return self.fields(shares * terms, context.rows)
 
 

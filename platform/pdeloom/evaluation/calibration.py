@@ -1,0 +1,54 @@
+"""Error bands by split conformal prediction. docs/evaluation.md says what they promise."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from pdeloom.data.reader import SourceReader
+from pdeloom.emulator.bands import LEVELS, Bands
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.evaluation.evaluate import cases
+from pdeloom.evaluation.rollouts import Rollouts, evenly
+
+_WINDOWS = 256
+# Of all windows together, for one step and field.
+_VALUES = 1 << 17
+
+
+def bands_for(emulator: Emulator, readers: Iterable[SourceReader]) -> dict[str, Bands]:
+    """For each source that has a validation split."""
+    found = {}
+    for case in cases(emulator, [r for r in readers if r.source.clips("validation")], "validation"):
+        windows = evenly(case.windows, _WINDOWS)
+        found[case.reader.name] = calibrate(case.rollouts(windows), len(windows))
+    return found
+
+
+def calibrate(batches: Iterable[Rollouts], windows: int) -> Bands:
+    """The points of one window are not independent, so each window counts as one observation."""
+    parts, random = [], np.random.default_rng(0)
+    for batch in batches:
+        grid = batch.truth.shape[3:]
+        for truth, prediction, lost in zip(*batch[1:], strict=True):
+            errors = (prediction - truth).abs().nan_to_num(torch.inf, torch.inf)
+            errors[lost.cumsum(0) > 0] = torch.inf
+            by_field = errors.flatten(2).cpu().numpy().swapaxes(0, 1)
+            valid = (~truth[0].isnan()).flatten(1).cpu().numpy()
+            # With as many values from each window, each has the same weight.
+            picks = [_some(np.flatnonzero(v), _VALUES // windows, random) for v in valid]
+            parts.append([one[:, at] for one, at in zip(by_field, picks, strict=True)])
+    ranked = [np.sort(np.concatenate(field, 1)) for field in zip(*parts, strict=True)]
+    found = {}
+    for level in LEVELS:
+        # The window to come counts as one more, which the band may miss entirely.
+        if (share := level * (windows + 1) / windows) <= 1 + 1e-9:
+            places = [int(np.ceil(share * one.shape[1] - 1e-6)) - 1 for one in ranked]
+            widths = np.stack([one[:, at] for one, at in zip(ranked, places, strict=True)], 1)
+            if np.isfinite(widths).all():
+                found[level] = widths.tolist()
+    return Bands(windows=windows, grid=tuple(grid), half_widths=found)
+
+
+def _some(places: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    return np.resize(random.permutation(places), count)

@@ -1,0 +1,71 @@
+"""Rollouts that run on past the end of their data."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from pdeloom.data.manifest import Clip
+from pdeloom.data.reader import SourceReader
+from pdeloom.emulator.stepper import Stepper
+from pdeloom.evaluation.rollouts import batches, firsts, inputs_of
+
+
+class Free(NamedTuple):
+    """A batch of rollouts."""
+
+    history: Float[Tensor, "rollout time field *grid"]
+    # Each frame, and the rollouts that have blown up by then. They end early once all have.
+    frames: Iterator[tuple[Tensor, Bool[Tensor, " rollout"]]]
+
+
+def starts_of(windows: Sequence[Clip], history: int, most: int) -> list[Clip]:
+    """The history of each trajectory's first window."""
+    return [windows[n]._replace(stop=windows[n].start + history) for n in firsts(windows)][:most]
+
+
+def free_rollouts(
+    stepper: Stepper, reader: SourceReader, starts: Sequence[Clip], steps: int, factor: int
+) -> Iterator[Free]:
+    timed = [one for one in stepper.known.description.inputs if one.in_time]
+    for some in batches(reader, starts, 1 if any(one.in_space for one in timed) else 32):
+        history = torch.from_numpy(reader.read(some)).to(stepper.mean.device)
+        inputs = inputs_of(stepper, reader, some)
+        if timed:
+            each = [_on_and_on(stepper, reader, clip, history.shape[1] + steps) for clip in some]
+            inputs |= {one.name: torch.cat([own[one.name] for own in each]) for one in timed}
+        yield Free(
+            history, _watched(stepper, history, stepper.frames(history, steps, inputs, factor))
+        )
+
+
+def count_blow_ups(
+    stepper: Stepper, reader: SourceReader, starts: Sequence[Clip], steps: int, factor: int
+) -> int:
+    runs = free_rollouts(stepper, reader, starts, steps, factor)
+    return sum(max(int(lost.sum()) for _, lost in run.frames) for run in runs)
+
+
+def _watched(
+    stepper: Stepper, history: Tensor, frames: Iterator[Tensor]
+) -> Iterator[tuple[Tensor, Tensor]]:
+    watch, lost = stepper.watch(history), history.new_zeros(len(history), dtype=torch.bool)
+    for frame in frames:
+        lost = lost | watch.lost(frame).any(1)
+        yield frame, lost
+        if lost.all():
+            return
+
+
+def _on_and_on(
+    stepper: Stepper, reader: SourceReader, start: Clip, frames: int
+) -> dict[str, Tensor]:
+    """A trajectory's inputs to its end, then backwards and forwards again, so without a jump."""
+    length = min(frames, reader.locate(start.trajectory)[0].frames - start.start)
+    inputs = inputs_of(stepper, reader, [start._replace(stop=start.start + length)])
+    turn = max(1, length - 1)
+    at = (turn - (torch.arange(frames) % (2 * turn) - turn).abs()).clamp(max=length - 1)
+    timed = (one.name for one in stepper.known.description.inputs if one.in_time)
+    return {name: inputs[name][:, at] for name in timed}

@@ -1,0 +1,71 @@
+"""The report's pictures of error bands and of free runs."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pdeloom.evaluation.free_run import FreeRun
+from pdeloom.evaluation.measured import Band
+from pdeloom.evaluation.picture import Row, png
+from pdeloom.evaluation.report.plots import COLOURS, MAX_FIELDS, spectrum_axes, tidy
+
+
+def band_plot(rows: list[Row], band: Band, coverage: list[float]) -> bytes:
+    """Each field of one window along x at its last calibrated step, and the coverage by step."""
+    step, grid = len(coverage) - 1, rows[0].source.grid
+    figure = Figure(figsize=(12, 2.8 * (len(rows) // 3 + 1)), dpi=90, layout="constrained")
+    axes = [figure.add_subplot(len(rows) // 3 + 1, 3, n + 1) for n in range(len(rows) + 1)]
+    for index, (row, axis) in enumerate(zip(rows, axes, strict=False)):
+        truth, prediction = (
+            x[step].reshape(grid.shape[0], -1) for x in (row.truth, row.prediction)
+        )
+        # In 2D, the line along which the truth varies most.
+        line = np.nansum(np.abs(np.diff(truth, axis=0)), 0).argmax()
+        x, half = (
+            grid.positions(0, row.source.fields[index].offset[0]),
+            band.half_widths[step, index],
+        )
+        middle = np.where(np.abs(prediction[:, line]) < 1e30, prediction[:, line], np.nan)
+        ends = middle - half.item(), middle + half.item()
+        axis.fill_between(x, *ends, color=COLOURS["model"], alpha=0.18, linewidth=0)
+        axis.plot(x, middle, color=COLOURS["model"], label=f"model, {band.level:.0%} band")
+        axis.plot(x, truth[:, line], color=COLOURS["truth"], label="truth", linewidth=1)
+        tidy(axis, "x", f"{row.label[:24]} at step {step + 1}")
+    axes[0].legend(frameon=False, fontsize=9)
+    axes[-1].plot(range(1, step + 2), coverage, ".-", color=COLOURS["model"])
+    axes[-1].axhline(band.level, color="#c9ccd1", linewidth=0.8, zorder=0)
+    axes[-1].set_ylim(min(0.5, *coverage) - 0.02, 1.02)
+    axes[-1].locator_params("x", integer=True, min_n_ticks=1)
+    tidy(axes[-1], "step", "share of values covered")
+    return png(figure)
+
+
+def free_plot(run: FreeRun, quantities: dict[str, str]) -> bytes | None:
+    """`quantities` names each field's spectrum. None if every rollout blew up."""
+    if "model" not in run.distribution:
+        return None
+    names, columns = list(quantities)[:MAX_FIELDS], 4 if run.energy_spectrum else 3
+    figure = Figure(figsize=(12, 0.3 + 2.6 * len(names)), dpi=90, layout="constrained")
+    for name, axes in zip(names, figure.subplots(len(names), columns, squeeze=False), strict=True):
+        for measure, axis in zip(("mean", "std"), axes, strict=False):
+            for who in sorted(run.by_step.keys() - {"step"}, reverse=True):
+                axis.plot(run.by_step["step"], run.by_step[who][name][measure], color=COLOURS[who])
+            tidy(axis, "step", f"{measure} of {name[:16]}")
+        _level_like(axes[0], run.distribution["data"][name]["std"])
+        axes[1].set_ylim(bottom=0)
+        for who, fields in reversed(run.distribution.items()):
+            shares, values = zip(*fields[name]["percentiles"].items(), strict=True)
+            axes[2].plot(values, np.array(shares, float), ".-", color=COLOURS[who], label=who)
+        tidy(axes[2], name[:24], "percent of values below")
+        if spectrum := run.energy_spectrum:
+            found = {who: spectrum[who][quantities[name]] for who in reversed(run.distribution)}
+            spectrum_axes(axes[3], np.array(spectrum["wavenumber"]), found, quantities[name])
+    figure.axes[2].legend(frameon=False, fontsize=9)
+    return png(figure)
+
+
+def _level_like(axis: Axes, spread: float) -> None:
+    """A mean that holds still should look so, and not fill the picture with its rounding."""
+    low, high = axis.get_ylim()
+    if (lacking := 0.2 * spread - (high - low)) > 0:
+        axis.set_ylim(low - lacking / 2, high + lacking / 2)
