@@ -93,7 +93,7 @@ def race(
         emulator = initial_emulator(plan, data, parent, lambda line: None)
         lap, spent = Lap(emulator, dataset, [reader.name for reader in data.readers]), 0.0
         shares = list(accumulate(stage.share for stage in config.stages))
-        for stage, share in zip(config.stages, shares, strict=True):
+        for stage, share in zip(config.staged(), shares, strict=True):
             began, ends, done = spent, budget * share / shares[-1], 0
             feeds = data.feeds(stage, emulator.model.resolutions)
             shape = stage.clip_shape(emulator.history)

@@ -1,4 +1,5 @@
-# LNOP's four systems at 32², in about a minute on two cores.
+# LNOP's four systems at 32², in about a minute on two cores. Some train trajectories run on, until
+# the flow is fully grown, the wave has left, the shocks have decayed and the pattern stands.
 extends: lnop-mix-paper
 sources:
   ns_vorticity:
@@ -7,27 +8,31 @@ sources:
     grid: [32, 32]
     refine: 2
     train: 256
-    validation: 16
+    validation: 64
     test: 32
+    long: {share: 0.032, frames: 50}
     per_shard: 32
   shallow_water:
     grid: [32, 32]
     refine: 4
     train: 256
-    validation: 16
+    validation: 64
     test: 32
+    long: {share: 0.063, frames: 130}
     per_shard: 32
   burgers:
     grid: [32, 32]
     refine: 4
     train: 256
-    validation: 16
+    validation: 64
     test: 32
+    long: {share: 0.032, frames: 100}
     per_shard: 32
   reaction_diffusion:
     grid: [32, 32]
     refine: 2
     train: 256
-    validation: 16
+    validation: 64
     test: 32
+    long: {share: 0.032, frames: 100}
     per_shard: 32

@@ -82,7 +82,7 @@ def mixed_dataset(uri):
 def make_plan(folder, dataset, **settings):
     """A run that is ready to train, with its checkpoint at step 0."""
     usual = {"data": "given", "model": TINY_LNO, "history": 2, "steps": 6, "batch_size": 4}
-    config = TrainConfig.parse(usual | {"precision": "fp32"} | settings, "test")
+    config = TrainConfig.parse(usual | {"precision": "fp32", "free_steps": 4} | settings, "test")
     return prepared_plan(config, [dataset], Location.of(folder))
 
 

@@ -3,7 +3,7 @@
 name: lnop-quick
 data: lnop-mix-quick
 augment: known
-model: {type: lattice, width: 48, depth: 3, mlp_ratio: 1, pointwise_width: 8}
+model: {type: lattice, width: 48, depth: 3, mlp_ratio: 1, pointwise_width: 16}
 steps: 3000
 batch_size: 8
 optimizer: {type: muon, lr: 1e-2}
@@ -11,5 +11,10 @@ optimizer: {type: muon, lr: 1e-2}
 schedule: {end: 0.35}
 stages:
   - {share: 0.7}
-  # An unrolled stage teaches the model to read its own predictions.
-  - {share: 0.3, rollout: 3, shorten: true, lr_scale: 0.35, schedule: {warmup: 0.02}}
+  # An unrolled stage teaches the model to read its own predictions, with less noise for accuracy.
+  - share: 0.3
+    rollout: 3
+    shorten: true
+    relative_noise: 0.1
+    lr_scale: 0.35
+    schedule: {warmup: 0.02}

@@ -26,6 +26,9 @@ horizon: 10
 # 500 epochs of 4200 trajectories, four at a time, each as ten teacher-forced windows.
 steps: 525000
 batch_size: 4
+relative_noise: 0
+keep_promises: false
+free_steps: 0
 stages:
   - {windows: 10}
 optimizer: {type: adamw, lr: 1e-3, betas: [0.9, 0.99], weight_decay: 5e-5, clip: 0}

@@ -3,6 +3,8 @@ extends: lnop-transformer-quick
 name: lnop-trial
 data: lnop-mix-trial
 augment: none
+relative_noise: 0
+keep_promises: false
 steps: 14000
 optimizer: {lr: 4e-3}
 schedule: {end: 0.01}

@@ -19,6 +19,10 @@ steps: 150000
 validate_every: 300
 batch_size: 128
 seed: 42
+relative_noise: 0
+consistency: 0
+keep_promises: false
+free_steps: 0
 optimizer: {type: adamw, lr: 1e-4, betas: [0.9, 0.999], weight_decay: 0.01, clip: 0}
 schedule: {shape: cosine, warmup: 0, end: 0.01}
 stages:

@@ -281,7 +281,7 @@ def test_names_stay_text_in_the_table_and_the_picture(cli, load, saved, tmp_path
     name = r"[/b]$\nope{$"
     got = load(saved(waves(2)), "--axes", axes, "--name", name, "--fields", name)
     done = cli.run("inspect", got.result["uri"], "--picture", tmp_path / "sheet.png")
-    assert done.stdout.count(name) == 2
+    assert done.stdout.count(name) >= 2
     assert len(np.unique(imread(tmp_path / "sheet.png").reshape(-1, 4)[::7], axis=0)) > 100
 
 

@@ -47,7 +47,8 @@ def test_64_steps_keep_totals_and_divergence_at_rounding(source, decoder_factor,
     emulator = random_emulator([source], factor=4, decoder_factor=decoder_factor)
     start = frames_of(source, 1)[0]
     with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-        frames = emulator.rollout(start, 64)
+        # Random weights wander further than `rollout` accepts.
+        frames = torch.cat(list(emulator.stepper().frames(torch.tensor(start)[None], 64))).numpy()
     assert np.std(frames[-1] - frames[0]) > 0.5 * np.std(start)
     assert max(departures(source, start, frames)) < 1e-5
 

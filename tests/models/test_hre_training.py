@@ -54,7 +54,9 @@ def test_a_trained_hre_has_learned_and_keeps_its_invariants(flow, tmp_path, prec
     ("stage", "parts"), [(STAGES[1], {"encoder", "processor"}), (STAGES[2], {"decoder"})]
 )
 def test_a_stage_changes_every_weight_of_its_parts_and_no_other(flow, tmp_path, stage, parts):
-    plan = hre_plan(tmp_path, flow, stages=[stage], steps=2, optimizer={"weight_decay": 0})
+    # The second stage gets no step. A decoder that none trains would be refused.
+    stages = [stage, STAGES[2] | {"share": 1e-3}]
+    plan = hre_plan(tmp_path, flow, stages=stages, steps=2, optimizer={"weight_decay": 0})
     before = last_checkpoint(plan).weights
     train_here(plan)
     changed = {n for n, w in last_checkpoint(plan).weights.items() if not w.equal(before[n])}

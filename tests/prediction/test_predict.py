@@ -138,9 +138,12 @@ def test_the_input_is_never_overwritten(cli, words, tmp_path):
 def test_a_blow_up_leaves_the_earlier_output_as_it_was(tmp_path, name):
     (tmp_path / name).write_text("earlier")
     start = Start(torch.tensor(FRAMES[:2]), {}, 9, "plane", PLANE, [])
-    result = forecast(following(lambda u: u * 1e15, [PLANE]), start, None)
+    result = forecast(following(lambda u: u + 7, [PLANE]), start, None)
     out = Location.of(tmp_path / name)
-    with pytest.raises(RunError, match="blew up at step 3"), out.create() as file:
+    with (
+        pytest.raises(RunError, match="blew up at step 2.*last sound step is 1"),
+        out.create() as file,
+    ):
         writer_for(out)(result, file, tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 

@@ -11,13 +11,15 @@ import numpy as np
 from pdeloom.base.errors import RunError, UsageError
 from pdeloom.base.progress import Progress
 from pdeloom.base.storage import Location
+from pdeloom.data.audit.proposals import EXACT_DRIFT
 from pdeloom.data.dataset import Dataset, open_dataset
-from pdeloom.data.manifest import FILE_NAME, Source, Span, Split, StoredInput, clips_of
+from pdeloom.data.manifest import FILE_NAME, Source, Span, Split, Statistics, StoredInput, clips_of
 from pdeloom.data.recipe import Recipe, SourceRecipe
 from pdeloom.data.shard_task import Receipt, ShardTask
 from pdeloom.data.shards import SHARD_BYTES
 from pdeloom.data.statistics import combine
 from pdeloom.data.writer import Draft, with_input_statistics
+from pdeloom.fields.description import Description
 
 # Solves the tasks somewhere, and gives their receipts in any order.
 Runner = Callable[[Sequence[ShardTask]], Iterable[Receipt]]
@@ -126,12 +128,13 @@ def _source(
     drawn = [parameters for receipt in receipts for parameters in receipt.parameters]
     # The first split is train, except in a source that is only for evaluation.
     train = clips_of(next(iter(splits.values())))
+    statistics = combine(summaries, train)
     stored = Source(
-        description=source.description().replace(symmetries=source.symmetries()),
+        description=_described(source, statistics),
         shards=tuple(receipt.shard for receipt in receipts),
         splits=splits,
         inputs={n: StoredInput(values=tuple(one[n] for one in drawn)) for n in source.drawn},
-        statistics=combine(summaries, train),
+        statistics=statistics,
         origin={
             "recipe": recipe.resolved(),
             "recipe_digest": recipe.digest,
@@ -142,3 +145,14 @@ def _source(
         },
     )
     return with_input_statistics(root, stored, train)
+
+
+def _described(source: SourceRecipe, statistics: Statistics) -> Description:
+    """Picking every few points of a conserved field keeps its total too, if it is resolved."""
+    stored = source.description()
+    solved = {field.name for field in source.solver_description().fields if field.conserved}
+    fields = [
+        field.replace(conserved=True) if field.name in solved and drift <= EXACT_DRIFT else field
+        for field, drift in zip(stored.fields, statistics.drift, strict=True)
+    ]
+    return stored.replace(fields=fields, symmetries=source.symmetries())

@@ -60,7 +60,7 @@ def plan(content: Content) -> Content:
         return content
     config = content["config"]
     upgraded = {"model": _trained(config["model"]), "scored_from": config["history"]}
-    upgraded |= {"keep_promises": False, "free_steps": 0}
+    upgraded |= {"keep_promises": False, "free_steps": 0, "relative_noise": 0, "consistency": 0}
     return content | {"config": config | upgraded}
 
 

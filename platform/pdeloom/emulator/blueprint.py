@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
+import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from pdeloom.base.settings import Settings
@@ -13,7 +14,9 @@ from pdeloom.data import version_1
 from pdeloom.data.manifest import InputStatistics, Statistics
 from pdeloom.emulator.bands import Bands
 from pdeloom.emulator.card import Card
+from pdeloom.fields.coarsening import is_staggered
 from pdeloom.fields.description import Description
+from pdeloom.fields.operators import without_divergence
 from pdeloom.models.registry import AnyArchitecture
 
 FORMAT = "pdeloom-model"
@@ -46,10 +49,12 @@ class Promises(Settings):
 
     conserved: tuple[int, ...] = ()
     bounds: dict[int, tuple[float | None, float | None]] = {}  # noqa: RUF012
+    # The components of each vector that has no divergence.
+    solenoidal: tuple[tuple[int, ...], ...] = ()
 
     @classmethod
-    def of(cls, source: Description, seen: Statistics) -> Self:
-        """Those of the description that the train split keeps too."""
+    def of(cls, source: Description, seen: Statistics, frame: np.ndarray) -> Self:
+        """Those of the description that the train split keeps too, and a frame of it."""
         drifts = seen.drift or [0.0] * len(source.fields)
         conserved, bounds = [], {}
         for index, field in enumerate(source.fields):
@@ -61,7 +66,9 @@ class Promises(Settings):
             high = None if high is None or seen.maximum[index] > high + slack else high
             if (low, high) != (None, None):
                 bounds[index] = (low, high)
-        return cls(conserved=tuple(conserved), bounds=bounds)
+        vectors = [v for v in source.divergence_free if _is_solenoidal(source, v, frame)]
+        solenoidal = tuple(tuple(source.components(vector)) for vector in vectors)
+        return cls(conserved=tuple(conserved), bounds=bounds, solenoidal=solenoidal)
 
     def limits(self, fields: int) -> np.ndarray:
         """The lower and upper bounds as [2, field], infinite where there is none."""
@@ -72,7 +79,20 @@ class Promises(Settings):
         found = [f"the total of {source.field_names[index]}" for index in self.conserved]
         for index, ends in self.bounds.items():
             found += source.fields[index].spelled_bounds(*ends)
-        return found
+        return found + [f"no divergence of {source.fields[c[0]].vector}" for c in self.solenoidal]
+
+
+def _is_solenoidal(source: Description, vector: str, frame: np.ndarray) -> bool:
+    """By the differences that the stepper takes, which another solver's need not be."""
+    grid = source.grid
+    if (
+        source.masked
+        or grid.coordinates
+        or not (all(grid.periodic) and is_staggered(source, vector))
+    ):
+        return False
+    values = torch.tensor(frame[source.components(vector)])
+    return bool((without_divergence(values, grid.spacing) - values).norm() <= 1e-5 * values.norm())
 
 
 class KnownSource(Settings):

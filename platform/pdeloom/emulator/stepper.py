@@ -19,7 +19,7 @@ from pdeloom.fields.description import Description, Input
 from pdeloom.fields.masks import mean as mean_over
 from pdeloom.fields.promises import Corrector
 from pdeloom.fields.resampling import resample
-from pdeloom.models.interface import Context, Model
+from pdeloom.models.interface import Context, Model, Noise
 
 # By name, [batch(, time)(, x(, y))] in physical units on the stored grid. Time counts the frames
 # of the history, then the predicted ones.
@@ -33,6 +33,8 @@ class Start(NamedTuple):
     context: Context
     # The inputs that vary in time, from the history's last frame on.
     drive: Float[Tensor, "batch time *grid input"] | None
+    # In training, what leads the first state astray.
+    noise: Noise | None = None
 
 
 class Stepper(nn.Module):
@@ -100,7 +102,8 @@ class Stepper(nn.Module):
         if conserved and max(have, want) > 1:
             coarse = coarsen_description(self.known.description, max(have, want)).fields
             conserved = tuple(index for index in conserved if coarse[index].conserved)
-        if not conserved and self.bounds is None and not source.masked:
+        solenoidal = tuple(map(list, self.known.promises.solenoidal))
+        if not (conserved or solenoidal or source.masked) and self.bounds is None:
             return None
         valid = ~resample(frame.detach(), source, have, want).isnan() if source.masked else None
         means = bounds = None
@@ -111,7 +114,7 @@ class Stepper(nn.Module):
             means = torch.where(kept.to(means.device), means, torch.nan)
         if self.bounds is not None:
             bounds = (self.bounds - self.mean.flatten()) / self.scale.flatten()
-        return Corrector(means, bounds, valid, self.model.training)
+        return Corrector(means, bounds, valid, self.model.training, solenoidal, source.grid.spacing)
 
     def reader(self, start: Start, decoding: bool) -> Callable[[Any], Tensor]:
         """From a state to its normalised frame, which keeps the promises whatever the model is."""
@@ -123,6 +126,11 @@ class Stepper(nn.Module):
         correct = self.corrector(newest, reads, decodes or writes if decoding else writes)
         output = model.decode if decoding else model.read
         return output if correct is None else lambda state: correct(output(state))
+
+    def first_state(self, start: Start) -> Any:
+        if start.noise is None:
+            return self.model.encode(start.history, start.context)
+        return self.model.astray(start.history, start.context, start.noise)
 
     def states(
         self, start: Start, steps: int, recompute: bool = False, pushforward: int = 0
@@ -136,7 +144,7 @@ class Stepper(nn.Module):
         if recompute:
             # The check compares parameters' shapes, which ZeRO-3 changes between the two passes.
             step = partial(checkpoint, step, use_reentrant=False, determinism_check="none")
-        state = self.model.encode(start.history, start.context)
+        state = self.first_state(start)
         if pushforward:
             with torch.no_grad():
                 for number in range(pushforward):

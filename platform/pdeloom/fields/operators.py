@@ -31,6 +31,22 @@ def divergence(vector: Tensor, spacing: Sequence[float]) -> Tensor:
     return sum(rest, first)
 
 
+def without_divergence(vector: Tensor, spacing: Sequence[float]) -> Tensor:
+    """The nearest vector [..., axis, x(, y)] that has none. It has the same means."""
+    ndim, vector = len(spacing), precise(vector)
+    dims, shape = tuple(range(-ndim, 0)), vector.shape[-ndim:]
+    laplacian = vector.new_zeros(())
+    for dim, size, h in zip(dims, shape, spacing, strict=True):
+        turns = torch.arange(size // 2 + 1 if dim == -1 else size).to(vector) / size
+        laplacian = laplacian[..., None] - (2 * torch.sin(torch.pi * turns) / h) ** 2
+    sources = torch.fft.rfftn(divergence(vector, spacing), dim=dims)
+    potential = torch.fft.irfftn(sources / laplacian.where(laplacian != 0, 1), shape, dims)
+    slopes = [
+        (potential.roll(-1, dim) - potential) / h for dim, h in zip(dims, spacing, strict=True)
+    ]
+    return vector - torch.cat(slopes, -ndim - 1)
+
+
 def curl(potential: Tensor, spacing: Sequence[float]) -> Tensor:
     """The vector [..., 2, x, y] of a potential [..., 1, x, y]. It has no divergence and no mean."""
     potential = precise(potential)

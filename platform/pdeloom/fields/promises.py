@@ -1,4 +1,4 @@
-"""Making frames keep what their description promises: totals that stay, and bounds."""
+"""Making frames keep what their description promises: totals, bounds and zero divergence."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pdeloom.fields.masks import mean
+from pdeloom.fields.operators import without_divergence
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,14 @@ class Corrector:
     valid: Bool[Tensor, "batch field *grid"] | None
     # Let the loss move a value that a bound has cut off, which it otherwise never would.
     learning: bool = False
+    # The components of each staggered vector that has no divergence, and the cells' sides.
+    solenoidal: tuple[list[int], ...] = ()
+    spacing: tuple[float, ...] = ()
 
     def __call__(self, frame: Tensor) -> Tensor:
+        for components in self.solenoidal:
+            frame = frame.clone()
+            frame[:, components] = without_divergence(frame[:, components], self.spacing)
         x, valid = frame.flatten(2), None if self.valid is None else self.valid.flatten(2)
         if self.bounds is not None:
             low, high = self.bounds[..., None]

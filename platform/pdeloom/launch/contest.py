@@ -121,7 +121,11 @@ def _pilot(request: Request, datasets: Sequence[Dataset], counts: list[int]) -> 
         for stage, count in zip(config.stages, counts, strict=True)
     ]
     config = config.replace(
-        stages=stages, steps=sum(counts), validate_every=sum(counts), validation_trajectories=1
+        stages=stages,
+        steps=sum(counts),
+        validate_every=sum(counts),
+        validation_trajectories=1,
+        free_steps=0,
     )
     plan, recorder = (
         Plan.of(config, datasets, request.storage).replace(folder=folder.uri),

@@ -1,7 +1,7 @@
 """The one interface that every architecture implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +13,9 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.settings import Settings
 from pdeloom.fields.description import Description
 from pdeloom.fields.promises import Corrector
+
+# From a shape to Gaussian draws [batch, *shape], in units of a typical change per frame.
+Noise = Callable[[Sequence[int]], Tensor]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,14 @@ class Context:
     def corrected(self, frame: Float[Tensor, "batch field *written"]) -> Tensor:
         """A predicted frame as the next step should read it: in bounds, conserved, 0 if masked."""
         return frame if self.corrector is None else self.corrector(frame)
+
+
+def noisy(frames: Tensor, valid: Tensor | None, context: Context, noise: Noise) -> Tensor:
+    """With noise at each point, and on each field's level, which is otherwise free to sink."""
+    ones = [1] * (frames.ndim - 3)
+    draws = noise(frames.shape[1:]) + noise((1, frames.shape[2], *ones))
+    moved = frames + draws * context.change.view(-1, *ones)
+    return moved if valid is None else torch.where(valid[:, None], moved, 0)
 
 
 class Resolutions(NamedTuple):
@@ -79,6 +90,14 @@ class Model(nn.Module, ABC):
     def decode(self, state: Any) -> Float[Tensor, "batch field *fine"]:
         """The fields on a finer grid, for a model whose `resolutions.decodes` is set."""
         raise NotImplementedError
+
+    def astray(self, history: Tensor, context: Context, noise: Noise) -> Any:
+        """As `encode`, with errors such as a long rollout gathers, to learn the way back from."""
+        return self.encode(noisy(history, context.valid, context, noise), context)
+
+    def latents(self, state: Any) -> Float[Tensor, "batch *grid latent"] | None:
+        """What `encode` makes of frames and `step` carries on, beside the fields."""
+        return None
 
 
 @dataclass(frozen=True)

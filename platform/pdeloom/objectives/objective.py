@@ -1,6 +1,5 @@
 """The module that an engine wraps: a batch goes in, and its loss comes out."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
@@ -16,9 +15,10 @@ from pdeloom.emulator.stepper import Start, Stepper
 from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Resolutions
 from pdeloom.objectives.losses import LOSSES, LossName
+from pdeloom.objectives.noise import ClipNoise
 
-RED = float(os.environ.get("RED", 0))
-POWER = float(os.environ.get("POWER", 2))
+# Of latents over a frame's points. Without it, a uniform state would weigh infinitely.
+_LEAST_VARIANCE = 0.01
 
 
 class ObjectiveSettings(Settings):
@@ -34,8 +34,9 @@ class ObjectiveSettings(Settings):
     last_only: bool = False
     # The spread of Gaussian noise on the history, in normalised units.
     noise: NonNegativeFloat = 0.0
-    # The most that it is in units of each field's change per frame. Each sample draws its level.
-    relative_noise: NonNegativeFloat = 0.0
+    # These two are the run's, unless they are given.
+    relative_noise: NonNegativeFloat | None = None
+    consistency: NonNegativeFloat | None = None
     # Consecutive samples taken from each clip, each starting from true frames.
     windows: PositiveInt = 1
     # Trade a second forward pass for the memory of a long rollout.
@@ -52,6 +53,10 @@ class ObjectiveSettings(Settings):
         """The grid that the loss is taken on."""
         decoded = resolutions.decodes if self.decodes else None
         return decoded or resolutions.writes
+
+    def fed_factor(self, resolutions: Resolutions) -> int:
+        """The grid that the targets are read on, which is the encoder's if it must read them."""
+        return resolutions.reads if self.consistency else self.target_factor(resolutions)
 
 
 class Lesson(NamedTuple):
@@ -82,7 +87,7 @@ def _stepped(start: Start, stepper: Stepper, s: ObjectiveSettings) -> Sequence[o
 
 
 def _encoded(start: Start, stepper: Stepper, s: ObjectiveSettings) -> Sequence[object]:
-    return [stepper.model.encode(start.history, start.context)]
+    return [stepper.first_state(start)]
 
 
 # What each objective makes of a sample, and the states that it reads its frames from.
@@ -104,14 +109,15 @@ class Objective(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         s, stepper = self.settings, self._steppers[batch.source]
         source, (lesson, states) = stepper.context.description, _OBJECTIVES[s.objective]
-        given = Lesson(
-            _windows(stepper.normalise(batch.history), self.emulator.history),
-            _windows(stepper.normalise(batch.targets[:, s.pushforward :]), s.rollout),
-        )
+        grids, read = stepper.model.resolutions, self.emulator.history
+        earlier, later = stepper.normalise(batch.history), stepper.normalise(batch.targets)
+        scored = resample(later, source, s.fed_factor(grids), s.target_factor(grids))
+        given = Lesson(_windows(earlier, read), _windows(scored[:, s.pushforward :], s.rollout))
         history, truth = lesson(given, stepper, s)
-        if s.noise or s.relative_noise:
-            history = history + _noise(history, batch.keys, s, stepper)
-        frames = self.emulator.history + s.pushforward + s.rollout
+        noise = ClipNoise(batch.keys, s.windows, history.device)
+        if s.noise:
+            history = history + s.noise * noise.gaussian(history.shape[1:])
+        frames = read + s.pushforward + s.rollout
         inputs = {
             one.name: _windows(batch.inputs[one.name], frames)
             if one.in_time
@@ -119,32 +125,27 @@ class Objective(nn.Module):
             for one in source.inputs
         }
         start = stepper.start(history, inputs)
-        output = stepper.reader(start, s.decodes)
+        start = start._replace(noise=noise.up_to(s.relative_noise)) if s.relative_noise else start
+        output, drift = stepper.reader(start, s.decodes), history.new_zeros(())
         # Autocast starts here because DeepSpeed switches off one that starts outside it.
         with torch.autocast(history.device.type, torch.bfloat16, enabled=self.in_bfloat16):
-            prediction = torch.stack([output(state) for state in states(start, stepper, s)], 1)
+            reached = states(start, stepper, s)
+            prediction = torch.stack([output(state) for state in reached], 1)
+            if s.consistency and (latents := stepper.model.latents(reached[-1])) is not None:
+                ending = _windows(torch.cat([earlier[:, :read], later], 1), frames)[:, -read:]
+                inputs |= {i.name: inputs[i.name][:, -read:] for i in source.inputs if i.in_time}
+                drift = s.consistency * _drift(latents, stepper.start(ending, inputs), stepper)
         if not source.masked:
-            return LOSSES[s.loss](prediction, truth, None)
-        return LOSSES[s.loss](prediction, truth.nan_to_num(), truth.isfinite().float())
+            return LOSSES[s.loss](prediction, truth, None) + drift
+        return LOSSES[s.loss](prediction, truth.nan_to_num(), truth.isfinite().float()) + drift
 
 
-def _noise(like: Tensor, keys: Sequence[int], s: ObjectiveSettings, stepper: Stepper) -> Tensor:
-    """Each clip's noise comes from its own key, and so does not depend on who else is drawing."""
-    shape = (len(like) // len(keys), *like.shape[1:])
-    draws, levels = [], []
-    for key in keys:
-        generator = torch.Generator().manual_seed(key)
-        draws.append(torch.randn(shape, generator=generator))
-        draws[-1][:, :-1] *= float(os.environ.get("OLD", 1))
-        if RED:
-            draws[-1] += RED * torch.randn(shape[0], 1, shape[2], *[1] * (len(shape) - 3), generator=generator)
-        levels.append(torch.rand(shape[0], *[1] * (like.ndim - 1), generator=generator))
-    noise, change = torch.cat(draws).to(like), stepper.context.change.view_as(stepper.scale)
-    if stepper.known.promises.conserved:
-        # The model could not take out again what it added to a total.
-        noise = noise - noise.mean(tuple(range(3, like.ndim)), keepdim=True)
-    # Most samples are nearly clean, as a rollout's start is, and a few are far off.
-    return noise * (s.noise + s.relative_noise * torch.cat(levels).to(like) ** POWER * change)
+def _drift(latents: Tensor, ending: Start, stepper: Stepper) -> Tensor:
+    """How far stepped latents lie from those of the true frames, relative to their variance."""
+    true = stepper.model.latents(stepper.first_state(ending))
+    assert true is not None
+    variance = true.flatten(1, -2).var(1, correction=0).mean(1).clamp(min=_LEAST_VARIANCE)
+    return ((latents - true).square().flatten(1).mean(1) / variance).mean()
 
 
 def _windows(clips: Tensor, length: int) -> Tensor:

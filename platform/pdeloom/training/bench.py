@@ -61,7 +61,7 @@ def random_batch(emulator: Emulator, source: Description, stage: Stage, clips: i
         return torch.randn(clips, count, len(source.fields), *grid, device=emulator.device)
 
     history = frames(shape.read, resolutions.reads)
-    targets = frames(shape.frames - shape.history, stage.target_factor(resolutions))
+    targets = frames(shape.frames - shape.history, stage.fed_factor(resolutions))
     inputs = random_inputs(source, clips, shape.frames)
     return Batch(source.name, history, targets, tuple(range(clips)), inputs).to(emulator.device)
 
@@ -77,7 +77,7 @@ def bench(config: TrainConfig, sources: Sequence[Description], seconds: float = 
     emulator = unit_emulator(config, sources).to(device)
     times = [
         _step_seconds(emulator, config, stage, bfloat16, seconds / len(config.stages))
-        for stage in config.stages
+        for stage in config.staged()
     ]
     return Benchmark(
         samples_per_s=config.batch_size * config.stages[0].windows / times[0],

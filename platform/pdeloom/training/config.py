@@ -28,6 +28,10 @@ def _listed(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
 
 
+def _first(given: float | None, otherwise: float) -> float:
+    return otherwise if given is None else given
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 # A null clears the weights of a config that this one extends.
 Weights = Annotated[dict[str, NonNegativeFloat], BeforeValidator(lambda w: {} if w is None else w)]
@@ -90,6 +94,10 @@ class TrainConfig(Settings):
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: Schedule = Schedule()
     stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (Stage(),)
+    # The most noise on a rollout's start, in units of each field's change per frame.
+    relative_noise: NonNegativeFloat = 0.4
+    # The weight of the distance from stepped latents to those of the true frames.
+    consistency: NonNegativeFloat = 1.0
     # Hold the predictions to the totals and bounds that the data's description promises.
     keep_promises: bool = True
     precision: Literal["auto", "fp32", "bf16"] = "auto"
@@ -160,6 +168,17 @@ class TrainConfig(Settings):
     def validated_factor(self, stage: Stage, resolutions: Resolutions) -> int:
         common = self.validation_factor if stage.objective == "rollout" else None
         return common or stage.target_factor(resolutions)
+
+    def staged(self) -> list[Stage]:
+        """The stages, with what they leave to the run. Only a rollout has latents that drift."""
+        return [
+            stage.replace(
+                relative_noise=_first(stage.relative_noise, self.relative_noise * rolls),
+                consistency=_first(stage.consistency, self.consistency) * rolls,
+            )
+            for stage in self.stages
+            for rolls in [stage.objective == "rollout"]
+        ]
 
     def stage_steps(self) -> list[range]:
         """The steps of each stage. With very few steps, a stage may have none."""

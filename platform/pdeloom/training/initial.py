@@ -6,7 +6,7 @@ import torch
 
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
-from pdeloom.data.manifest import Source
+from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.blueprint import Blueprint, KnownSource, Promises
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.transfer import adapt
@@ -26,7 +26,7 @@ def initial_emulator(
             "history": config.history,
             "horizon": config.horizon,
             "scored_from": config.scored_from,
-            "sources": [_known(source, config.keep_promises) for source in sources],
+            "sources": [_known(reader, config.keep_promises) for reader in data.readers],
             "trained_on": [source.name for source in sources],
         }
     )
@@ -37,15 +37,18 @@ def initial_emulator(
         return adapt(parent, blueprint, config.as_source, say)
 
 
-def _known(source: Source, keep_promises: bool) -> KnownSource:
+def _known(reader: SourceReader, keep_promises: bool) -> KnownSource:
+    source, clip = reader.source, reader.source.clips("train")[0]
     known = KnownSource.of(source.description, source.statistics, source.mask)
-    promises = Promises.of(source.description, source.statistics) if keep_promises else Promises()
-    return known.replace(promises=promises)
+    if not keep_promises:
+        return known
+    frame = reader.read([clip._replace(start=clip.stop - 1)])[0, 0]
+    return known.replace(promises=Promises.of(source.description, source.statistics, frame))
 
 
 def prepare(plan: Plan, data: RunData, emulator: Emulator) -> None:
     """Write all that workers expect to find: coarsened levels, and a checkpoint to go on from."""
-    for stage in plan.config.stages:
+    for stage in plan.config.staged():
         data.feeds(stage, emulator.model.resolutions)
     checkpoints = Checkpoints(Location.of(plan.folder))
     checkpoints.save(

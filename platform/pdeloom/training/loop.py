@@ -64,7 +64,7 @@ class Trainer:
             self.checkpoints.wait()
 
     def _train_stage(self, index: int, steps: range) -> None:
-        config, stage, device = self.config, self.config.stages[index], self.group.device
+        config, stage, device = self.config, self.config.staged()[index], self.group.device
         self._enter_stage(index, steps)
         emulator = Emulator.with_weights(self.state.blueprint, self.state.weights).to(device)
         feeds = self.data.feeds(stage, emulator.model.resolutions)

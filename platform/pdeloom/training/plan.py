@@ -99,7 +99,7 @@ class RunData:
 
     def feeds(self, stage: Stage, resolutions: Resolutions) -> list[Feed]:
         """Derives the coarsened levels that the stage reads, if they are missing."""
-        factors = (resolutions.reads, stage.target_factor(resolutions))
+        factors = (resolutions.reads, stage.fed_factor(resolutions))
         storage, feeds = Location.of(self._plan.storage), []
         for reader in self.readers:
             name = reader.name

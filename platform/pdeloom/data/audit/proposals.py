@@ -10,7 +10,7 @@ from pdeloom.data.statistics import MAXIMUM, MINIMUM
 from pdeloom.fields.description import Description
 
 # As shares of a field's spread and of its range. Neither units nor an offset change a proposal.
-_DRIFT, _TOUCH, _ROUNDING = 1e-4, 1e-4, 1e-6
+EXACT_DRIFT, _TOUCH, _ROUNDING = 1e-4, 1e-4, 1e-6
 # Fewer trajectories than this could share an extreme by chance, so their frames must.
 _MANY = 8
 
@@ -36,7 +36,7 @@ def proposed(
         # A field that stands still would be said to keep anything.
         if statistics.change[index] > _ROUNDING * span > 0:
             even = source.grid.coordinates is None
-            if even and not field.conserved and statistics.drift[index] <= _DRIFT:
+            if even and not field.conserved and statistics.drift[index] <= EXACT_DRIFT:
                 field = field.replace(conserved=True)
                 found.append(f"the total of {field.name}")
             # A mirror image reverses a vector's component, which would take it out of its bounds.

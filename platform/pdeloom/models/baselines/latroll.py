@@ -14,8 +14,8 @@ from pdeloom.fields.constraints import supported_constraint
 from pdeloom.fields.description import Description
 from pdeloom.fields.operators import curl
 from pdeloom.models.factors import fitted_factor
-from pdeloom.models.interface import Architecture, Context, Model
-from pdeloom.models.layers.coders import CoderSettings, Decoder, Encoder
+from pdeloom.models.interface import Architecture, Context, Model, Noise
+from pdeloom.models.layers.coders import CoderSettings, Decoder, Encoder, noisy_latents
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.processors import AnyProcessor, UnetSettings
@@ -66,6 +66,13 @@ class Latroll(Model):
         latents = self.encoder(history, context, context.description.grid.periodic)
         means = history[:, -1].mean(tuple(range(2, history.ndim - 1)), keepdim=True)
         return State(context, latents, means)
+
+    def astray(self, history: Tensor, context: Context, noise: Noise) -> State:
+        state = self.encode(history, context)
+        return replace(state, latents=noisy_latents(state.latents, context, noise))
+
+    def latents(self, state: State) -> Tensor:
+        return state.latents
 
     def step(self, state: State, context: Context | None = None) -> State:
         change = self.processor(state.latents, context or state.context)

@@ -9,10 +9,11 @@ from jaxtyping import Float
 from pydantic import PositiveInt
 from torch import Tensor
 
-from pdeloom.fields.constraints import constraint_for, supported_constraint
+from pdeloom.fields.constraints import CurlConstraint, constraint_for, supported_constraint
 from pdeloom.fields.description import Description
 from pdeloom.models.factors import fitted_factor
-from pdeloom.models.interface import Architecture, Context, Model, Resolutions
+from pdeloom.models.interface import Architecture, Context, Model, Noise, Resolutions, noisy
+from pdeloom.models.layers.coders import noisy_latents
 from pdeloom.models.layers.processors import AnyProcessor, UnetSettings
 from pdeloom.models.munet.update import Physics, State, Update
 
@@ -73,6 +74,21 @@ class Munet(Model):
 
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
         return State(context, self._physics[context.number], history)
+
+    def astray(self, history: Tensor, context: Context, noise: Noise) -> State:
+        state = self.encode(history, context)
+        window, constraint = state.window, state.physics.constraint
+        if isinstance(constraint, CurlConstraint):
+            # No step could take a divergence out again. A curl of white noise has variance 2.
+            potential = noise((window.shape[1], 1, *window.shape[3:])) / 2**0.5
+            window = constraint.update(window, potential * context.change.mean())
+        else:
+            window = noisy(window, context.valid_written, context, noise)
+        latents = None if state.latents is None else noisy_latents(state.latents, context, noise)
+        return replace(state, window=window, latents=latents)
+
+    def latents(self, state: State) -> Tensor | None:
+        return state.latents
 
     def step(self, state: State, context: Context | None = None) -> State:
         state = replace(state, context=context) if context else state
