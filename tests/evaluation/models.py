@@ -1,7 +1,9 @@
 """Models whose predictions can be worked out by hand."""
 
 import torch
+from torch import nn
 
+import pdeloom
 from pdeloom.base.storage import Location
 from pdeloom.emulator.saving import save_emulator
 from pdeloom.models.interface import Model
@@ -45,3 +47,20 @@ def following(rule, sources, **settings):
     emulator = untrained(sources, **settings)
     emulator.model = _Rule(rule)
     return emulator
+
+
+class Affine(pdeloom.WindowModel):
+    """u becomes gain * u + shift. Unlike a rule, it can be saved."""
+
+    def __init__(self, sources, history, gain: float = 1, shift: float = 0):
+        super().__init__()
+        self.line = nn.Linear(1, 1)
+        nn.init.constant_(self.line.weight, gain)
+        nn.init.constant_(self.line.bias, shift)
+
+    def predict(self, frames, context):
+        return self.line(frames[:, -1, ..., None])[..., 0]
+
+
+def affine(**settings):
+    return {"type": f"{__name__}:Affine", **settings}

@@ -90,6 +90,24 @@ def test_s3_stopped(experiment, exported):
     exported.start("s3")
     experiment.assert_undisturbed()
     assert "A worker was lost" not in driver.log
+    assert "S3 has not answered" in driver.log
+    assert "MLflow is not taking records" not in driver.log
+
+
+@pytest.mark.parametrize("words", [["--workers", 2], ["engine=plain", "steps=2000"]])
+def test_a_second_ctrl_c_ends_a_run_that_waits_for_s3(experiment, exported, words):
+    driver = experiment.start(*words)
+    driver.reach(10)
+    exported.stop("s3")
+    try:
+        driver.wait_for(lambda: "S3 has not answered" in driver.log)
+        for _ in range(2):
+            driver.process.send_signal(signal.SIGINT)
+            time.sleep(1)
+        assert driver.process.wait(60) != 0
+        assert "Traceback" not in driver.log
+    finally:
+        exported.start("s3")
 
 
 def test_mlflow_stopped(experiment, exported):

@@ -141,7 +141,7 @@ def test_a_blow_up_leaves_the_earlier_output_as_it_was(tmp_path, name):
     result = forecast(following(lambda u: u + 7, [PLANE]), start, None)
     out = Location.of(tmp_path / name)
     with (
-        pytest.raises(RunError, match="blew up at step 2.*last sound step is 1"),
+        pytest.raises(RunError, match=r"blew up at step 6.*last sound step is 5"),
         out.create() as file,
     ):
         writer_for(out)(result, file, tmp_path)

@@ -56,6 +56,48 @@ def test_noise_of_the_given_spread_falls_on_the_history_alone():
     assert loss_and_gradient(0, [0], noise=0.1)[0] == pytest.approx((2 * 0.1) ** 2, rel=0.05)
 
 
+def test_relative_noise_has_a_level_for_each_sample_on_points_and_on_their_mean():
+    emulator, clips = unit_emulator(config(), [describe("a", (8,))]), 4000
+    emulator.change.fill_(0.1)
+    frames = torch.zeros(clips, 1, 1, 8)
+    (stage,) = config(relative_noise=0.5, stages=[{"loss": "mse"}]).staged()
+    loss = stage_objective(emulator, stage, False)(Batch("a", frames, frames, tuple(range(clips))))
+    # The level is the square of a uniform number, whose fourth power has the mean 1/5.
+    assert loss.item() == pytest.approx(2 * (2 * 0.5 * 0.1) ** 2 / 5, rel=0.1)
+
+
+class Carrier(pdeloom.Model):
+    """Its latents are the field, which it doubles."""
+
+    def __init__(self, sources, history):
+        super().__init__()
+        self.scale = Doubler(sources, history).scale
+
+    def encode(self, history, context):
+        return history[:, -1].mT
+
+    def step(self, state):
+        return self.scale(state)
+
+    def read(self, state):
+        return 0 * state.mT
+
+    def latents(self, state):
+        return state
+
+
+def test_consistency_is_the_distance_to_the_latents_of_the_last_true_frame():
+    model = {"type": f"{__name__}:Carrier"}
+    asked = config(
+        model=model, relative_noise=0, consistency=3, stages=[{"loss": "mse", "rollout": 2}]
+    )
+    frames = torch.tensor([1.0, 0, 2]).view(1, 3, 1, 1) * torch.tensor([1.0, -1]).repeat(2048)
+    objective = stage_objective(unit_emulator(asked, [SOURCE]), *asked.staged(), False)
+    loss = objective(Batch("a", frames[:, :1], frames[:, 1:], (1,)))
+    # Two steps make ±4 where the truth has ±2, whose variance is 4. The fields miss by 0 and 2.
+    assert loss.item() == pytest.approx(3 * 2**2 / 4 + 2**2 / 2)
+
+
 @pytest.mark.parametrize(("frames", "expected"), [(9, (4, 4)), (6, (1, 4)), (3, (0, 2))])
 def test_short_data_cost_the_pushforward_first(frames, expected):
     asked = config(stages=[{"pushforward": 4, "rollout": 4, "shorten": True}])

@@ -116,14 +116,20 @@ class Stepper(nn.Module):
             bounds = (self.bounds - self.mean.flatten()) / self.scale.flatten()
         return Corrector(means, bounds, valid, self.model.training, solenoidal, source.grid.spacing)
 
-    def reader(self, start: Start, decoding: bool) -> Callable[[Any], Tensor]:
-        """From a state to its normalised frame, which keeps the promises whatever the model is."""
+    def reader(
+        self, start: Start, decoding: bool, stored: Tensor | None = None
+    ) -> Callable[[Any], Tensor]:
+        """From a state to its normalised frame, which keeps the promises whatever the model is.
+
+        `stored` is the newest frame on the stored grid, whose totals a coarser one may have lost.
+        """
         (reads, writes, decodes), model = self.model.resolutions, self.model
         if not decoding and (model.corrects or start.context.corrector is None):
             return model.read
         newest, valid = start.history[:, -1], start.context.valid
         newest = newest if valid is None else torch.where(valid, newest, torch.nan)
-        correct = self.corrector(newest, reads, decodes or writes if decoding else writes)
+        known = (newest, reads) if stored is None else (stored, 1)
+        correct = self.corrector(*known, decodes or writes if decoding else writes)
         output = model.decode if decoding else model.read
         return output if correct is None else lambda state: correct(output(state))
 
@@ -191,7 +197,8 @@ class Stepper(nn.Module):
         inputs = {i.name: self._checked(i, inputs[i.name], newest) for i in source.inputs}
         start = self.start(self.normalise(resample(history, source, 1, reads)), inputs)
         decoding = decodes is not None and factor < writes
-        output, own = self.reader(start, decoding), decodes or 1 if decoding else writes
+        output = self.reader(start, decoding, self.normalise(history[:, -1]))
+        own = decodes or 1 if decoding else writes
         masks = [resample(newest, source, 1, to).isnan() for to in (own, factor) if source.masked]
         for state in self.states(start, steps):
             frame = self.restore(output(state))

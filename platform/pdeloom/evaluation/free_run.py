@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pdeloom.base.errors import RunError
+from pdeloom.base.progress import console
 from pdeloom.data.manifest import Clip, Split
 from pdeloom.data.recipe import recipe_of
 from pdeloom.data.shard_task import solved_frames
@@ -25,6 +26,9 @@ from pdeloom.fields.resampling import resample
 
 PERCENTILES = (0.1, 1, 5, 10, 25, 50, 75, 90, 95, 99, 99.9)
 _ROLLOUTS, _SOLVED, _LOOKS, _DATA_FRAMES, _POINTS = 64, 8, 100, 1024, 256
+
+# What the solver may take, going by its speed when the data were generated.
+_SOLVER_SECONDS = 120
 
 # By measure, [rollout, look, field, ...].
 Looks = dict[str, Tensor]
@@ -57,12 +61,12 @@ class FreeRun:
         ]
 
 
-def free_run(case: Case, split: str, steps: int) -> FreeRun:
+def free_run(case: Case, split: str, steps: int, solve: bool = True) -> FreeRun:
     source = coarsen_description(case.reader.description, case.factor)
     starts = starts_of(case.windows, case.emulator.history, _ROLLOUTS)
     looked = sorted({-(-steps * n // _LOOKS) for n in range(1, _LOOKS + 1)})
     model, lost_at = _of_model(case, source, starts, looked)
-    stable, solver = lost_at == 0, _of_solver(case, source, split, starts[:_SOLVED], looked)
+    stable, solver = lost_at == 0, _of_solver(case, source, split, starts, looked) if solve else {}
     runs = {"model": _of(model, stable), "solver": solver}
     late = {
         w: _of(run, (slice(None), slice(len(looked) // 2, None))) for w, run in runs.items() if run
@@ -110,11 +114,16 @@ def _of_model(
 def _of_solver(
     case: Case, source: Description, split: str, starts: Sequence[Clip], looked: list[int]
 ) -> Looks:
-    """The same trajectories, solved again from their seeds and for longer. Empty if imported."""
+    """The first trajectories, solved again from their seeds and for longer, as time allows."""
     stored = case.reader.source
     if (recipe := recipe_of(stored)) is None:
         return {}
     recipe, wanted = recipe.replace(frames=starts[0].stop + looked[-1]), set(looked)
+    seconds = stored.origin.get("solver_seconds_per_frame", 0) * recipe.times[-1] / recipe.dt
+    if seconds > _SOLVER_SECONDS:
+        console.print(f"The solver is left out: it would take {seconds:,.0f} s a trajectory.")
+        return {}
+    starts = starts[: int(_SOLVER_SECONDS / max(seconds, _SOLVER_SECONDS / _SOLVED))]
     seed, device = stored.origin["recipe"]["seed"], case.emulator.device.type
 
     def solve(indices: range) -> Iterator[Looks]:

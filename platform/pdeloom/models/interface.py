@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 from jaxtyping import Bool, Float
@@ -14,8 +14,14 @@ from pdeloom.base.settings import Settings
 from pdeloom.fields.description import Description
 from pdeloom.fields.promises import Corrector
 
-# From a shape to Gaussian draws [batch, *shape], in units of a typical change per frame.
-Noise = Callable[[Sequence[int]], Tensor]
+
+class Noise(Protocol):
+    """Gaussian draws [batch, *shape], in units of a typical change per frame."""
+
+    def usual(self, shape: Sequence[int]) -> Tensor: ...
+
+    def rare(self, shape: Sequence[int]) -> Tensor:
+        """Next to nothing for most samples, and far more than usual for a few."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,19 @@ class Context:
 def noisy(frames: Tensor, valid: Tensor | None, context: Context, noise: Noise) -> Tensor:
     """With noise at each point, and on each field's level, which is otherwise free to sink."""
     ones = [1] * (frames.ndim - 3)
-    draws = noise(frames.shape[1:]) + noise((1, frames.shape[2], *ones))
+    import os
+    E = lambda k, d: float(os.environ.get(k, d))
+    draws = noise.usual(frames.shape[1:])
+    draws[:, :-1] *= E("OLD", 1)
+    if sm := E("SM", 0):
+        for n in (3, 8):
+            c = noise.usual((frames.shape[1] * frames.shape[2], *[n] * len(ones)))
+            draws = draws + sm * torch.nn.functional.interpolate(c, frames.shape[3:], mode="bilinear" if len(ones) == 2 else "linear").view_as(draws)
+    if am := E("AM", 0):
+        draws[:, :-1] += am * noise.usual((1, 1, *ones)) * (frames[:, :-1] - frames[:, -1:]) / context.change.view(-1, *ones)
+    draws = draws + noise.rare((1, frames.shape[2], *ones))
     moved = frames + draws * context.change.view(-1, *ones)
+    moved = torch.stack([context.corrected(f) for f in moved.unbind(1)], 1)
     return moved if valid is None else torch.where(valid[:, None], moved, 0)
 
 

@@ -1,25 +1,30 @@
 """Training noise. A clip's comes from its own key, so it does not depend on who else is drawing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
-
-from pdeloom.models.interface import Noise
-
+import os
 
 class ClipNoise:
-    def __init__(self, keys: Sequence[int], windows: int, device: torch.device) -> None:
+    """Most samples stay nearly clean, as a rollout's start is. `most` is the largest usual spread."""
+
+    def __init__(self, keys: Sequence[int], windows: int, most: float, device: torch.device) -> None:
         self._generators = [torch.Generator().manual_seed(key) for key in keys]
-        self._windows, self._device = windows, device
+        self._windows, self._most, self._device = windows, most, device
+        self._spreads = most * self._draw(torch.rand, ()) ** 2 if most else torch.zeros(())
 
     def gaussian(self, shape: Sequence[int]) -> Tensor:
         """[sample, *shape], of spread 1."""
-        draws = [torch.randn(self._windows, *shape, generator=g) for g in self._generators]
-        return torch.cat(draws).to(self._device)
+        return self._draw(torch.randn, shape)
 
-    def up_to(self, most: float) -> Noise:
-        """Most samples stay nearly clean, as a rollout's start is, and a few are far off."""
-        draws = [torch.rand(self._windows, generator=g) for g in self._generators]
-        spreads = most * torch.cat(draws).to(self._device) ** 2
-        return lambda shape: spreads.view(-1, *[1] * len(shape)) * self.gaussian(shape)
+    def usual(self, shape: Sequence[int]) -> Tensor:
+        return self._spreads.view(-1, *[1] * len(shape)) * self.gaussian(shape)
+
+    def rare(self, shape: Sequence[int]) -> Tensor:
+        spreads = float(os.environ.get("RED", 10)) * self._most * self._draw(torch.rand, ()) ** float(os.environ.get("PW", 8))
+        return spreads.view(-1, *[1] * len(shape)) * self.gaussian(shape)
+
+    def _draw(self, draw: Callable[..., Tensor], shape: Sequence[int]) -> Tensor:
+        parts = [draw(self._windows, *shape, generator=one) for one in self._generators]
+        return torch.cat(parts).to(self._device)

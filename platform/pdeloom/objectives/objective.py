@@ -114,7 +114,7 @@ class Objective(nn.Module):
         scored = resample(later, source, s.fed_factor(grids), s.target_factor(grids))
         given = Lesson(_windows(earlier, read), _windows(scored[:, s.pushforward :], s.rollout))
         history, truth = lesson(given, stepper, s)
-        noise = ClipNoise(batch.keys, s.windows, history.device)
+        noise = ClipNoise(batch.keys, s.windows, s.relative_noise or 0, history.device)
         if s.noise:
             history = history + s.noise * noise.gaussian(history.shape[1:])
         frames = read + s.pushforward + s.rollout
@@ -125,7 +125,7 @@ class Objective(nn.Module):
             for one in source.inputs
         }
         start = stepper.start(history, inputs)
-        start = start._replace(noise=noise.up_to(s.relative_noise)) if s.relative_noise else start
+        start = start._replace(noise=noise) if s.relative_noise else start
         output, drift = stepper.reader(start, s.decodes), history.new_zeros(())
         # Autocast starts here because DeepSpeed switches off one that starts outside it.
         with torch.autocast(history.device.type, torch.bfloat16, enabled=self.in_bfloat16):

@@ -19,7 +19,7 @@ from pdeloom.models.layers.tables import FieldInput, FieldOutput
 
 def noisy_latents(latents: Tensor, context: Context, noise: Noise) -> Tensor:
     # No loss holds latents in place, so they stray further than fields do.
-    return latents + 10 * context.change.mean() * noise(latents.shape[1:])
+    return latents + 10 * context.change.mean() * noise.usual(latents.shape[1:])
 
 
 class CoderSettings(BlockSettings):

@@ -80,7 +80,7 @@ class Munet(Model):
         window, constraint = state.window, state.physics.constraint
         if isinstance(constraint, CurlConstraint):
             # No step could take a divergence out again. A curl of white noise has variance 2.
-            potential = noise((window.shape[1], 1, *window.shape[3:])) / 2**0.5
+            potential = noise.usual((window.shape[1], 1, *window.shape[3:])) / 2**0.5
             window = constraint.update(window, potential * context.change.mean())
         else:
             window = noisy(window, context.valid_written, context, noise)
