@@ -20,6 +20,8 @@ from pdeloom.launch.run import start_run
 from pdeloom.training.plan import Typed
 from pdeloom.training.sources import DataEntry
 
+# What the stepper and the training add would hide the differences between the architectures.
+BARE = ("relative_noise=0", "consistency=0", "keep_promises=false", "free_steps=0")
 VARIANTS = {
     "HRE": ("hre",),
     "mUnet": ("munet",),
@@ -30,7 +32,7 @@ VARIANTS = {
 
 def train(label: str, preset: str, data: str) -> str:
     kind, *overrides = VARIANTS[label]
-    typed = Typed(overrides=(*overrides, "engine=plain", "register_model=false"))
+    typed = Typed(overrides=(*overrides, *BARE, "engine=plain", "register_model=false"))
     request = make_request(f"{kind}-{preset}", typed.replace(flags={"data": data}))
     wall, cpu = time.perf_counter(), time.process_time()
     model = start_run(request).model

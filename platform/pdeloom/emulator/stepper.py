@@ -19,7 +19,8 @@ from pdeloom.fields.description import Description, Input
 from pdeloom.fields.masks import mean as mean_over
 from pdeloom.fields.promises import Corrector
 from pdeloom.fields.resampling import resample
-from pdeloom.models.interface import Context, Model, Noise
+from pdeloom.models.interface import Context, Model
+from pdeloom.models.noise import Noise
 
 # By name, [batch(, time)(, x(, y))] in physical units on the stored grid. Time counts the frames
 # of the history, then the predicted ones.

@@ -1,9 +1,9 @@
 """The one interface that every architecture implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from jaxtyping import Bool, Float
@@ -13,15 +13,7 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.settings import Settings
 from pdeloom.fields.description import Description
 from pdeloom.fields.promises import Corrector
-
-
-class Noise(Protocol):
-    """Gaussian draws [batch, *shape], in units of a typical change per frame."""
-
-    def usual(self, shape: Sequence[int]) -> Tensor: ...
-
-    def rare(self, shape: Sequence[int]) -> Tensor:
-        """Next to nothing for most samples, and far more than usual for a few."""
+from pdeloom.models.noise import Noise, noisy_frames
 
 
 @dataclass(frozen=True)
@@ -49,24 +41,10 @@ class Context:
         """A predicted frame as the next step should read it: in bounds, conserved, 0 if masked."""
         return frame if self.corrector is None else self.corrector(frame)
 
-
-def noisy(frames: Tensor, valid: Tensor | None, context: Context, noise: Noise) -> Tensor:
-    """With noise at each point, and on each field's level, which is otherwise free to sink."""
-    ones = [1] * (frames.ndim - 3)
-    import os
-    E = lambda k, d: float(os.environ.get(k, d))
-    draws = noise.usual(frames.shape[1:])
-    draws[:, :-1] *= E("OLD", 1)
-    if sm := E("SM", 0):
-        for n in (3, 8):
-            c = noise.usual((frames.shape[1] * frames.shape[2], *[n] * len(ones)))
-            draws = draws + sm * torch.nn.functional.interpolate(c, frames.shape[3:], mode="bilinear" if len(ones) == 2 else "linear").view_as(draws)
-    if am := E("AM", 0):
-        draws[:, :-1] += am * noise.usual((1, 1, *ones)) * (frames[:, :-1] - frames[:, -1:]) / context.change.view(-1, *ones)
-    draws = draws + noise.rare((1, frames.shape[2], *ones))
-    moved = frames + draws * context.change.view(-1, *ones)
-    moved = torch.stack([context.corrected(f) for f in moved.unbind(1)], 1)
-    return moved if valid is None else torch.where(valid[:, None], moved, 0)
+    def noisy(self, frames: Float[Tensor, "batch time field *written"], noise: Noise) -> Tensor:
+        """Corrected like predictions, or a model would know the noise by the promises it breaks."""
+        moved = noisy_frames(frames, self.change, noise)
+        return torch.stack([self.corrected(frame) for frame in moved.unbind(1)], 1)
 
 
 class Resolutions(NamedTuple):
@@ -110,7 +88,13 @@ class Model(nn.Module, ABC):
 
     def astray(self, history: Tensor, context: Context, noise: Noise) -> Any:
         """As `encode`, with errors such as a long rollout gathers, to learn the way back from."""
-        return self.encode(noisy(history, context.valid, context, noise), context)
+        same_grid = self.resolutions.reads == self.resolutions.writes
+        moved = (
+            context.noisy(history, noise)
+            if same_grid
+            else noisy_frames(history, context.change, noise)
+        )
+        return self.encode(moved, context)
 
     def latents(self, state: Any) -> Float[Tensor, "batch *grid latent"] | None:
         """What `encode` makes of frames and `step` carries on, beside the fields."""

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
-import os
+
 
 class ClipNoise:
-    """Most samples stay nearly clean, as a rollout's start is. `most` is the largest usual spread."""
+    """Most samples stay nearly clean, as a rollout's start is. Usual spreads go up to `most`."""
 
-    def __init__(self, keys: Sequence[int], windows: int, most: float, device: torch.device) -> None:
+    def __init__(
+        self, keys: Sequence[int], windows: int, most: float, device: torch.device
+    ) -> None:
         self._generators = [torch.Generator().manual_seed(key) for key in keys]
         self._windows, self._most, self._device = windows, most, device
         self._spreads = most * self._draw(torch.rand, ()) ** 2 if most else torch.zeros(())
@@ -22,7 +24,7 @@ class ClipNoise:
         return self._spreads.view(-1, *[1] * len(shape)) * self.gaussian(shape)
 
     def rare(self, shape: Sequence[int]) -> Tensor:
-        spreads = float(os.environ.get("RED", 10)) * self._most * self._draw(torch.rand, ()) ** float(os.environ.get("PW", 8))
+        spreads = 3 * self._most * self._draw(torch.rand, ()) ** 4
         return spreads.view(-1, *[1] * len(shape)) * self.gaussian(shape)
 
     def _draw(self, draw: Callable[..., Tensor], shape: Sequence[int]) -> Tensor:

@@ -14,11 +14,12 @@ from pdeloom.fields.constraints import supported_constraint
 from pdeloom.fields.description import Description
 from pdeloom.fields.operators import curl
 from pdeloom.models.factors import fitted_factor
-from pdeloom.models.interface import Architecture, Context, Model, Noise
-from pdeloom.models.layers.coders import CoderSettings, Decoder, Encoder, noisy_latents
+from pdeloom.models.interface import Architecture, Context, Model
+from pdeloom.models.layers.coders import CoderSettings, Decoder, Encoder
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.processors import AnyProcessor, UnetSettings
+from pdeloom.models.noise import Noise, noisy_latents
 
 
 class LatrollSettings(Architecture):
@@ -69,7 +70,7 @@ class Latroll(Model):
 
     def astray(self, history: Tensor, context: Context, noise: Noise) -> State:
         state = self.encode(history, context)
-        return replace(state, latents=noisy_latents(state.latents, context, noise))
+        return replace(state, latents=noisy_latents(state.latents, context.change, noise))
 
     def latents(self, state: State) -> Tensor:
         return state.latents

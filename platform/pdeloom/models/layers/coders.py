@@ -9,17 +9,12 @@ from torch import Tensor, nn
 
 from pdeloom.fields.description import Description
 from pdeloom.models.factors import strides
-from pdeloom.models.interface import Context, Noise
+from pdeloom.models.interface import Context
 from pdeloom.models.layers.convnext import BlockSettings, Level
 from pdeloom.models.layers.convolution import Downsample, Periodic, Upsample
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
-
-
-def noisy_latents(latents: Tensor, context: Context, noise: Noise) -> Tensor:
-    # No loss holds latents in place, so they stray further than fields do.
-    return latents + 10 * context.change.mean() * noise.usual(latents.shape[1:])
 
 
 class CoderSettings(BlockSettings):

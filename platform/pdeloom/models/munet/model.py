@@ -12,10 +12,10 @@ from torch import Tensor
 from pdeloom.fields.constraints import CurlConstraint, constraint_for, supported_constraint
 from pdeloom.fields.description import Description
 from pdeloom.models.factors import fitted_factor
-from pdeloom.models.interface import Architecture, Context, Model, Noise, Resolutions, noisy
-from pdeloom.models.layers.coders import noisy_latents
+from pdeloom.models.interface import Architecture, Context, Model, Resolutions
 from pdeloom.models.layers.processors import AnyProcessor, UnetSettings
 from pdeloom.models.munet.update import Physics, State, Update
+from pdeloom.models.noise import Noise, noisy_latents
 
 Kind = Literal["none", "flux", "curl"]
 # `auto` is stored as what it chose for each source, by name.
@@ -83,8 +83,10 @@ class Munet(Model):
             potential = noise.usual((window.shape[1], 1, *window.shape[3:])) / 2**0.5
             window = constraint.update(window, potential * context.change.mean())
         else:
-            window = noisy(window, context.valid_written, context, noise)
-        latents = None if state.latents is None else noisy_latents(state.latents, context, noise)
+            window = context.noisy(window, noise)
+        latents = (
+            None if state.latents is None else noisy_latents(state.latents, context.change, noise)
+        )
         return replace(state, window=window, latents=latents)
 
     def latents(self, state: State) -> Tensor | None:

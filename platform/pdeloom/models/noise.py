@@ -1,0 +1,46 @@
+"""Frames and latents with errors such as a long rollout gathers, to learn the way back from."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+# In multiples of the noise on the newest frame.
+_OLDER_FRAMES, _TREND, _LATENTS = 8, 12, 10
+# Along each axis, of the smooth errors.
+_KNOTS = (4, 16)
+
+
+class Noise(Protocol):
+    """Gaussian draws [batch, *shape], in units of a typical change per frame."""
+
+    def usual(self, shape: Sequence[int]) -> Tensor: ...
+
+    def rare(self, shape: Sequence[int]) -> Tensor:
+        """Next to nothing for most samples, and more than usual for a few."""
+
+
+def noisy_frames(
+    frames: Float[Tensor, "batch time field *grid"], change: Float[Tensor, " field"], noise: Noise
+) -> Tensor:
+    """At each point, and in each field's level, which is otherwise free to sink."""
+    (count, fields, *grid), ones = frames.shape[1:], [1] * (frames.ndim - 3)
+    change, points = change.view(-1, *ones), noise.usual(frames.shape[1:])
+    draws = points + noise.rare((1, fields, *ones))
+    if count == 1:
+        return frames + draws * change
+    # A model that sees how frames change learns to carry that on, with its own errors at every
+    # scale. It looks to the state instead once the older frames are unreliable.
+    draws[:, :-1] += (_OLDER_FRAMES - 1) * points[:, :-1]
+    for knots in _KNOTS:
+        coarse = noise.rare((fields, *[knots] * len(grid)))
+        draws += interpolate(coarse, grid, mode=("linear", "bilinear")[len(grid) - 1])[:, None]
+    trend = _TREND * noise.usual((1, 1, *ones)) * (frames - frames[:, -1:])
+    return torch.addcmul(frames + trend, draws, change)
+
+
+def noisy_latents(latents: Tensor, change: Tensor, noise: Noise) -> Tensor:
+    return latents + _LATENTS * change.mean() * noise.usual(latents.shape[1:])
