@@ -7,6 +7,7 @@ model: {type: hre}
 history: 1
 steps: 1600
 batch_size: 16
+relative_noise: 0.4
 optimizer: {type: muon, lr: 8e-3}
 # Together the stages make one slow decay.
 schedule: {warmup: 0.03, start: 0.2, end: 0.8}

@@ -15,6 +15,6 @@ stages:
   - share: 0.3
     rollout: 3
     shorten: true
-    relative_noise: 0.1
+    noise_scale: 0.5
     lr_scale: 0.35
     schedule: {warmup: 0.02}

@@ -62,8 +62,8 @@ def test_relative_noise_has_a_level_for_each_sample_on_points_and_on_their_mean(
     frames = torch.zeros(clips, 1, 1, 8)
     (stage,) = config(relative_noise=0.5, stages=[{"loss": "mse"}]).staged()
     loss = stage_objective(emulator, stage, False)(Batch("a", frames, frames, tuple(range(clips))))
-    # The spreads are u² and 3 u⁴ of uniform numbers, whose squares have the means 1/5 and 1.
-    assert loss.item() == pytest.approx((2 * 0.5 * 0.1) ** 2 * (1 / 5 + 1), rel=0.15)
+    # The spreads are u² and 5 u⁴ of uniform numbers, whose squares have the means 1/5 and 25/9.
+    assert loss.item() == pytest.approx((2 * 0.5 * 0.1) ** 2 * (1 / 5 + 25 / 9), rel=0.15)
 
 
 class Carrier(pdeloom.Model):

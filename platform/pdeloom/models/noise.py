@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 # In multiples of the noise on the newest frame.
-_OLDER_FRAMES, _TREND, _LATENTS = 8, 12, 10
+_OLDER_FRAMES, _TREND, _LATENTS = 16, 12, 10
 # Along each axis, of the smooth errors.
 _KNOTS = (4, 16)
 

@@ -24,7 +24,7 @@ class ClipNoise:
         return self._spreads.view(-1, *[1] * len(shape)) * self.gaussian(shape)
 
     def rare(self, shape: Sequence[int]) -> Tensor:
-        spreads = 3 * self._most * self._draw(torch.rand, ()) ** 4
+        spreads = 5 * self._most * self._draw(torch.rand, ()) ** 4
         return spreads.view(-1, *[1] * len(shape)) * self.gaussian(shape)
 
     def _draw(self, draw: Callable[..., Tensor], shape: Sequence[int]) -> Tensor:

@@ -59,6 +59,7 @@ class Stage(ObjectiveSettings):
     # Its part of the run's steps, relative to the other stages.
     share: PositiveFloat = 1.0
     lr_scale: PositiveFloat = 1.0
+    noise_scale: NonNegativeFloat = 1.0
     schedule: Schedule | None = None
     # Parts of the model: the only ones to train, and ones to leave as they are.
     train: Names | None = None
@@ -95,7 +96,7 @@ class TrainConfig(Settings):
     schedule: Schedule = Schedule()
     stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (Stage(),)
     # The most noise on a rollout's start, in units of each field's change per frame.
-    relative_noise: NonNegativeFloat = 0.4
+    relative_noise: NonNegativeFloat = 0.1
     # The weight of the distance from stepped latents to those of the true frames.
     consistency: NonNegativeFloat = 1.0
     # Hold the predictions to the totals and bounds that the data's description promises.
@@ -173,7 +174,8 @@ class TrainConfig(Settings):
         """The stages, with what they leave to the run. Only a rollout has latents that drift."""
         return [
             stage.replace(
-                relative_noise=_first(stage.relative_noise, self.relative_noise * rolls),
+                relative_noise=_first(stage.relative_noise, self.relative_noise * rolls)
+                * stage.noise_scale,
                 consistency=_first(stage.consistency, self.consistency) * rolls,
             )
             for stage in self.stages
