@@ -43,7 +43,7 @@ def step_costs(hre: Request, munet: Request, batch: int, repeats: int) -> str:
 def fetched_over_used(plan: Plan, steps: int = 8) -> list[float]:
     """For each stage. Give the plan no cache, or the second reading of a frame is free."""
     config, ratios = plan.config, []
-    for stage in config.stages:
+    for stage in config.staged():
         data = RunData(plan)
         model = unit_emulator(config, [reader.description for reader in data.readers]).model
         feeds = data.feeds(stage, model.resolutions)

@@ -56,14 +56,14 @@ def test_noise_of_the_given_spread_falls_on_the_history_alone():
     assert loss_and_gradient(0, [0], noise=0.1)[0] == pytest.approx((2 * 0.1) ** 2, rel=0.05)
 
 
-def test_relative_noise_has_a_level_for_each_sample_on_points_and_on_their_mean():
+def test_relative_noise_has_a_level_for_each_sample():
     emulator, clips = unit_emulator(config(), [describe("a", (8,))]), 4000
     emulator.change.fill_(0.1)
     frames = torch.zeros(clips, 1, 1, 8)
     (stage,) = config(relative_noise=0.5, stages=[{"loss": "mse"}]).staged()
     loss = stage_objective(emulator, stage, False)(Batch("a", frames, frames, tuple(range(clips))))
-    # The spreads are u² and 5 u⁴ of uniform numbers, whose squares have the means 1/5 and 25/9.
-    assert loss.item() == pytest.approx((2 * 0.5 * 0.1) ** 2 * (1 / 5 + 25 / 9), rel=0.15)
+    # The level is the square of a uniform number, whose fourth power has the mean 1/5.
+    assert loss.item() == pytest.approx((2 * 0.5 * 0.1) ** 2 / 5, rel=0.1)
 
 
 class Carrier(pdeloom.Model):

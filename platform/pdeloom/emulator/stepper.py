@@ -113,9 +113,10 @@ class Stepper(nn.Module):
             means = mean_over(values, ~values.isnan() if source.masked else None)
             kept = torch.tensor([index in conserved for index in range(len(source.fields))])
             means = torch.where(kept.to(means.device), means, torch.nan)
-        if self.bounds is not None:
+        # A model that trains behind a bound comes to lean on it, and learns worse.
+        if self.bounds is not None and not self.model.training:
             bounds = (self.bounds - self.mean.flatten()) / self.scale.flatten()
-        return Corrector(means, bounds, valid, self.model.training, solenoidal, source.grid.spacing)
+        return Corrector(means, bounds, valid, solenoidal, source.grid.spacing)
 
     def reader(
         self, start: Start, decoding: bool, stored: Tensor | None = None

@@ -19,8 +19,6 @@ class Corrector:
     # Infinite for a field without that bound; None if none has one.
     bounds: Float[Tensor, "2 field"] | None
     valid: Bool[Tensor, "batch field *grid"] | None
-    # Let the loss move a value that a bound has cut off, which it otherwise never would.
-    learning: bool = False
     # The components of each staggered vector that has no divergence, and the cells' sides.
     solenoidal: tuple[list[int], ...] = ()
     spacing: tuple[float, ...] = ()
@@ -33,8 +31,7 @@ class Corrector:
         if self.bounds is not None:
             low, high = self.bounds[..., None]
             # A value that is not finite stays so, since a bound must not hide a blow-up.
-            within = x.clamp(low, high) + 0 * x.detach()
-            x = within.detach() + (x - x.detach()) if self.learning else within
+            x = x.clamp(low, high) + 0 * x.detach()
         if self.means is not None:
             lacking = torch.where(self.means.isnan(), 0, self.means.nan_to_num() - mean(x, valid))
             x = x + lacking[..., None] * self._shares(x, lacking[..., None], valid)

@@ -26,15 +26,14 @@ class Noise(Protocol):
 def noisy_frames(
     frames: Float[Tensor, "batch time field *grid"], change: Float[Tensor, " field"], noise: Noise
 ) -> Tensor:
-    """At each point, and in each field's level, which is otherwise free to sink."""
     (count, fields, *grid), ones = frames.shape[1:], [1] * (frames.ndim - 3)
-    change, points = change.view(-1, *ones), noise.usual(frames.shape[1:])
-    draws = points + noise.rare((1, fields, *ones))
+    change, draws = change.view(-1, *ones), noise.usual(frames.shape[1:])
     if count == 1:
         return frames + draws * change
     # A model that sees how frames change learns to carry that on, with its own errors at every
     # scale. It looks to the state instead once the older frames are unreliable.
-    draws[:, :-1] += (_OLDER_FRAMES - 1) * points[:, :-1]
+    draws[:, :-1] *= _OLDER_FRAMES
+    draws += noise.rare((1, fields, *ones))
     for knots in _KNOTS:
         coarse = noise.rare((fields, *[knots] * len(grid)))
         draws += interpolate(coarse, grid, mode=("linear", "bilinear")[len(grid) - 1])[:, None]
