@@ -84,7 +84,9 @@ def test_a_correction_keeps_both_promises_and_is_idle_once_they_hold(seed, mean)
     once = correct(frame)
     assert -1e-6 <= once.min() <= once.max() <= 1 + 1e-6
     np.testing.assert_allclose(once.mean(2), mean, atol=1e-6)
-    np.testing.assert_allclose(correct(once), once, atol=1e-6)
+    # A wrong level alone is put right exactly, and is not first cut off by the bounds.
+    for level in (0, 3):
+        np.testing.assert_allclose(correct(once + level), once, atol=1e-5)
 
 
 def test_training_leaves_out_a_promise_that_the_data_break(tmp_path):

@@ -28,19 +28,23 @@ class Corrector:
             frame = frame.clone()
             frame[:, components] = without_divergence(frame[:, components], self.spacing)
         x, valid = frame.flatten(2), None if self.valid is None else self.valid.flatten(2)
+        # The mean comes first, since a model that trains under this leaves it anywhere.
+        x = x if self.means is None else x + self._lacking(x, self.means, valid)
         if self.bounds is not None:
             low, high = self.bounds[..., None]
             # A value that is not finite stays so, since a bound must not hide a blow-up.
             x = x.clamp(low, high) + 0 * x.detach()
-        if self.means is not None:
-            lacking = torch.where(self.means.isnan(), 0, self.means.nan_to_num() - mean(x, valid))
-            x = x + lacking[..., None] * self._shares(x, lacking[..., None], valid)
+            if self.means is not None:
+                lacking = self._lacking(x, self.means, valid)
+                x = x + lacking * _shares(x, torch.where(lacking < 0, low, high), valid)
         return (x if valid is None else torch.where(valid, x, 0)).view_as(frame)
 
-    def _shares(self, x: Tensor, lacking: Tensor, valid: Tensor | None) -> Tensor | int:
-        """Equal, or in proportion to the room that each point has before the bound it moves to."""
-        if self.bounds is None:
-            return 1
-        bound = torch.where(lacking < 0, self.bounds[0, :, None], self.bounds[1, :, None])
-        room = torch.where(bound.isinf(), 1, (bound.nan_to_num(0, 0, 0) - x).abs())
-        return room / mean(room, valid)[..., None].clamp(min=1e-20)
+    @staticmethod
+    def _lacking(x: Tensor, means: Tensor, valid: Tensor | None) -> Tensor:
+        return torch.where(means.isnan(), 0, means.nan_to_num() - mean(x, valid))[..., None]
+
+
+def _shares(x: Tensor, bound: Tensor, valid: Tensor | None) -> Tensor:
+    """In proportion to the room that each point has before the bound it moves to, or equal."""
+    room = torch.where(bound.isinf(), 1, (bound.nan_to_num(0, 0, 0) - x).abs())
+    return room / mean(room, valid)[..., None].clamp(min=1e-20)
