@@ -1,4 +1,4 @@
-# LNOP's four systems at 32², in about a minute on two cores. Some train trajectories run on, until
+# LNOP's four systems at 32², in a few minutes on two cores. Some train trajectories run on, until
 # the flow is fully grown, the wave has left, the shocks have decayed and the pattern stands.
 extends: lnop-mix-paper
 sources:
