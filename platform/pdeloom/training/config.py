@@ -28,10 +28,6 @@ def _listed(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
 
 
-def _first(given: float | None, otherwise: float) -> float:
-    return otherwise if given is None else given
-
-
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 # A null clears the weights of a config that this one extends.
 Weights = Annotated[dict[str, NonNegativeFloat], BeforeValidator(lambda w: {} if w is None else w)]
@@ -171,16 +167,18 @@ class TrainConfig(Settings):
         return common or stage.target_factor(resolutions)
 
     def staged(self) -> list[Stage]:
-        """The stages, with what they leave to the run. Only a rollout has latents that drift."""
-        return [
-            stage.replace(
-                relative_noise=_first(stage.relative_noise, self.relative_noise * rolls)
-                * stage.noise_scale,
-                consistency=_first(stage.consistency, self.consistency) * rolls,
-            )
-            for stage in self.stages
-            for rolls in [stage.objective == "rollout"]
-        ]
+        """The stages, with what they leave to the run."""
+        return [self._filled(stage) for stage in self.stages]
+
+    def _filled(self, stage: Stage) -> Stage:
+        noise, consistency = stage.relative_noise, stage.consistency
+        if stage.objective != "rollout":
+            # The run's noise is for rollouts, and only they have latents that drift.
+            noise, consistency = noise or 0.0, 0.0
+        return stage.replace(
+            relative_noise=stage.noise_scale * (self.relative_noise if noise is None else noise),
+            consistency=self.consistency if consistency is None else consistency,
+        )
 
     def stage_steps(self) -> list[range]:
         """The steps of each stage. With very few steps, a stage may have none."""
