@@ -69,7 +69,7 @@ def architecture(settings: Content) -> Content:
     if settings.get("type") != "lno" or not settings.keys() >= _OF_A_STORED_LNO:
         return settings
     if settings["lattice"]:
-        return {"type": "lattice", "saturation": None} | {
+        return {"type": "lattice", "saturation": None, "own_ends": False} | {
             key: settings[key] for key in _OF_THE_LATTICE
         }
     return {key: value for key, value in settings.items() if key not in ("lattice", "frames")}

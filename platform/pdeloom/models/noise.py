@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 # In multiples of the noise on the newest frame.
-_OLDER_FRAMES, _TREND, _LATENTS = 16, 12, 10
+_OLDER_FRAMES, _TREND, _RIPPLES, _LATENTS = 8, 6, 3, 10
 # Along each axis, of the smooth errors.
 _KNOTS = (4, 16)
 
@@ -38,7 +38,9 @@ def noisy_frames(
         coarse = noise.rare((fields, *[knots] * len(grid)))
         draws += interpolate(coarse, grid, mode=("linear", "bilinear")[len(grid) - 1])[:, None]
     trend = _TREND * noise.usual((1, 1, *ones)) * (frames - frames[:, -1:])
-    return torch.addcmul(frames + trend, draws, change)
+    # Ripples of the grid's own size start, and grow, where the field changes fastest.
+    ripples = _RIPPLES * noise.rare(frames.shape[1:]) * frames[:, -2:].diff(dim=1)
+    return torch.addcmul(frames + trend + ripples, draws, change)
 
 
 def noisy_latents(latents: Tensor, change: Tensor, noise: Noise) -> Tensor:

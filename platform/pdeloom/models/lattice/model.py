@@ -16,8 +16,8 @@ from pdeloom.models.lattice.multiscale import MultiscalePropagator, grouped, ung
 from pdeloom.models.lattice.slots import Weights, pool_and_spread, resampled, slot_shape
 from pdeloom.models.layers.derivatives import DERIVATIVES, derivatives
 from pdeloom.models.layers.inputs import InputEmbedding
-from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import residual_mlp
+from pdeloom.models.layers.own import OwnLinear
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
 
 _USUAL_TOKENS = 256
@@ -38,6 +38,8 @@ class LatticeSettings(Architecture):
     pointwise_width: PositiveInt | None = 32
     # A point's own terms level off at this size, so that its change cannot feed on itself.
     saturation: PositiveFloat | None = 4
+    # In a mix, each source has its own way between its fields and the coarse tokens.
+    own_ends: bool = True
 
     @property
     def frames_read(self) -> int:
@@ -67,13 +69,14 @@ class Lattice(Model):
         self.token_count, self.frames = s.tokens, min(s.frames, history)
         self.trained = list(sources)
         thin, fine = s.pointwise_width or s.width, max(1, s.width // 2)
+        ends = len(sources) if s.own_ends else 1
         self.trunk = residual_mlp(6, thin, fine, 0)
         # The weights with which a fine token pools its four slots, and spreads back to them.
         self.phca = nn.ModuleDict(
-            {"pool": Linear(4 * thin, fine), "spread": Linear(fine, 4 * thin)}
+            {"pool": OwnLinear(4 * thin, fine, ends), "spread": OwnLinear(fine, 4 * thin, ends)}
         )
         self.branch = FieldInput(sources, self.frames, thin, bias=True)
-        self.propagator = MultiscalePropagator(fine, s.width, s.depth, s.mlp_ratio)
+        self.propagator = MultiscalePropagator(fine, s.width, s.depth, s.mlp_ratio, ends)
         self.output = _Output(sources, self.frames, thin, s.saturation)
         self.inputs = InputEmbedding(sources, fine, per_channel=4)
 
@@ -87,19 +90,19 @@ class Lattice(Model):
 
     def step(self, state: State, context: Context | None = None) -> State:
         frames, context = state.window.frames, context or state.window.context
-        grid, newest = context.description.grid, frames[:, -1]
+        grid, newest, source = context.description.grid, frames[:, -1], context.number
         change = context.change.view(-1, *[1] * grid.ndim)
         inputs = torch.cat([frames.diff(dim=1) / change, frames[:, -1:]], 1)
-        slopes = derivatives(newest.flatten(2), grid, self.trained[context.number].grid.shape)
+        slopes = derivatives(newest.flatten(2), grid, self.trained[source].grid.shape)
         local = torch.cat([inputs, slopes.unflatten(-1, grid.shape)], 1)
 
         slots = resampled(state.pool, inputs.flatten(1, 2).movedim(1, -1))
         slots = self.branch(slots.unflatten(-1, inputs.shape[1:3]), context.rows)
-        tokens, given = self.phca["pool"](grouped(slots)) + state.place, context.inputs
+        tokens, given = self.phca["pool"](grouped(slots), source) + state.place, context.inputs
         if given is not None:
             given = grouped(resampled(state.pool, given)).unflatten(-1, (4, -1)).mT.flatten(-2)
-        tokens = self.propagator(self.inputs(tokens, context, given), grid.periodic)
-        shares = resampled(state.spread, ungrouped(self.phca["spread"](tokens)))
+        tokens = self.propagator(self.inputs(tokens, context, given), grid.periodic, source)
+        shares = resampled(state.spread, ungrouped(self.phca["spread"](tokens, source)))
         output = self.output(shares, local.movedim((1, 2), (-2, -1)), context)
         window = state.window.followed_by(newest + output.movedim(-1, 1) * change)
         return State(window, state.pool, state.spread, state.place)

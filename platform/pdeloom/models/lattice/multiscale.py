@@ -7,10 +7,11 @@ uses a plane's weights: nine taps in a row for 3 x 3, and groups of four for 2 x
 from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.nn.functional import silu
 
 from pdeloom.models.layers.convolution import Periodic, convolve
 from pdeloom.models.layers.linear import Linear
-from pdeloom.models.layers.mlp import FeedForward
+from pdeloom.models.layers.own import OwnLinear, SourceTable
 
 
 def grouped(x: Float[Tensor, "batch *lattice channel"]) -> Tensor:
@@ -27,44 +28,56 @@ def ungrouped(x: Float[Tensor, "batch *lattice channel"]) -> Tensor:
 
 
 class _Neighbours(nn.Conv2d):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, sources: int) -> None:
         super().__init__(width, width, 3)
+        self.own = SourceTable(sources, self.weight)
 
-    def forward(self, x: Tensor, periodic: Periodic, spacing: int) -> Tensor:  # type: ignore[override]
-        kernel = self.weight if len(periodic) == 2 else self.weight.flatten(2)[:, :, None]
-        return convolve(x, kernel, self.bias, periodic, spacing)
+    def forward(self, x: Tensor, periodic: Periodic, source: int, spacing: int) -> Tensor:  # type: ignore[override]
+        weight, bias = self.own(self.weight, self.bias, source)
+        kernel = weight if len(periodic) == 2 else weight.flatten(2)[:, :, None]
+        return convolve(x, kernel, bias, periodic, spacing)
 
 
 class _Block(nn.Module):
     """A transformer block with a convolution in the place of attention."""
 
-    def __init__(self, width: int, mlp_ratio: float) -> None:
+    def __init__(self, width: int, mlp_ratio: float, sources: int = 1) -> None:
         super().__init__()
-        self.mixing_norm, self.mixing = nn.LayerNorm(width), _Neighbours(width)
+        hidden = max(1, round(mlp_ratio * width))
+        self.mixing_norm, self.mixing = nn.LayerNorm(width), _Neighbours(width, sources)
         self.mlp_norm = nn.LayerNorm(width)
-        self.mlp = FeedForward(width, max(1, round(mlp_ratio * width)), gated=True)
+        self.mlp = nn.ModuleDict(
+            {"up": OwnLinear(width, 2 * hidden, sources), "down": OwnLinear(hidden, width, sources)}
+        )
 
-    def forward(self, x: Tensor, periodic: Periodic, spacing: int = 1) -> Tensor:
-        x = x + self.mixing(self.mixing_norm(x), periodic, spacing)
-        return x + self.mlp(self.mlp_norm(x))
+    def forward(self, x: Tensor, periodic: Periodic, source: int, spacing: int = 1) -> Tensor:
+        x = x + self.mixing(self.mixing_norm(x), periodic, source, spacing)
+        gate, value = self.mlp["up"](self.mlp_norm(x), source).chunk(2, -1)
+        return x + self.mlp["down"](silu(gate) * value, source)
 
 
 class MultiscalePropagator(nn.Module):
-    def __init__(self, fine_width: int, width: int, depth: int, mlp_ratio: float) -> None:
+    """Each of `sources` has its own way into the coarse blocks and out of them."""
+
+    def __init__(
+        self, fine_width: int, width: int, depth: int, mlp_ratio: float, sources: int
+    ) -> None:
         super().__init__()
-        self.before = _Block(fine_width, mlp_ratio)
+        self.before = _Block(fine_width, mlp_ratio, sources)
         self.merge = Linear(4 * fine_width, width)
         self.blocks = nn.ModuleList(_Block(width, mlp_ratio) for _ in range(depth))
-        self.split = Linear(width, 4 * fine_width)
-        self.after = _Block(fine_width, mlp_ratio)
+        self.split = OwnLinear(width, 4 * fine_width, sources)
+        self.after = _Block(fine_width, mlp_ratio, sources)
 
-    def forward(self, fine: Float[Tensor, "batch *lattice width"], periodic: Periodic) -> Tensor:
-        fine = self.before(fine, periodic)
+    def forward(
+        self, fine: Float[Tensor, "batch *lattice width"], periodic: Periodic, source: int
+    ) -> Tensor:
+        fine = self.before(fine, periodic, source)
         tokens = self.merge(grouped(fine)).to(fine.dtype)
         # On a large lattice, later blocks space their taps ever wider, to reach across it.
         side = max(tokens.shape[1:-1]) / (4 if len(periodic) == 1 else 1)
         widest = side / 4 if side > 8 else 1
         for number, block in enumerate(self.blocks):
             spacing = round(widest ** (number / max(1, len(self.blocks) - 1)))
-            tokens = block(tokens, periodic, spacing)
-        return self.after(fine + ungrouped(self.split(tokens)), periodic)
+            tokens = block(tokens, periodic, source, spacing)
+        return self.after(fine + ungrouped(self.split(tokens, source)), periodic, source)
