@@ -16,7 +16,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/pdeloom train lnop-quick --workers 2
+	$(BIN)/pdeloom train lnop-quick
 
 test: install
 	$(BIN)/pytest -m 'not slow'

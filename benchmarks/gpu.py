@@ -32,7 +32,7 @@ from pdeloom.data.generation import generate
 from pdeloom.data.recipe import read_recipe
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.evaluate import evaluate
-from pdeloom.training.bench import bench, random_batch, unit_emulator
+from pdeloom.training.bench import bench
 from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.events import Recorder
@@ -41,6 +41,7 @@ from pdeloom.training.hardware import has_fast_bfloat16, local_device
 from pdeloom.training.initial import prepared_plan
 from pdeloom.training.local import train_here
 from pdeloom.training.loop import stage_objective
+from pdeloom.training.stand_ins import random_batch, unit_emulator
 
 DEVICE = local_device()
 TOY = DEVICE.type == "cpu"

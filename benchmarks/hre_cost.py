@@ -10,13 +10,12 @@ from tempfile import TemporaryDirectory
 from pdeloom.base.storage import Location
 from pdeloom.data.generation import generate
 from pdeloom.data.stream import Stream
-from pdeloom.evaluation.cost import random_rollout, time_steps
+from pdeloom.evaluation.cost import mflop_per_step, random_rollout, time_steps
 from pdeloom.launch.request import Request, make_request
-from pdeloom.sweep.cost import mflop_per_step
-from pdeloom.training.bench import unit_emulator
 from pdeloom.training.hardware import keep_freed_memory, local_device
 from pdeloom.training.initial import prepared_plan
 from pdeloom.training.plan import Plan, RunData, Typed
+from pdeloom.training.stand_ins import unit_emulator
 
 
 def step_costs(hre: Request, munet: Request, batch: int, repeats: int) -> str:

@@ -19,7 +19,6 @@ import torch
 from benchmarks.plain_lno import PlainLno
 from pdeloom.base.documents import read_document
 from pdeloom.data.recipe import read_recipe
-from pdeloom.training.bench import random_batch, unit_emulator
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.engines.plain import Engine
 from pdeloom.training.fitting import Outline, fit
@@ -30,6 +29,7 @@ from pdeloom.training.hardware import (
     uses_bfloat16,
 )
 from pdeloom.training.loop import stage_objective
+from pdeloom.training.stand_ins import random_batch, unit_emulator
 
 Step = Callable[[], object]
 TARGETS = {"lnop-s-paper": 2.0, "lnop-l-paper": 1.8}
@@ -91,7 +91,8 @@ def compare(preset: str, side: int, rounds: int, device: torch.device) -> dict[s
         steps["bf16"] = our_step(preset, side, True, device)
     steps["plain"] = plain_step(preset, side, device)
     seconds = seconds_each(steps, rounds)
-    auto = "bf16" if uses_bfloat16(fitted(preset, side)[0], device) else "fp32"
+    config, outline = fitted(preset, side)
+    auto = "bf16" if uses_bfloat16(config, device, [outline.description]) else "fp32"
     speedups = {name: seconds["plain"] / seconds[name] for name in steps}
     return {"seconds": seconds, "speedup": speedups, "auto": auto}
 

@@ -17,13 +17,13 @@ from benchmarks.streaming import write_noise
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import open_dataset
 from pdeloom.launch.cluster import ray_session
-from pdeloom.training.bench import random_batch, unit_emulator
 from pdeloom.training.checkpoints import Checkpoint, Checkpoints, Position
 from pdeloom.training.engines.plain import Engine
 from pdeloom.training.events import Recorder
 from pdeloom.training.hardware import keep_freed_memory, uses_bfloat16
 from pdeloom.training.initial import prepared_plan
 from pdeloom.training.loop import stage_objective
+from pdeloom.training.stand_ins import random_batch, unit_emulator
 
 CPU = torch.device("cpu")
 
@@ -32,7 +32,11 @@ def bare_seconds(preset: str, side: int, steps: int) -> tuple[float, Engine]:
     """A step on a batch that is already in memory, with nothing around it."""
     config, outline = fitted(preset, side)
     emulator, stage = unit_emulator(config, [outline.description]), config.stages[0]
-    engine = Engine(stage_objective(emulator, stage, uses_bfloat16(config, CPU)), config, {})
+    engine = Engine(
+        stage_objective(emulator, stage, uses_bfloat16(config, CPU, [outline.description])),
+        config,
+        {},
+    )
     batch, times = random_batch(emulator, outline.description, stage, config.batch_size), []
     for step in range(steps):
         began = time.perf_counter()

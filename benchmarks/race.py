@@ -98,7 +98,9 @@ def race(
             feeds = data.feeds(stage, emulator.model.resolutions)
             shape = stage.clip_shape(emulator.history)
             stream = Stream(feeds, shape, config.seed, config.batch_size, config.micro_batches)
-            objective = stage_objective(emulator, stage, uses_bfloat16(config, emulator.device))
+            objective = stage_objective(
+                emulator, stage, uses_bfloat16(config, emulator.device, data.descriptions)
+            )
             engine, schedule = engine_type(objective, config, {}), stage.schedule or config.schedule
             while spent < ends:
                 clock, progress = time.process_time(), round(1e6 * (spent - began) / (ends - began))

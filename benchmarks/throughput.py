@@ -16,8 +16,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.lno_speed import Step, fitted, our_step, plain_step, seconds_each
 from benchmarks.plain_lno import PlainLno
 from pdeloom.models.layers.linear import matmul
-from pdeloom.training.bench import unit_emulator
 from pdeloom.training.hardware import keep_freed_memory, local_device
+from pdeloom.training.stand_ins import unit_emulator
 
 AT_S_SIZE = ("model.tokens=64", "model.width=128", "model.depth=4", "batch_size=40")
 

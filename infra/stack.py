@@ -55,6 +55,7 @@ class Stack:
             file.write_text(json.dumps(keys | {"ports": _choose_ports()}))
         self.settings = json.loads(file.read_text())
         self.ports: dict[str, int] = self.settings["ports"]
+        self.ray_options: list[str] = []
 
     def exports(self) -> dict[str, str]:
         """What a shell needs to use the stack. Jobs inherit the same from the Ray head."""
@@ -143,6 +144,7 @@ class Stack:
             f"--dashboard-port={self.ports['ray']}",
             "--dashboard-agent-listen-port=0",
             f"--object-store-memory={256 << 20}",
+            *self.ray_options,
         ]
         # A job without --working-dir runs where the head was started, with the head's `python`.
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])

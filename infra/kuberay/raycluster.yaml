@@ -37,8 +37,11 @@ spec:
           containers:
             - name: ray-worker
               image: pdeloom:cuda
+              # The cache of data stays within the disk space that is requested below.
+              env:
+                - {name: PDELOOM_CACHE_GB, value: "100"}
               envFrom:
                 - secretRef: {name: pdeloom-settings}
               resources:
-                requests: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}
-                limits: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}
+                requests: {cpu: "7", memory: 24Gi, ephemeral-storage: 110G, nvidia.com/gpu: "1"}
+                limits: {cpu: "7", memory: 24Gi, ephemeral-storage: 110G, nvidia.com/gpu: "1"}

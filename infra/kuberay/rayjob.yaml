@@ -7,8 +7,7 @@ metadata:
   name: pdeloom-pretrain
 spec:
   entrypoint: >-
-    python /opt/pdeloom/jobs/pretrain_lnop.py lnop-l-paper
-    --workers 4 device=cuda wait_for_workers=1800
+    python /opt/pdeloom/jobs/pretrain_lnop.py lnop-l-paper --workers 4
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
   rayClusterSpec:
@@ -43,8 +42,11 @@ spec:
             containers:
               - name: ray-worker
                 image: pdeloom:cuda
+                # The cache of data stays within the disk space that is requested below.
+                env:
+                  - {name: PDELOOM_CACHE_GB, value: "100"}
                 envFrom:
                   - secretRef: {name: pdeloom-settings}
                 resources:
-                  requests: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}
-                  limits: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}
+                  requests: {cpu: "7", memory: 24Gi, ephemeral-storage: 110G, nvidia.com/gpu: "1"}
+                  limits: {cpu: "7", memory: 24Gi, ephemeral-storage: 110G, nvidia.com/gpu: "1"}

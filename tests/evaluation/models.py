@@ -7,8 +7,8 @@ import pdeloom
 from pdeloom.base.storage import Location
 from pdeloom.emulator.saving import save_emulator
 from pdeloom.models.interface import Model
-from pdeloom.training.bench import unit_emulator
 from pdeloom.training.config import TrainConfig
+from pdeloom.training.stand_ins import unit_emulator
 from tests.support import TINY_LNO
 
 

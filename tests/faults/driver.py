@@ -1,6 +1,7 @@
 """`pdeloom train` in a process of its own, for a test to disturb."""
 
 import json
+import os
 import re
 import sys
 import time
@@ -30,7 +31,7 @@ SETTINGS = {
     "cpus_per_worker": 1,
     "checkpoint_every": 5,
     "zero_persistence_threshold": 0,
-    # Every step reads from the store, so an outage is felt at once.
+    # With no cache on disk either, every step reads from the store, and feels an outage at once.
     "cache_mb": 0,
 }
 
@@ -97,7 +98,13 @@ class Driver:
         self._out, self._err = stem.with_suffix(".out"), stem.with_suffix(".err")
         command = [*prefix, sys.executable, "-m", "pdeloom", "train", *map(str, words), "--json"]
         with self._out.open("w") as out, self._err.open("w") as err:
-            self.process = psutil.Popen(command, stdout=out, stderr=err, start_new_session=True)
+            self.process = psutil.Popen(
+                command,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+                env=os.environ | {"PDELOOM_CACHE_GB": "0"},
+            )
         self._resumed = words[2] if words[1:2] == ["--resume"] else None
 
     @property

@@ -5,8 +5,8 @@ import torch
 
 from pdeloom.data.writer import write_arrays
 from pdeloom.fields.description import Description, Field, Grid
-from pdeloom.training.bench import unit_emulator
 from pdeloom.training.config import TrainConfig
+from pdeloom.training.stand_ins import unit_emulator
 
 TINY_HRE = {
     "type": "hre",

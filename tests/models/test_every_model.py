@@ -9,13 +9,13 @@ import pdeloom
 from pdeloom.base.documents import presets
 from pdeloom.base.storage import Location
 from pdeloom.models.registry import ARCHITECTURES
-from pdeloom.training.bench import random_batch, unit_emulator
 from pdeloom.training.fitting import fit
 from pdeloom.training.local import train_here
 from pdeloom.training.loop import stage_objective
 from pdeloom.training.plan import Typed
 from pdeloom.training.reading import read_config
 from pdeloom.training.sources import DataEntry
+from pdeloom.training.stand_ins import random_batch, unit_emulator
 from tests.models.every_model import TINY
 from tests.support import (
     describe,

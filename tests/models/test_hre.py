@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pdeloom.base.errors import UsageError
+from pdeloom.evaluation.cost import mflop_per_step
 from pdeloom.fields.coarsening import coarsen, coarsen_description
 from pdeloom.models.hre.model import HreSettings
 from pdeloom.models.munet.model import MunetSettings
-from pdeloom.sweep.cost import mflop_per_step
 from tests.models.hre_support import conserving, frames_of, random_emulator, staggered
 
 PAPER_BLOCK = {"blocks": 2, "depthwise_kernel": 7, "kernels": [3, 3], "gated": False}

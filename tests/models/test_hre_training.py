@@ -8,11 +8,11 @@ import pdeloom
 from benchmarks.hre_cost import fetched_over_used
 from pdeloom.base.documents import presets
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.evaluation.cost import mflop_per_step
 from pdeloom.launch.request import make_request
-from pdeloom.sweep.cost import mflop_per_step
-from pdeloom.training.bench import unit_emulator
 from pdeloom.training.local import train_here
 from pdeloom.training.plan import Typed
+from pdeloom.training.stand_ins import unit_emulator
 from tests.models.hre_support import TINY_HRE, conserving, dataset_of, staggered
 from tests.models.test_hre import departures
 from tests.support import last_checkpoint, make_plan, predictions, train_on_two_workers

@@ -6,10 +6,10 @@ from torch import nn
 
 import pdeloom
 from pdeloom.data.stream import Batch
-from pdeloom.training.bench import unit_emulator
 from pdeloom.training.config import Stage, TrainConfig
 from pdeloom.training.fitting import Outline, fit
 from pdeloom.training.loop import stage_objective
+from pdeloom.training.stand_ins import unit_emulator
 from tests.support import describe
 
 SOURCE = describe("a", (4096,))

@@ -54,5 +54,5 @@ def test_the_papers_schedule_is_one_cycle():
 def test_auto_precision_avoids_bfloat16_on_a_cpu_without_it(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     config = TrainConfig(data="any", steps=1, model={"width": 256})
-    assert not uses_bfloat16(config, torch.device("cpu"))
-    assert uses_bfloat16(config.replace(precision="bf16"), torch.device("cpu"))
+    assert not uses_bfloat16(config, torch.device("cpu"), ())
+    assert uses_bfloat16(config.replace(precision="bf16"), torch.device("cpu"), ())

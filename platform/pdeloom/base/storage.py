@@ -3,16 +3,18 @@
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 
 from pdeloom.base.errors import UsageError
+
+T = TypeVar("T")
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
@@ -38,6 +40,7 @@ class Location:
             raise UsageError("An empty string is not a path. Give a folder, a file or a URI.")
         if "://" not in text:
             return cls(str(Path(text).expanduser().resolve()))
+        text = re.sub("^s3a://", "s3://", text)
         if text.startswith("s3://") and _USER_INFO.search(text):
             raise UsageError(
                 f"{redact(text)}: an S3 address takes no credentials. "
@@ -70,44 +73,61 @@ class Location:
         """The path as `fs` knows it."""
         return self.uri if self.is_local else self._resolve()[1]
 
-    def check_reachable(self) -> None:
-        """Refuse at once a store that is down or closed to us; later calls wait out an outage."""
+    def check_reachable(self, by_reading: str | None = None) -> None:
+        """Refuse at once a store that is down or closed to us; later calls wait out an outage.
+
+        A public store may let a file be read, such as `by_reading`, and nothing be listed.
+        """
         if self.is_local:
             return
         try:
             if self.uri.startswith("s3://"):
-                from pdeloom.base.s3 import probe
+                from pdeloom.base import s3
 
-                probe(self.uri.removeprefix("s3://"))
+                s3.probe(self.path, by_reading)
             else:
-                self._resolve()
+                from pdeloom.base import other_stores
+
+                other_stores.probe(self.uri, by_reading)
         except Exception as error:  # each fsspec back end has its own exception types
             raise UsageError(
                 f"{self}: cannot reach this store ({redact(str(error))}). Check the address; "
                 "for S3, the bucket's name, AWS_ENDPOINT_URL and the AWS credentials."
             ) from None
 
+    def patiently(self, call: Callable[[], T]) -> T:
+        """A call to this store, made again while that is down. S3's client does so itself."""
+        if self.is_local or self.uri.startswith("s3://"):
+            return call()
+        from pdeloom.base import other_stores
+
+        return other_stores.patiently(call, redact)
+
     def exists(self) -> bool:
-        return bool(self.fs.exists(self.path))
+        return bool(self.patiently(lambda: self.fs.exists(self.path)))
 
     def children(self) -> list[str]:
         """The names in this folder, sorted; none if it is missing."""
         try:
-            entries = self.fs.ls(self.path, detail=False)
+            entries = self.patiently(lambda: self.fs.ls(self.path, detail=False))
         except FileNotFoundError:
             return []
         return sorted(entry.rstrip("/").rpartition("/")[2] for entry in entries)
 
     def read(self) -> bytes:
-        return bytes(self.fs.cat_file(self.path))
+        return bytes(self.patiently(lambda: self.fs.cat_file(self.path)))
 
     def write(self, content: bytes) -> None:
         """The file appears whole or not at all."""
+
+        def through_a_file() -> None:
+            with self.create() as file:
+                file.write(content)
+
         if self.uri.startswith("s3://"):
             self.fs.pipe_file(self.path, content)
-            return
-        with self.create() as file:
-            file.write(content)
+        else:
+            self.patiently(through_a_file)
 
     @contextmanager
     def create(self) -> Iterator[IO[bytes]]:

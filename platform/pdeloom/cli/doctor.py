@@ -9,7 +9,9 @@ from pdeloom.cli.output import JsonFlag, command
 
 def doctor(
     workers: Annotated[int | None, typer.Option(min=1, help="How many workers to try.")] = None,
-    wait: Annotated[int, typer.Option(min=0, help="Seconds to wait for a cluster to grow.")] = 0,
+    wait: Annotated[
+        int | None, typer.Option(min=0, help="Seconds to wait for a cluster to grow.")
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     as_json: JsonFlag = False,
 ) -> None:
@@ -17,10 +19,9 @@ def doctor(
     with command(as_json) as output:
         from pdeloom.launch.doctor import examine
 
-        checks = []
-        for check in examine(
-            {"workers": workers or "auto", "wait_for_workers": wait, "device": device}
-        ):
+        checks, patience = [], "auto" if wait is None else wait
+        asked = {"workers": workers or "auto", "wait_for_workers": patience, "device": device}
+        for check in examine(asked):
             output.show(f"{'ok' if check.passed else 'FAILED':7}{check.name}: {check.detail}")
             checks.append(check)
         healthy = all(check.passed for check in checks)

@@ -49,7 +49,7 @@ def sweep_command(default_config: str | None = None) -> Callable[..., None]:
             output.show(f"Registered:  {result.registered or 'not yet; run `pdeloom sync`'}")
             output.show(f"Picture:     {result.picture}")
             output.show(f"Table:       {result.table}")
-            output.show(f"Browse runs: {ui_hint()}")
+            output.show(f"Browse runs: {ui_hint(result.run_id)}")
             rows = {t.number: t.model_dump(exclude={"format", "version"}) for t in result.trials}
             output.result = {
                 "run_id": result.run_id,

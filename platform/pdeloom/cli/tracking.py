@@ -1,13 +1,14 @@
 """`pdeloom ui` and `pdeloom sync`."""
 
-import os
-import socket
+import signal
 import sys
+from contextlib import ExitStack, suppress
 from typing import Annotated
 
 import typer
 
-from pdeloom.base.errors import RunError, UsageError
+from pdeloom.base.errors import RunError
+from pdeloom.base.progress import console
 from pdeloom.base.storage import redact
 from pdeloom.cli.output import JsonFlag, command
 
@@ -16,29 +17,25 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 5000, as_json: JsonFlag = False
 ) -> None:
     """Serve MLflow's pages for runs and models, to this machine only."""
-    with command(as_json) as output:
-        from pdeloom.tracking import sync as tidying
-        from pdeloom.tracking.server import connect, has_server, tracking_uri
+    with ExitStack() as lasting, suppress(KeyboardInterrupt):
+        with command(as_json) as output:
+            from pdeloom.tracking import sync as tidying
+            from pdeloom.tracking.server import connect, has_server, runs_page, tracking_uri
+            from pdeloom.tracking.ui import HOST, serving
 
-        tidying.sync(connect())
-        url = redact(tracking_uri()) if has_server() else f"http://127.0.0.1:{port}"
-        if not has_server():
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    raise UsageError(f"Port {port} is in use. Choose another with --port.")
-        output.show(f"Runs and models are at {url}")
-        output.result = {"url": url}
-    if not has_server():
+            tidying.sync(client := connect())
+            url, server = redact(tracking_uri()).rstrip("/"), None
+            if not has_server():
+                console.print("Starting MLflow's server. Ctrl-C stops it.")
+                for number in (signal.SIGTERM, signal.SIGHUP):
+                    signal.signal(number, signal.default_int_handler)
+                url, server = f"http://{HOST}:{port}", lasting.enter_context(serving(port))
+            page = url + runs_page(client)
+            output.show(f"Runs and models are at {page}")
+            output.result = {"url": url, "page": page}
         sys.stdout.flush()
-        os.dup2(2, 1)
-        # The address goes by environment, since a database's may hold a password.
-        settings = {
-            "MLFLOW_BACKEND_STORE_URI": tracking_uri(),
-            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        }
-        options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-        arguments = [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts", *options]
-        os.execve(sys.executable, arguments, os.environ | settings)
+        if server:
+            raise typer.Exit(server.wait())
 
 
 def sync(as_json: JsonFlag = False) -> None:

@@ -90,7 +90,7 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
             if result.verdict:
                 output.show(f"Champion:    {result.verdict}")
             output.show(f"Picture:     {result.picture}")
-            output.show(f"Browse runs: {ui_hint()}")
+            output.show(f"Browse runs: {ui_hint(result.run_id)}")
             output.result = {
                 "run_id": result.run_id,
                 "model": str(result.model),

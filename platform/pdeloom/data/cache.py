@@ -6,12 +6,15 @@ from threading import Lock
 
 import numpy as np
 
+from pdeloom.data.disk_cache import DiskCache
+
 DEFAULT_MEGABYTES = 1024
 
 
 class Cache:
-    def __init__(self, megabytes: float = DEFAULT_MEGABYTES) -> None:
-        self.capacity = int(megabytes * 2**20)
+    def __init__(self, megabytes: float = DEFAULT_MEGABYTES, disk: DiskCache | None = None) -> None:
+        """`disk` stands behind it, for the readers of remote data."""
+        self.capacity, self.disk = int(megabytes * 2**20), disk
         self.size = 0
         self._arrays: OrderedDict[Hashable, np.ndarray] = OrderedDict()
         self._lock = Lock()

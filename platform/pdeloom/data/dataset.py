@@ -97,5 +97,5 @@ def read_manifest(root: Location) -> Manifest:
 def open_dataset(uri: str | os.PathLike[str] | Location, cache: Cache | None = None) -> Dataset:
     """Open the dataset at a path or URI. Nothing but its manifest is read yet."""
     root = Location.of(uri)
-    root.check_reachable()
+    root.check_reachable(by_reading=FILE_NAME)
     return Dataset.at(root, cache)

@@ -8,6 +8,7 @@ from itertools import count
 
 import numpy as np
 
+from pdeloom.base.cuda import cuda_problem
 from pdeloom.base.errors import RunError, UsageError
 from pdeloom.base.progress import Progress
 from pdeloom.base.storage import Location
@@ -25,8 +26,9 @@ from pdeloom.fields.description import Description
 Runner = Callable[[Sequence[ShardTask]], Iterable[Receipt]]
 
 
-def run_here(tasks: Sequence[ShardTask]) -> Iterator[Receipt]:
-    return (task.solve() for task in tasks)
+def run_here(tasks: Sequence[ShardTask], device: str = "auto") -> Iterator[Receipt]:
+    on_gpu = device != "cpu" and not cuda_problem()
+    return (task.solve("cuda" if on_gpu else "cpu") for task in tasks)
 
 
 def generate(

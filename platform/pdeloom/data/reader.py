@@ -39,6 +39,7 @@ class FrameReader:
         self.bytes_fetched = 0
         self.locate = ShardIndex(shards).locate
         self._cache, self._frame_shape = cache, frame_shape
+        self._disk = None if root.is_local else cache.disk
         self._fs, self._folder = root.fs, root.path
         self._schema = frame_schema(frame_shape)
 
@@ -46,6 +47,7 @@ class FrameReader:
         """Equally long clips as they are stored: float32 [clip, time, field, x(, y)]."""
         wanted = {batch for clip in clips for batch in self._batches(clip)}
         found = {batch: self._cache.get(self._key(batch)) for batch in wanted}
+        found |= {batch: self._from_disk(batch) for batch in wanted if found[batch] is None}
         found |= self._fetch(sorted(batch for batch, frames in found.items() if frames is None))
         length = clips[0].stop - clips[0].start
         result = np.empty((len(clips), length, *self._frame_shape), np.float32)
@@ -67,6 +69,17 @@ class FrameReader:
     def _key(self, batch: _Batch) -> tuple[str, str, _Batch]:
         return self.root.uri, self.locate(batch.trajectory)[0].path, batch
 
+    def _disk_key(self, batch: _Batch) -> str:
+        shard, position = self.locate(batch.trajectory)
+        return f"{self._key(batch)} {shard.checksum(position, batch.number)}"
+
+    def _from_disk(self, batch: _Batch) -> np.ndarray | None:
+        message = self._disk and self._disk.get(self._disk_key(batch))
+        frames = self._checked(batch, memoryview(message)) if message else None
+        if frames is not None:
+            self._cache.put(self._key(batch), frames)
+        return frames
+
     def _batches(self, clip: Clip) -> list[_Batch]:
         shard, _ = self.locate(clip.trajectory)
         if not 0 <= clip.start < clip.stop <= shard.frames:
@@ -76,10 +89,13 @@ class FrameReader:
 
     def _fetch(self, batches: list[_Batch], retry: bool = True) -> dict[_Batch, np.ndarray]:
         fetched: dict[_Batch, np.ndarray] = {}
-        for batch, message in self._messages(batches):
+        messages = dict(self._messages(batches))
+        for batch, message in messages.items():
             if (frames := self._checked(batch, message)) is not None:
                 fetched[batch] = frames
                 self._cache.put(self._key(batch), frames)
+        if self._disk and fetched:
+            self._disk.put({self._disk_key(batch): messages[batch] for batch in fetched})
         damaged = [batch for batch in batches if batch not in fetched]
         if damaged and retry:
             return fetched | self._fetch(damaged, retry=False)
@@ -109,15 +125,19 @@ class FrameReader:
                 starts.append(start)
                 ends.append(end)
             places.append((len(paths) - 1, start - starts[-1], end - starts[-1]))
-        replies = self._fs.cat_ranges(paths, starts, ends) if paths else []
+        replies = self.root.patiently(lambda: self._ranges(paths, starts, ends)) if paths else []
+        self.bytes_fetched += sum(map(len, replies))
+        for batch, (request, start, end) in zip(batches, places, strict=True):
+            yield batch, memoryview(replies[request])[start:end]
+
+    def _ranges(self, paths: list[str], starts: list[int], ends: list[int]) -> list[bytes]:
+        replies = self._fs.cat_ranges(paths, starts, ends)
         for path, reply in zip(paths, replies, strict=True):
             if isinstance(reply, FileNotFoundError):
                 raise UsageError(f"{path} is missing. Restore it, or make the dataset again.")
             if isinstance(reply, BaseException):
                 raise reply
-            self.bytes_fetched += len(reply)
-        for batch, (request, start, end) in zip(batches, places, strict=True):
-            yield batch, memoryview(replies[request])[start:end]
+        return list(replies)
 
     def _checked(self, batch: _Batch, message: memoryview) -> np.ndarray | None:
         shard, position = self.locate(batch.trajectory)

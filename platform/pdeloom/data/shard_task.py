@@ -62,11 +62,11 @@ class ShardTask:
             else None
         )
 
-    def solve(self) -> Receipt:
-        """Write the shard and its receipt, on a GPU if this process sees one."""
+    def solve(self, device: str = "cpu") -> Receipt:
+        """Write the shard and its receipt."""
         if receipt := self.earlier_receipt():
             return receipt
-        source, device = self.source, "cuda" if torch.cuda.is_available() else "cpu"
+        source = self.source
         size = max(1, _BATCH_VALUES[device] // math.prod(source.solver_description().frame_shape))
         # A batch shares its equation.
         size = 1 if source.drawn else size

@@ -35,7 +35,8 @@ class Batch(NamedTuple):
         return self._with(lambda tensor: tensor.to(device, non_blocking=True))
 
     def pinned(self) -> "Batch":
-        return self._with(Tensor.pin_memory)
+        """A copy to a GPU overlaps its work only from one stretch of pinned memory."""
+        return self._with(lambda tensor: tensor.contiguous().pin_memory())
 
     def _with(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         inputs = {name: change(values) for name, values in self.inputs.items()}

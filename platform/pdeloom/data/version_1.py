@@ -61,6 +61,7 @@ def plan(content: Content) -> Content:
     config = content["config"]
     upgraded = {"model": _trained(config["model"]), "scored_from": config["history"]}
     upgraded |= {"keep_promises": False, "free_steps": 0, "relative_noise": 0, "consistency": 0}
+    upgraded["wait_for_workers"] = config.get("wait_for_workers") or "auto"
     return content | {"config": config | upgraded}
 
 

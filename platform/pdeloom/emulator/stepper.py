@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from pdeloom.base.cuda import tf32
 from pdeloom.base.errors import UsageError
 from pdeloom.emulator.blow_up import Watch
 from pdeloom.emulator.blueprint import KnownSource
@@ -111,8 +112,9 @@ class Stepper(nn.Module):
         if conserved:
             values = frame.flatten(2)
             means = mean_over(values, ~values.isnan() if source.masked else None)
-            kept = torch.tensor([index in conserved for index in range(len(source.fields))])
-            means = torch.where(kept.to(means.device), means, torch.nan)
+            if len(conserved) < len(source.fields):
+                kept = torch.tensor([index in conserved for index in range(len(source.fields))])
+                means = torch.where(kept.to(means.device, non_blocking=True), means, torch.nan)
         # A model that trains behind a bound comes to lean on it, and learns worse.
         if self.bounds is not None and not self.model.training:
             bounds = (self.bounds - self.mean.flatten()) / self.scale.flatten()
@@ -168,7 +170,7 @@ class Stepper(nn.Module):
         self, history: Tensor, steps: int, inputs: Inputs | None = None, factor: int | None = None
     ) -> Iterator[Float[Tensor, "batch field *target"]]:
         """Predictions one by one, on the stored grid coarsened by `factor`."""
-        yield from self._frames(history, steps, inputs or {}, factor)
+        yield from self._exactly(self._frames(history, steps, inputs or {}, factor))
 
     def forward(
         self,
@@ -177,7 +179,7 @@ class Stepper(nn.Module):
         inputs: Inputs | None = None,
     ) -> Float[Tensor, "batch step field *finest"]:
         """The frames that follow `history`, with their gradients. Raises at a blow-up."""
-        frames = self._frames(history, steps, inputs or {}, None)
+        frames = self._exactly(self._frames(history, steps, inputs or {}, None))
         return torch.stack(list(self.watch(history).sound(frames)), 1)
 
     def watch(self, history: Float[Tensor, "batch time field *grid"]) -> Watch:
@@ -188,6 +190,15 @@ class Stepper(nn.Module):
         seen[:2] -= source.datums.ravel()
         masked = self.context.description.masked
         return Watch(history.to(self.mean.device), seen, source.field_names, masked)
+
+    def _exactly(self, frames: Iterator[Tensor]) -> Iterator[Tensor]:
+        """In whole float32 on a GPU too. Between frames, the caller's own setting holds."""
+        while True:
+            with tf32(self.mean.device, allowed=False):
+                frame = next(frames, None)
+            if frame is None:
+                return
+            yield frame
 
     def _frames(
         self, history: Tensor, steps: int, inputs: Inputs, factor: int | None

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +13,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from pdeloom.base.threads import one_thread
 from pdeloom.data.recipe import recipe_of
 from pdeloom.emulator.arguments import typical_inputs
+from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.stepper import Stepper
 from pdeloom.evaluation.evaluate import Case
 from pdeloom.evaluation.rollouts import batches
 
 # Rollouts are timed to this length, a multiple of the steps that a model may take at once.
-TIMED_STEPS, _REPEATS = 12, 3
+TIMED_STEPS, _REPEATS, _BATCH = 12, 3, 16
 
 # Starts a rollout of TIMED_STEPS, and gives its frames [batch, ...] one by one.
 Rollout = Callable[[], Iterator[Tensor]]
@@ -86,3 +88,21 @@ def step_cost(case: Case) -> dict[str, Any]:
         "solver_devices": source.origin.get("solver_devices"),
         "solver_grid": recipe and [size * recipe.refine for size in source.description.grid.shape],
     }
+
+
+def mflop_per_step(emulator: Emulator) -> float:
+    """On the grid that the model steps, as the mean over its sources."""
+    return fmean(map(count_mflop, _rollouts(emulator, 1)))
+
+
+def ms_per_step(emulator: Emulator) -> float:
+    costs = (time_steps(one, _BATCH, emulator.device) for one in _rollouts(emulator, _BATCH))
+    return fmean(cost.ms_per_step for cost in costs)
+
+
+def _rollouts(emulator: Emulator, batch: int) -> list[Rollout]:
+    factor = emulator.model.resolutions.writes
+    return [
+        random_rollout(emulator.stepper(source), emulator.history, batch, factor)
+        for source in emulator.blueprint.trained_on
+    ]

@@ -37,7 +37,8 @@ def without_divergence(vector: Tensor, spacing: Sequence[float]) -> Tensor:
     dims, shape = tuple(range(-ndim, 0)), vector.shape[-ndim:]
     laplacian = vector.new_zeros(())
     for dim, size, h in zip(dims, shape, spacing, strict=True):
-        turns = torch.arange(size // 2 + 1 if dim == -1 else size).to(vector) / size
+        count = size // 2 + 1 if dim == -1 else size
+        turns = torch.arange(count, dtype=vector.dtype, device=vector.device) / size
         laplacian = laplacian[..., None] - (2 * torch.sin(torch.pi * turns) / h) ** 2
     sources = torch.fft.rfftn(divergence(vector, spacing), dim=dims)
     potential = torch.fft.irfftn(sources / laplacian.where(laplacian != 0, 1), shape, dims)

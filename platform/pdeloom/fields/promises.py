@@ -25,8 +25,12 @@ class Corrector:
 
     def __call__(self, frame: Tensor) -> Tensor:
         for components in self.solenoidal:
-            frame = frame.clone()
-            frame[:, components] = without_divergence(frame[:, components], self.spacing)
+            # Indexing by a list would copy that to the device, and wait for it.
+            fields = dict(enumerate(frame.unbind(1)))
+            vector = torch.stack([fields[index] for index in components], 1)
+            projected = without_divergence(vector, self.spacing).unbind(1)
+            fields.update(zip(components, projected, strict=True))
+            frame = torch.stack(list(fields.values()), 1)
         x, valid = frame.flatten(2), None if self.valid is None else self.valid.flatten(2)
         # The mean comes first, since a model that trains under this leaves it anywhere.
         x = x if self.means is None else x + self._lacking(x, self.means, valid)

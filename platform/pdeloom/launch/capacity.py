@@ -1,15 +1,51 @@
-"""How many workers a run gets, and what each is given."""
+"""How many workers a run gets on some nodes, and what each is given."""
 
 import math
-from typing import NamedTuple
-
-import ray
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Literal, NamedTuple, Self
 
 from pdeloom.base.errors import UsageError
+from pdeloom.fields.description import Description
 from pdeloom.training.config import TrainConfig
+from pdeloom.training.hardware import BUSY_GPU_GFLOP, no_cuda
+from pdeloom.training.stand_ins import micro_batch_gflop
 
 # These models are small: more processes than this, or more threads in one, gain little on CPUs.
 _USUAL_CPU_WORKERS, _USUAL_THREADS = 4, 8
+# How long a cloud may take to bring up a node.
+GROWTH_SECONDS = 1800
+
+
+class Node(NamedTuple):
+    cpus: float
+    # As Ray reports them, which it also does for Apple's, and whatever the driver.
+    gpus: float = 0
+    cuda_problem: str | None = None
+    is_head: bool = False
+    id: str = ""
+    address: str = "127.0.0.1"
+
+
+class Wish(NamedTuple):
+    """What some work asks of a cluster. By default, one core, with a GPU if there is one."""
+
+    device: str = "auto"
+    workers: int | Literal["auto"] = 1
+    cpus: float | Literal["auto"] = 1
+    wait: int | Literal["auto"] = "auto"
+    # The numbers of workers that can share a micro-batch, and its arithmetic.
+    counts: Sequence[int] = (1,)
+    gflop: Callable[[], float] = lambda: 0.0
+
+    @classmethod
+    def of(cls, config: TrainConfig, sources: Sequence[Description]) -> Self:
+        gflop = cache(partial(micro_batch_gflop, config, sources))
+        asked = config.device, config.workers, config.cpus_per_worker, config.wait_for_workers
+        return cls(*asked, config.worker_counts(), gflop)
+
+    def patience(self, nodes: Sequence[Node]) -> int:
+        return GROWTH_SECONDS * grows(nodes) if self.wait == "auto" else self.wait
 
 
 class Allocation(NamedTuple):
@@ -17,40 +53,65 @@ class Allocation(NamedTuple):
     cpus: float
     gpu: bool
 
+    @property
+    def bundle(self) -> dict[str, float]:
+        return {"CPU": self.cpus} | ({"GPU": 1} if self.gpu else {})
 
-def node_resources() -> list[dict[str, float]]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    def room(self, nodes: Sequence[Node]) -> int:
+        """How many such workers the nodes hold."""
+        return sum(int(min(n.cpus // self.cpus, n.gpus if self.gpu else math.inf)) for n in nodes)
 
 
-def room_for_workers(nodes: list[dict[str, float]], cpus: float, gpu: bool) -> int:
-    return sum(
-        int(min(node.get("CPU", 0) // cpus, node.get("GPU", 0) if gpu else math.inf))
-        for node in nodes
+def grows(nodes: Sequence[Node]) -> bool:
+    """A head that offers no CPU expects workers to join it. Ray tells of no other sign."""
+    return any(node.is_head and not node.cpus for node in nodes)
+
+
+def false_gpus(nodes: Sequence[Node]) -> list[str]:
+    return [f"on {node.address}, {node.cuda_problem}" for node in nodes if node.cuda_problem]
+
+
+def allocate(wish: Wish, nodes: Sequence[Node]) -> Allocation:
+    """It may be more than the nodes hold. Refuses GPUs that do not work."""
+    gpu = _takes_gpus(wish.device, nodes)
+    least = Allocation(1, 1.0 if wish.cpus == "auto" else wish.cpus, gpu)
+    workers = wish.workers
+    if workers == "auto":
+        most: float = least.room(nodes)
+        if most > 1:
+            worth = wish.gflop() / BUSY_GPU_GFLOP if gpu else max(_USUAL_CPU_WORKERS, len(nodes))
+            most = min(most, worth)
+        workers = max((count for count in wish.counts if count <= most), default=1)
+    if wish.cpus != "auto":
+        return least._replace(workers=workers)
+    threads = (Allocation(workers, cpus, gpu) for cpus in range(_USUAL_THREADS, 1, -1))
+    return next((one for one in threads if one.room(nodes) >= workers), Allocation(workers, 1, gpu))
+
+
+def shortfall(wish: Wish, wanted: Allocation, nodes: Sequence[Node]) -> str | None:
+    if (room := wanted.room(nodes)) >= wanted.workers:
+        return None
+    each = f"{wanted.cpus:g} CPU{' and a GPU' if wanted.gpu else ''}"
+    fewer = [f"--workers {count}" for count in wish.counts if count <= room]
+    other = "device=cpu" if wanted.gpu and not any(n.gpus for n in nodes) else "a larger cluster"
+    return (
+        f"{wanted.workers} worker(s) were asked for, each with {each}, but the cluster holds "
+        f"{room}. Use {fewer[-1] if fewer else other}"
     )
 
 
-def allocate(config: TrainConfig, nodes: list[dict[str, float]]) -> Allocation:
-    """Refuses more workers than the nodes hold, unless the config waits for the cluster to grow."""
-    gpu = config.device == "cuda" or (config.device == "auto" and any(n.get("GPU") for n in nodes))
-    least = 1.0 if config.cpus_per_worker == "auto" else config.cpus_per_worker
+def _takes_gpus(device: str, nodes: Sequence[Node]) -> bool:
+    if device == "cpu":
+        return False
+    working = any(node.gpus and not node.cuda_problem for node in nodes)
+    # Ray would put a worker on a false GPU as gladly as on a true one.
+    if (problems := false_gpus(nodes)) and (working or device == "cuda"):
+        raise no_cuda(problems[0])
+    return working or device == "cuda"
 
-    def room(cpus: float) -> int:
-        return room_for_workers(nodes, cpus, gpu)
 
-    fitting = [count for count in config.worker_counts() if count <= room(least)]
-    if config.workers != "auto":
-        workers = config.workers
-    else:
-        most = math.inf if gpu else max(_USUAL_CPU_WORKERS, len(nodes))
-        workers = max((count for count in fitting if count <= most), default=1)
-    if workers not in fitting and not config.wait_for_workers:
-        each = f"{least:g} CPU{' and a GPU' if gpu else ''}"
-        raise UsageError(
-            f"{workers} workers were asked for, each with {each}, but the cluster holds "
-            f"{room(least)}. Use {f'--workers {fitting[-1]}' if fitting else 'a larger cluster'}, "
-            "or if it scales up by itself, set wait_for_workers to the seconds that may take."
-        )
-    if config.cpus_per_worker != "auto":
-        return Allocation(workers, least, gpu)
-    cpus = max((n for n in range(1, _USUAL_THREADS + 1) if room(n) >= workers), default=1)
-    return Allocation(workers, cpus, gpu)
+def refusal(lacking: str) -> UsageError:
+    return UsageError(
+        f"{lacking}, or if it scales up by itself, set wait_for_workers to the seconds that "
+        "may take."
+    )

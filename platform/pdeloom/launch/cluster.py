@@ -40,7 +40,6 @@ def ray_session(code: Sequence[Path] = ()) -> Iterator[None]:
     Import Ray inside the block, not before: it reads its network settings on import.
     """
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "1")
-    os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
     if is_embedded():
         os.environ.update(QUIET | ON_LOOPBACK)
         # Ray's workers give way to all other programs, and on a busy machine hardly run at all.

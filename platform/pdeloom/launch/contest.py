@@ -17,9 +17,16 @@ from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
 from pdeloom.emulator.saving import read_blueprint
 from pdeloom.launch.request import Request
-from pdeloom.launch.run import open_data, run_folder, start_run, train_plan, workers_for
+from pdeloom.launch.run import (
+    experiment_of,
+    open_data,
+    run_folder,
+    start_run,
+    train_plan,
+    workers_for,
+)
 from pdeloom.tracking.run import Run
-from pdeloom.tracking.server import connect, experiment_id
+from pdeloom.tracking.server import connect
 from pdeloom.training.config import FittedConfig
 from pdeloom.training.events import Recorder
 from pdeloom.training.initial import initial_emulator, prepare
@@ -49,7 +56,7 @@ def hold_contest(
     """Runs that an earlier call has finished are not repeated."""
     client, attempts = connect(), []
     for request in requests:
-        with workers_for(request.config, request.places):
+        with workers_for(request.config, request.descriptions, request.places):
             tried = _try_rates(client, request, open_data(request), seconds, lr_scales)
         best = min(tried, key=lambda attempt: (not attempt.model, attempt.validation_nrmse))
         attempts += [one._replace(chosen=one is best and bool(one.model)) for one in tried]
@@ -69,7 +76,7 @@ def _try_rates(
     lr_scales: Sequence[float],
 ) -> list[Attempt]:
     config, steps, attempts = request.config, None, []
-    experiment = experiment_id(client, config.name, request.storage)
+    experiment = experiment_of(client, request)
     for lr in dict.fromkeys(float(f"{config.optimizer.lr * scale:.3g}") for scale in lr_scales):
         trial = config.replace(optimizer=config.optimizer.replace(lr=lr), register_model=False)
         decisive = [trial.decisive(), seconds, [data.digest for data in datasets]]

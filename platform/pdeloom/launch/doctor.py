@@ -1,5 +1,6 @@
 """Checking a set-up from end to end, before a long run pays for what is wrong with it."""
 
+import math
 import platform
 import uuid
 from collections.abc import Callable, Iterator
@@ -8,7 +9,6 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from pdeloom.base.errors import RunError
 from pdeloom.base.home import storage_root
@@ -17,12 +17,14 @@ from pdeloom.data.dataset import Dataset
 from pdeloom.data.generation import generate
 from pdeloom.data.recipe import Recipe
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.launch.cluster import ray_session
-from pdeloom.launch.sharing import check_shared
+from pdeloom.launch.capacity import Wish, allocate, false_gpus
+from pdeloom.launch.cluster import is_embedded, ray_session
+from pdeloom.launch.sharing import check_shared, check_tracking
 from pdeloom.tracking.server import connect, experiment_id, tracking_uri
 from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.events import Recorder
+from pdeloom.training.hardware import no_cuda
 from pdeloom.training.initial import prepared_plan
 from pdeloom.training.local import train_here
 from pdeloom.training.plan import Plan
@@ -30,6 +32,7 @@ from pdeloom.training.plan import Plan
 _PACKAGES = ("torch", "ray", "deepspeed", "pyarrow", "pydantic")
 _AGREEMENT = 1e-4
 _SOURCE = {"equation": "burgers", "grid": [8, 8], "dt": 0.1, "frames": 6, "train": 8, "test": 1}
+_RECIPE = Recipe.parse({"name": "d", "sources": {"d": _SOURCE}}, "d")
 
 
 class Check(NamedTuple):
@@ -47,11 +50,11 @@ def examine(resources: dict[str, Any]) -> Iterator[Check]:
     yield (storage := _check("storage", lambda: _round_trip(scratch)))
     yield _check("tracking", _tracking)
     with ExitStack() as session:
-        yield (cluster := _check("cluster", lambda: _connect(session)))
+        yield (cluster := _check("cluster", lambda: _connect(session, resources)))
         if not (storage.passed and cluster.passed):
             return
         try:
-            yield (nodes := _check("nodes", lambda: _nodes(scratch)))
+            yield (nodes := _check("nodes", lambda: _nodes(scratch, resources["device"])))
             if nodes.passed:
                 yield _check("training", lambda: _training(scratch, resources))
         finally:
@@ -89,12 +92,14 @@ def _tracking() -> str:
     return f"logged a metric and an artifact to {tracking_uri()}"
 
 
-def _connect(session: ExitStack) -> str:
+def _connect(session: ExitStack, resources: dict[str, Any]) -> str:
+    """It waits for the workers, so that the later checks see their nodes and not the head alone."""
     session.enter_context(ray_session())
-    from pdeloom.launch.capacity import node_resources
+    from pdeloom.launch.nodes import await_workers, survey
 
-    nodes = node_resources()
-    cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+    await_workers(_wish(resources))
+    nodes = survey()
+    cpus, gpus = sum(n.cpus for n in nodes), sum(n.gpus for n in nodes if not n.cuda_problem)
     return f"{len(nodes)} node(s), {cpus:g} CPUs, {gpus:g} GPUs"
 
 
@@ -103,38 +108,38 @@ def _versions() -> dict[str, str]:
     return {"python": ".".join(platform.python_version_tuple()[:2]), **found}
 
 
-def _inspect_node(scratch: Location) -> tuple[dict[str, str], bool]:
+def _inspect_node(scratch: Location) -> dict[str, str]:
     _round_trip(scratch)
-    return _versions(), torch.cuda.is_available()
+    return _versions()
 
 
-def _nodes(scratch: Location) -> str:
+def _nodes(scratch: Location, device: str) -> str:
     import ray
 
-    check_shared([scratch])
-    own, task = _versions(), ray.remote(num_cpus=0)(_inspect_node)
-    for node in (node for node in ray.nodes() if node["Alive"]):
-        address, has_gpu = node["NodeManagerAddress"], bool(node["Resources"].get("GPU"))
-        there = task.options(label_selector={"ray.io/node-id": node["NodeID"]})
+    from pdeloom.launch.nodes import start_on, survey
+
+    check_tracking(nodes := survey())
+    check_shared([scratch], nodes)
+    # A laptop may have a GPU that is not meant for this, but a cluster's is paid for.
+    if device != "cpu" and not is_embedded() and (problems := false_gpus(nodes)):
+        raise no_cuda(problems[0])
+    own = _versions()
+    for node in nodes:
         try:
-            versions, cuda = ray.get(there.remote(scratch), timeout=180)
+            versions = ray.get(start_on(node, _inspect_node, scratch), timeout=180)
         except ray.exceptions.RayError as error:
-            raise RunError(f"On node {address}: {getattr(error, 'cause', error)}") from None
+            raise RunError(f"On node {node.address}: {getattr(error, 'cause', error)}") from None
         if odd := [f"{k} {v}, not {own[k]}" for k, v in versions.items() if v != own[k]]:
-            raise RunError(f"Node {address} has {'; '.join(odd)}. Use one image on all nodes.")
-        if has_gpu and not cuda:
-            raise RunError(f"Node {address} has a GPU that torch cannot use. Install a CUDA build.")
+            raise RunError(f"Node {node.address} has {'; '.join(odd)}. Use one image on all nodes.")
     return "each reaches the storage and has " + ", ".join(f"{k} {v}" for k, v in own.items())
 
 
-def _training(scratch: Location, resources: dict[str, Any]) -> str:
-    """A few steps on the workers, against the same steps in this process on its CPU."""
-    from pdeloom.launch.capacity import allocate, node_resources
-    from pdeloom.launch.ray_train import train_on_ray
+def _wish(resources: dict[str, Any]) -> Wish:
+    """For every GPU, however little each would have to do."""
+    return Wish.of(_config(resources), ())._replace(gflop=lambda: math.inf)
 
-    dataset = generate(
-        Recipe.parse({"name": "d", "sources": {"d": _SOURCE}}, "d"), scratch / "data"
-    )
+
+def _config(resources: dict[str, Any]) -> TrainConfig:
     settings: dict[str, Any] = {
         "data": "given",
         "model": {"tokens": 4, "width": 16, "depth": 1},
@@ -144,8 +149,17 @@ def _training(scratch: Location, resources: dict[str, Any]) -> str:
         "precision": "fp32",
         "max_failures": 0,
     }
-    config = TrainConfig.parse(settings | resources, "doctor")
-    given = allocate(config, node_resources())
+    return TrainConfig.parse(settings | resources, "doctor")
+
+
+def _training(scratch: Location, resources: dict[str, Any]) -> str:
+    """A few steps on the workers, against the same steps in this process on its CPU."""
+    from pdeloom.launch.nodes import survey
+    from pdeloom.launch.ray_train import train_on_ray
+
+    dataset, config = generate(_RECIPE, scratch / "data"), _config(resources)
+    given = allocate(_wish(resources), survey())
+    config = config.replace(workers=given.workers)
     one, many = (prepared_plan(config, [dataset], scratch / name) for name in ("one", "many"))
     train_here(one)
     train_on_ray(many, Recorder())

@@ -1,5 +1,6 @@
 """Generating a dataset with one Ray task per shard."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -11,7 +12,11 @@ from pdeloom.data.dataset import Dataset
 from pdeloom.data.generation import generate
 from pdeloom.data.recipe import Recipe
 from pdeloom.data.shard_task import Receipt, ShardTask
+from pdeloom.launch.capacity import Wish
 from pdeloom.launch.cluster import ray_session
+
+# A GPU's process ends with its task, which frees its memory, so it takes several shards at once.
+_TASKS_PER_GPU = 4
 
 
 def generate_on_ray(
@@ -19,6 +24,7 @@ def generate_on_ray(
     uri: str | os.PathLike[str] | Location,
     workers: int | None = None,
     overwrite: bool = False,
+    device: str = "auto",
 ) -> Dataset:
     """`generate`, with at most `workers` shards under way at once; None sets no limit.
 
@@ -26,24 +32,28 @@ def generate_on_ray(
     """
     if workers is not None and workers < 1:
         raise UsageError(f"--workers is {workers}. Give 1 or more, or leave it out to use all.")
-    return generate(recipe, uri, overwrite, partial(_run_on_ray, workers=workers))
+    return generate(recipe, uri, overwrite, partial(_run_on_ray, workers=workers, device=device))
 
 
-def _run_on_ray(tasks: Sequence[ShardTask], workers: int | None) -> Iterator[Receipt]:
+def _run_on_ray(tasks: Sequence[ShardTask], workers: int | None, device: str) -> Iterator[Receipt]:
     with ray_session():
         import ray
 
-        # Without max_calls, Ray starts a new process, and CUDA in it, for every GPU task.
-        gpus = 1 if ray.cluster_resources().get("GPU") else 0
-        solve = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0)(_solve)
-        waiting = iter(tasks)
-        running = [solve.remote(task) for task in islice(waiting, workers)]
+        from pdeloom.launch.nodes import await_workers, survey
+
+        given = await_workers(Wish(device))
+        gpus = int(given.gpu)
+        size = math.ceil(len(tasks) / (_TASKS_PER_GPU * given.room(survey()))) if gpus else 1
+        solve = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=gpus)(_solve)
+        device = "cuda" if gpus else "cpu"
+        waiting = (tasks[first : first + size] for first in range(0, len(tasks), size))
+        running = [solve.remote(some, device) for some in islice(waiting, workers)]
         try:
             while running:
                 (ready,), running = ray.wait(running)
-                receipt = ray.get(ready)
-                running += [solve.remote(task) for task in islice(waiting, 1)]
-                yield receipt
+                receipts = ray.get(ready)
+                running += [solve.remote(some, device) for some in islice(waiting, 1)]
+                yield from receipts
         except ray.exceptions.RayError as error:
             cause = getattr(error, "cause", None)
             if isinstance(cause, UsageError | RunError | OSError):
@@ -57,5 +67,5 @@ def _run_on_ray(tasks: Sequence[ShardTask], workers: int | None) -> Iterator[Rec
                 ray.cancel(reference, force=True)
 
 
-def _solve(task: ShardTask) -> Receipt:
-    return task.solve()
+def _solve(tasks: Sequence[ShardTask], device: str) -> list[Receipt]:
+    return [task.solve(device) for task in tasks]

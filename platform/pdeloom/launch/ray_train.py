@@ -13,19 +13,20 @@ from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
-from pdeloom.base.errors import RunError, StoppedError, UsageError, lacks_memory
+from pdeloom.base.errors import RunError, StoppedError, lacks_memory
 from pdeloom.base.storage import Location, redact
 from pdeloom.base.threads import thread_settings
-from pdeloom.launch.capacity import Allocation, allocate, node_resources
+from pdeloom.launch.capacity import GROWTH_SECONDS, Allocation, Wish
+from pdeloom.launch.nodes import await_workers, survey
 from pdeloom.launch.process_group import NodeAddressConfig
 from pdeloom.launch.relay import POLL_SECONDS, start_relay
 from pdeloom.launch.worker import work
 from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.events import Event, Reporter
-from pdeloom.training.plan import Plan
+from pdeloom.training.plan import Plan, RunData
 
-# How long a run that has lost a node waits for it, if its config does not say.
-_RECOVERY_SECONDS = 1800
+# Workers that have a place start well within this time.
+_START_SECONDS = 120
 
 
 class _Trainer(TorchTrainer):
@@ -37,15 +38,19 @@ class _Trainer(TorchTrainer):
 
 def train_on_ray(plan: Plan, reporter: Reporter) -> None:
     config, checkpoints = plan.config, Checkpoints(Location.of(plan.folder))
-    patience, failures, saved = config.wait_for_workers, 0, checkpoints.steps()[-1]
+    wish, failures, saved = Wish.of(config, RunData(plan).descriptions), 0, checkpoints.steps()[-1]
     relay = start_relay()
+
+    def say(message: str) -> None:
+        reporter.report(Event(-1, message=message))
+
     try:
         while True:
-            allocation = _await_workers(plan, patience, reporter)
-            # After a loss, wait for the same workers rather than crawl on with what is left.
-            same = {"workers": allocation.workers, "device": "cuda" if allocation.gpu else "cpu"}
-            plan = plan.replace(config=config.replace(**same))
-            if (error := _attempt(plan, allocation, relay, reporter)) is None:
+            given = await_workers(wish, say, reporter.wants_stop)
+            # Other runs may hold the workers' places for now, and a cluster may grow for them.
+            queueing = _START_SECONDS + wish.patience(survey())
+            os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(queueing)
+            if (error := _attempt(plan, given, relay, reporter)) is None:
                 return
             if final := ray.get(relay.failure.remote()):
                 raise final
@@ -58,33 +63,15 @@ def train_on_ray(plan: Plan, reporter: Reporter) -> None:
             if failures > config.max_failures:
                 raise RunError(f"The workers failed {failures} times in a row. Last:\n{cause}")
             last_line = cause.splitlines()[-1][:200]
-            reporter.report(Event(-1, message=f"A worker was lost ({last_line}). Starting again."))
-            patience = config.wait_for_workers or _RECOVERY_SECONDS
+            say(f"A worker was lost ({last_line}). Starting again.")
+            # Wait for the same workers, rather than crawl on with what is left.
+            wish = wish._replace(
+                workers=given.workers,
+                device="cuda" if given.gpu else "cpu",
+                wait=wish.patience(survey()) or GROWTH_SECONDS,
+            )
     finally:
         ray.kill(relay)
-
-
-def _await_workers(plan: Plan, seconds: float, reporter: Reporter) -> Allocation:
-    config, deadline, asked = plan.config, time.monotonic() + seconds, False
-    try:
-        while True:
-            try:
-                return allocate(config.replace(wait_for_workers=0), node_resources())
-            except UsageError as error:
-                if time.monotonic() >= deadline:
-                    raise RunError(f"The cluster did not grow in {seconds} s. {error}") from None
-            if reporter.wants_stop():
-                raise StoppedError("Stopped while waiting for workers.")
-            if not asked:
-                asked = True
-                wanted = allocate(config.replace(wait_for_workers=1), node_resources())
-                bundle = {"CPU": max(1, round(wanted.cpus)), **({"GPU": 1} if wanted.gpu else {})}
-                ray.autoscaler.sdk.request_resources(bundles=[bundle] * wanted.workers)
-                reporter.report(Event(-1, message=f"Waiting up to {seconds} s for workers."))
-            time.sleep(1)
-    finally:
-        if asked:
-            ray.autoscaler.sdk.request_resources(bundles=[])
 
 
 def _attempt(plan: Plan, given: Allocation, relay: Any, reporter: Reporter) -> BaseException | None:
@@ -123,9 +110,16 @@ def _attempt(plan: Plan, given: Allocation, relay: Any, reporter: Reporter) -> B
 
     # In the main thread, Ray would take over Ctrl-C and abort without saving.
     Thread(target=fit, name="ray-train", daemon=True).start()
+    late: float | None = time.monotonic() + _START_SECONDS
     while True:
         ended = bool(wait([outcome], POLL_SECONDS).done)
         for event in ray.get(relay.take.remote(reporter.wants_stop())):
             reporter.report(event)
+            late = None
         if ended:
             return outcome.exception()
+        if late and time.monotonic() > late:
+            if reporter.wants_stop():
+                raise StoppedError("Stopped while waiting for workers.")
+            late = time.monotonic() + _START_SECONDS
+            reporter.report(Event(-1, message="Waiting for places that other work holds."))

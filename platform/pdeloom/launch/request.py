@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.home import storage_root
-from pdeloom.base.storage import Location
+from pdeloom.base.storage import Location, redact
 from pdeloom.data.dataset import open_dataset
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.fields.description import Description
 from pdeloom.loading import load, pinned
 from pdeloom.training.config import FittedConfig, TrainConfig
 from pdeloom.training.fitting import fit
@@ -29,6 +30,19 @@ class Request:
     def places(self) -> list[Location]:
         """What every worker must reach."""
         return [self.storage, *(entry.location for entry in self.data)]
+
+    @property
+    def descriptions(self) -> list[Description]:
+        """Of the sources that it trains on."""
+        offered = (outline.description for entry in self.data for outline in entry.outlines)
+        return [source for source in offered if self.config.weight(source.name)]
+
+    @property
+    def title(self) -> str:
+        """The config's name, with what was typed after it."""
+        data = ", ".join(Location(uri).name for uri in self.typed.flags.get("data", ()))
+        words = [self.config.name, *([f"on {data}"] * bool(data)), *self.typed.overrides]
+        return redact(" ".join(words))[:200]
 
 
 def make_request(reference: str, typed: Typed, allow_import: Iterable[str] = ()) -> Request:

@@ -1,7 +1,8 @@
 """A run from start to end, on the driver: data, MLflow, the workers, the result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from mlflow import MlflowClient
 from mlflow.entities import Run as Recorded
@@ -12,16 +13,18 @@ from pdeloom.base.home import storage_root
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location, redact
 from pdeloom.data.dataset import Dataset
-from pdeloom.data.generation import generate
+from pdeloom.data.generation import generate, run_here
+from pdeloom.fields.description import Description
+from pdeloom.launch.capacity import Wish, false_gpus
 from pdeloom.launch.cluster import ray_session
 from pdeloom.launch.generate import generate_on_ray
 from pdeloom.launch.monitor import Listener, Monitor
 from pdeloom.launch.request import Request
 from pdeloom.launch.result import CONFIG_FILE, Result, conclude, doubts_of_parent
-from pdeloom.launch.sharing import check_shared
+from pdeloom.launch.sharing import check_shared, check_tracking
 from pdeloom.models.own import OwnArchitecture
 from pdeloom.tracking.run import Run
-from pdeloom.tracking.server import connect
+from pdeloom.tracking.server import connect, experiment_id
 from pdeloom.tracking.sync import sync
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.engines.plain import Engine
@@ -40,7 +43,8 @@ def start_run(
 ) -> Result:
     config, client = request.config, connect()
     sync(client)
-    with workers_for(config, request.places):
+    experiment = experiment_of(client, request)
+    with workers_for(config, request.descriptions, request.places):
         datasets = open_data(request)
         draft = Plan.of(config, datasets, request.storage, request.typed)
         data = RunData(draft)
@@ -50,11 +54,9 @@ def start_run(
         for reader in data.readers:
             kept = emulator.blueprint.kept(emulator.known(reader.name))
             console.print(f"Enforced for '{reader.name}': {', '.join(kept) or 'nothing'}.")
-        settings, tags = (
-            config.model_dump(mode="json"),
-            {**(tags or {}), **config.model.code_tags()},
-        )
-        with Run.create(client, config.name, request.storage, settings, datasets, tags) as run:
+        settings = config.model_dump(mode="json")
+        tags = {"mlflow.runName": request.title, **(tags or {}), **config.model.code_tags()}
+        with Run.create(client, experiment, settings, datasets, tags) as run:
             folder = request.storage / f"runs/{run.id}"
             plan = draft.replace(folder=folder.uri)
             count = sum(parameter.numel() for parameter in emulator.parameters())
@@ -73,9 +75,9 @@ def start_run(
 def continue_run(
     client: MlflowClient, run_id: str, plan: Plan, listener: Listener | None = None
 ) -> Result:
-    RunData(plan)  # refuses a dataset that has changed
+    sources = RunData(plan).descriptions  # refuses a dataset that has changed
     places = [Location.of(uri) for uri in (plan.folder, *(data.uri for data in plan.datasets))]
-    with workers_for(plan.config, places), Run(client, run_id) as run:
+    with workers_for(plan.config, sources, places), Run(client, run_id) as run:
         run.first_tags = client.get_run(run_id).data.tags
         result = _train(plan, run, listener)
     return result._replace(registered=run.registered, verdict=run.verdict)
@@ -83,8 +85,17 @@ def continue_run(
 
 def open_data(request: Request) -> list[Dataset]:
     """Generates the missing ones, on Ray if the run is."""
-    solve = generate if request.config.engine == "plain" else generate_on_ray
+    device = request.config.device
+    here = partial(generate, run=partial(run_here, device=device))
+    solve = here if request.config.engine == "plain" else partial(generate_on_ray, device=device)
     return [entry.open(solve) for entry in request.data]
+
+
+def experiment_of(client: MlflowClient, request: Request) -> str:
+    config = request.config
+    return experiment_id(
+        client, config.experiment or config.name, request.storage, chosen=bool(config.experiment)
+    )
 
 
 def run_folder(run: Recorded) -> Location:
@@ -92,17 +103,23 @@ def run_folder(run: Recorded) -> Location:
 
 
 @contextmanager
-def workers_for(config: TrainConfig, places: list[Location]) -> Iterator[None]:
+def workers_for(
+    config: TrainConfig, sources: Sequence[Description], places: list[Location]
+) -> Iterator[None]:
+    """A cluster that holds the run's workers, all of which reach `places`."""
     if config.engine == "plain":
         local_device(config.device)
         yield
         return
     own = config.model.code() if isinstance(config.model, OwnArchitecture) else None
     with ray_session([own] if own else []):
-        from pdeloom.launch.capacity import allocate, node_resources
+        from pdeloom.launch.nodes import await_workers, survey
 
-        allocate(config, node_resources())
-        check_shared(places)
+        check_tracking(survey())
+        await_workers(Wish.of(config, sources))
+        check_shared(places, nodes := survey())
+        if config.device == "auto" and (problems := false_gpus(nodes)):
+            console.print(f"Training on CPUs. Ray reports a GPU, but {problems[0]}.")
         yield
 
 

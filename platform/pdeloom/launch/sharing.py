@@ -7,22 +7,23 @@ from pathlib import Path
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import FILE_NAME
-from pdeloom.tracking.server import tracking_uri
+from pdeloom.launch.capacity import Node, grows
+from pdeloom.tracking.server import registry_uri, tracking_uri
 
 
-def check_shared(places: Sequence[Location]) -> None:
-    """Refuse node-local data, storage or tracking. A file system mounted on every node passes."""
-    import ray
+def check_tracking(nodes: Sequence[Node]) -> None:
+    stores = {"MLFLOW_TRACKING_URI": tracking_uri(), "MLFLOW_REGISTRY_URI": registry_uri()}
+    for variable, uri in stores.items():
+        if uri.startswith("sqlite:") and (len(nodes) > 1 or grows(nodes)):
+            raise UsageError(
+                "This cluster has several nodes, and MLflow's records would be in a sqlite file "
+                f"that is lost with one of them. Set {variable} to an MLflow server."
+            )
 
-    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
-    if len(nodes) == 1:
-        return
-    if tracking_uri().startswith("sqlite:"):
-        raise UsageError(
-            f"This cluster has {len(nodes)} nodes, and MLflow's records would be in a sqlite file "
-            "that is lost with one of them. Set MLFLOW_TRACKING_URI to an MLflow server."
-        )
-    for place in places:
+
+def check_shared(places: Sequence[Location], nodes: Sequence[Node]) -> None:
+    """Refuse node-local data or storage. A file system that is mounted on every node passes."""
+    for place in places if len(nodes) > 1 else ():
         if place.is_local and not _seen_by_all(Path(place.uri), nodes):
             raise UsageError(
                 f"{place} is on one node's disk, and this cluster has {len(nodes)} nodes. Put "
@@ -31,18 +32,18 @@ def check_shared(places: Sequence[Location]) -> None:
             )
 
 
-def _seen_by_all(folder: Path, nodes: Sequence[str]) -> bool:
+def _seen_by_all(folder: Path, nodes: Sequence[Node]) -> bool:
     import ray
+
+    from pdeloom.launch.nodes import start_on
 
     # A dataset may be read-only, and its manifest serves as well as a marker would.
     marker, made = folder / FILE_NAME, not (folder / FILE_NAME).exists()
     if made:
         folder.mkdir(parents=True, exist_ok=True)
         (marker := folder / f".probe-{uuid.uuid4().hex}").touch()
-    probe = ray.remote(num_cpus=0)(lambda: marker.exists())
     try:
-        asked = [probe.options(label_selector={"ray.io/node-id": node}).remote() for node in nodes]
-        return all(ray.get(asked))
+        return all(ray.get([start_on(node, lambda: marker.exists()) for node in nodes]))
     finally:
         if made:
             marker.unlink()

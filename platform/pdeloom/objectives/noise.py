@@ -29,4 +29,4 @@ class ClipNoise:
 
     def _draw(self, draw: Callable[..., Tensor], shape: Sequence[int]) -> Tensor:
         parts = [draw(self._windows, *shape, generator=one) for one in self._generators]
-        return torch.cat(parts).to(self._device)
+        return torch.cat(parts).to(self._device, non_blocking=True)

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -13,11 +14,14 @@ from ray.tune.search import Searcher
 from pdeloom.base.home import home, storage_root
 from pdeloom.base.progress import console
 from pdeloom.base.storage import redact
-from pdeloom.launch.capacity import allocate, node_resources, room_for_workers
+from pdeloom.launch.capacity import Node, Wish, allocate
+from pdeloom.launch.nodes import survey
 from pdeloom.models.own import ALLOW_VARIABLE
 from pdeloom.sweep.ledger import Ledger, Trial
 from pdeloom.sweep.trial import Shared, run_trial
-from pdeloom.training.config import TrainConfig
+
+# On a cluster that grows. Trials that it has no room for wait their turn, for up to a week.
+_USUAL_PLACES, _TURN_SECONDS = 4, 7 * 86400
 
 
 class _Proposals(Searcher):
@@ -47,17 +51,19 @@ class _Proposals(Searcher):
         return {}
 
 
-def places(config: TrainConfig, asked: int | str) -> int:
-    """How many trials run at once. Refuses a trial that is larger than the cluster."""
-    nodes = node_resources()
-    given = allocate(config, nodes)
-    fitting = max(1, room_for_workers(nodes, given.cpus, given.gpu) // given.workers)
-    if isinstance(asked, str):
-        return fitting
-    return asked if config.wait_for_workers else min(asked, fitting)
+def places(wish: Wish, nodes: Sequence[Node], asked: int | str) -> int:
+    """How many trials run at once."""
+    given = allocate(wish, nodes)
+    fitting = max(1, given.room(nodes) // given.workers)
+    if wish.patience(nodes):
+        return max(fitting, _USUAL_PLACES) if isinstance(asked, str) else asked
+    return fitting if isinstance(asked, str) else min(asked, fitting)
 
 
-def tune_trials(shared: Shared, trials: Iterator[Trial], concurrent: int) -> None:
+def tune_trials(shared: Shared, trials: Iterator[Trial], wish: Wish) -> None:
+    concurrent = places(wish, nodes := survey(), shared.settings.concurrent)
+    if wish.patience(nodes):
+        shared = replace(shared, document=shared.document | {"wait_for_workers": _TURN_SECONDS})
     os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
     # The new output prints a banner even when told to be silent.
     os.environ.setdefault("RAY_AIR_NEW_OUTPUT", "0")

@@ -11,13 +11,14 @@ from pdeloom.base.errors import RunError, StoppedError, UsageError
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
-from pdeloom.launch.run import open_data, workers_for
+from pdeloom.launch.capacity import Wish
+from pdeloom.launch.run import experiment_of, open_data, workers_for
 from pdeloom.sweep.ledger import Ledger, Trial
 from pdeloom.sweep.report import pareto_front, pareto_picture, trials_csv
 from pdeloom.sweep.request import SweepRequest
 from pdeloom.sweep.trial import Shared, run_trial
 from pdeloom.tracking.run import Run
-from pdeloom.tracking.server import connect, experiment_id
+from pdeloom.tracking.server import connect
 from pdeloom.tracking.sync import alive_elsewhere, sync
 
 _IDENTITY_TAG = "pdeloom.sweep"
@@ -39,7 +40,7 @@ def run_sweep(request: SweepRequest) -> SweepResult:
     base, client = request.base, connect()
     config = base.config
     sync(client)
-    with workers_for(config, base.places):
+    with workers_for(config, base.descriptions, base.places):
         datasets = open_data(base)
         with _parent_run(client, request, datasets) as parent:
             ledger = Ledger(base.storage / f"sweeps/{parent.id}")
@@ -58,7 +59,7 @@ def _parent_run(client: MlflowClient, request: SweepRequest, datasets: Sequence[
         str(storage),
     ]
     identity = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:16]
-    experiment = experiment_id(client, config.name, storage)
+    experiment = experiment_of(client, request.base)
     for earlier in client.search_runs([experiment], f"tags.`{_IDENTITY_TAG}` = '{identity}'"):
         if alive_elsewhere(earlier):
             raise UsageError(
@@ -68,7 +69,7 @@ def _parent_run(client: MlflowClient, request: SweepRequest, datasets: Sequence[
         return Run(client, earlier.info.run_id)
     settings = config.model_dump(mode="json") | request.settings.model_dump(mode="json")
     tags = {_IDENTITY_TAG: identity, "mlflow.runName": "sweep"}
-    return Run.create(client, config.name, storage, settings, datasets, tags)
+    return Run.create(client, experiment, settings, datasets, tags)
 
 
 def _run_trials(request: SweepRequest, shared: Shared) -> None:
@@ -85,9 +86,9 @@ def _run_trials(request: SweepRequest, shared: Shared) -> None:
         except StoppedError:
             raise StoppedError(f"The sweep has stopped. {_HOW_TO_RESUME}") from None
         return
-    from pdeloom.sweep.ray_tune import places, tune_trials
+    from pdeloom.sweep.ray_tune import tune_trials
 
-    tune_trials(shared, remaining, places(config, settings.concurrent))
+    tune_trials(shared, remaining, Wish.of(config, request.base.descriptions))
     # After Ctrl-C, Tune returns as if it had finished.
     if any(trial.state == "running" for trial in ledger.trials()) or next(remaining, None):
         raise StoppedError(f"The sweep has stopped. {_HOW_TO_RESUME}")

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import torch
 
 from pdeloom.base.errors import UsageError
+from pdeloom.evaluation.cost import mflop_per_step
 from pdeloom.launch.request import Request, request_for
 from pdeloom.models.factors import possible_factors
 from pdeloom.models.hre.model import HreSettings
-from pdeloom.sweep.cost import mflop_per_step
 from pdeloom.sweep.settings import Params, Range, SweepSettings
-from pdeloom.training.bench import unit_emulator
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.plan import Typed
 from pdeloom.training.reading import assign
+from pdeloom.training.stand_ins import unit_emulator
 
 # How many combinations are tried in looking for one that a given value fits into.
 _ATTEMPTS = 200

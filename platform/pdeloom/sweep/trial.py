@@ -13,12 +13,13 @@ from pdeloom.base.storage import Location, redact
 from pdeloom.data.dataset import open_dataset
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import load_emulator
+from pdeloom.evaluation.cost import ms_per_step
 from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.evaluation.measures import over_sources
+from pdeloom.launch.capacity import Wish
 from pdeloom.launch.request import Request
 from pdeloom.launch.run import continue_run, run_folder, start_run
 from pdeloom.sweep.asha import is_cut, rung_steps
-from pdeloom.sweep.cost import ms_per_step
 from pdeloom.sweep.ledger import Ledger, Trial
 from pdeloom.sweep.settings import SweepSettings
 from pdeloom.sweep.space import trial_request
@@ -136,6 +137,16 @@ def _resumable(run: Recorded) -> Location | None:
 
 
 def _timed(folder: Location, request: Request) -> float:
+    """Where the trial trained: its driver may be on a head without a GPU."""
+    config = request.config
+    if config.engine == "plain":
+        return _time_here(folder, config)
+    from pdeloom.launch.nodes import on_a_worker
+
+    return on_a_worker(Wish.of(config, request.descriptions), _time_here, folder, config)
+
+
+def _time_here(folder: Location, config: TrainConfig) -> float:
     last = Checkpoints(folder).latest(console.print)
     emulator = Emulator.with_weights(last.blueprint, last.weights)
-    return ms_per_step(emulator.to(driver_device(request.config)))
+    return ms_per_step(emulator.to(driver_device(config)))

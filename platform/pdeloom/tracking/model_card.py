@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import quote
 
 from pdeloom.base.storage import redact
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
@@ -49,6 +50,20 @@ def card_markdown(blueprint: Blueprint, experiment_id: str) -> str:
         return text
     rest = "\n\nThe rest is in the model's model.json."
     return text[: _LIMIT - len(rest)].rpartition("\n")[0] + rest
+
+
+def with_evaluation(description: str, title: str, experiment_id: str, run_id: str) -> str:
+    """A card with a link to one more evaluation. The oldest such links make room for it."""
+    start = "\n\nEvaluated on "
+    card, *links = description.split(start)
+    links.append(f"[{_prose(title)}](#/experiments/{experiment_id}/runs/{run_id}).")
+    while links and len(start.join([card, *links])) > _LIMIT:
+        links.pop(0)
+    return start.join([card, *links])
+
+
+def version_link(name: str, version: str) -> str:
+    return f"[{_text(f'models:/{name}/{version}')}](#/models/{quote(name, '')}/versions/{version})"
 
 
 def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str]:
@@ -121,7 +136,7 @@ def _parent(card: Card) -> str:
     if card.parent is None:
         return "none, trained from scratch"
     if version := re.fullmatch(r"models:/([\w.-]+)/(\d+)", card.parent.reference):
-        return f"[{_text(version[0])}](#/models/{version[1]}/versions/{version[2]})"
+        return version_link(version[1], version[2])
     return _text(card.parent.reference)
 
 

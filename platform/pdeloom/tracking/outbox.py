@@ -18,7 +18,7 @@ from pdeloom.base.home import home
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location, redact
 from pdeloom.tracking.registry import register
-from pdeloom.tracking.server import root_cause, tracking_uri
+from pdeloom.tracking.server import is_denied, root_cause, tracking_uri
 
 Record = dict[str, Any]
 
@@ -59,7 +59,9 @@ class Outbox:
                 try:
                     self._send_metrics(batch) if kind == "metrics" else self._send(batch[0])
                 except MlflowException as error:
-                    if error.error_code != "INVALID_PARAMETER_VALUE":
+                    if error.error_code != "INVALID_PARAMETER_VALUE" and not (
+                        kind == "model" and is_denied(error)
+                    ):
                         raise
                     self._give_up(batch[0], error)
             for file in files:

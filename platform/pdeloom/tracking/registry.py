@@ -1,5 +1,6 @@
 """The model registry. A version holds a model folder and the code to serve it, and no pickle."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,36 +11,55 @@ from mlflow.entities import LoggedModel, LoggedModelInput, LoggedModelOutput, Ru
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model
+from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location, redact
+from pdeloom.emulator.blueprint import Blueprint
 from pdeloom.emulator.saving import HEADER, WEIGHTS, read_blueprint
 from pdeloom.tracking.champion import challenge
 from pdeloom.tracking.model_card import card_markdown, card_tags
 from pdeloom.tracking.package import MODEL_FOLDER, package
-from pdeloom.tracking.server import connect, tracking_uri
+from pdeloom.tracking.server import connect, is_denied, own_names, registry_uri, tracking_uri
 
 
 def register(client: MlflowClient, run_id: str, name: str, folder: Location) -> None:
     """Add a run's model as the next version of `name`. A second call finishes a broken first."""
-    version = next((v for v in run_versions(client, run_id) if v.name == name), None)
-    if version is None:
+    if (version := version_of(client, run_id, name)) is None:
         run, blueprint = client.get_run(run_id), read_blueprint(folder)
         logged = _log_model(client, run, name, folder)
         parent = blueprint.card.parent
         if parent and parent.card.run_id and not (run.inputs and run.inputs.model_inputs):
             link_model(client, run_id, parent.card.run_id)
-        with suppress(MlflowException):  # every version but the first finds it there
-            client.create_registered_model(name)
-        version = client.create_model_version(
-            name,
-            logged.model_uri,
-            run_id,
-            tags=card_tags(blueprint),
-            description=card_markdown(blueprint, run.info.experiment_id),
-            model_id=logged.model_id,
-        )
-    challenge(client, client.get_model_version(name, version.version))
+        usual, own = own_names(name)
+        try:
+            version = _add_version(client, usual, run, logged, blueprint)
+        except MlflowException as error:
+            if not is_denied(error):
+                raise
+            version = _add_version(client, own, run, logged, blueprint)
+    # The logged model's page finds its versions by this tag.
+    listed = json.dumps([{"name": version.name, "version": int(version.version)}])
+    for model_id in _models_of(client.get_run(run_id)):
+        client.set_logged_model_tags(model_id, {MLFLOW_MODEL_VERSIONS: listed})
+    challenge(client, client.get_model_version(version.name, version.version))
+
+
+def _add_version(
+    client: MlflowClient, name: str, run: Run, logged: LoggedModel, blueprint: Blueprint
+) -> ModelVersion:
+    with suppress(MlflowException):  # every version but the first finds it there
+        client.create_registered_model(name)
+    # A registry elsewhere cannot look a logged model up.
+    beside = registry_uri() == tracking_uri()
+    return client.create_model_version(
+        name,
+        logged.model_uri if beside else logged.artifact_location,
+        run.info.run_id,
+        tags=card_tags(blueprint),
+        description=card_markdown(blueprint, run.info.experiment_id),
+        model_id=logged.model_id if beside else None,
+    )
 
 
 def _log_model(client: MlflowClient, run: Run, name: str, folder: Location) -> LoggedModel:
@@ -78,9 +98,9 @@ def version_uri(version: ModelVersion) -> str:
 
 
 def version_of(client: MlflowClient, run_id: str, name: str) -> ModelVersion | None:
-    found = next((v for v in run_versions(client, run_id) if v.name == name), None)
+    found = next((v for v in run_versions(client, run_id) if v.name in own_names(name)), None)
     # A search leaves out the aliases.
-    return found and client.get_model_version(name, found.version)
+    return found and client.get_model_version(found.name, found.version)
 
 
 def find_version(client: MlflowClient, reference: str) -> ModelVersion:
@@ -99,7 +119,7 @@ def find_version(client: MlflowClient, reference: str) -> ModelVersion:
     except MlflowException as error:
         known = ", ".join(model.name for model in client.search_registered_models()) or "none"
         raise UsageError(
-            f"{reference} is not in the registry at {redact(tracking_uri())} ({error.message}). "
+            f"{reference} is not in the registry at {redact(registry_uri())} ({error.message}). "
             f"Registered models: {known}."
         ) from None
 

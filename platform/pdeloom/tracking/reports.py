@@ -2,10 +2,13 @@
 
 import math
 import time
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.home import storage_root
@@ -14,7 +17,8 @@ from pdeloom.data.dataset import Dataset
 from pdeloom.emulator.card import Card
 from pdeloom.evaluation.report.page import Report
 from pdeloom.tracking.code import code_version
-from pdeloom.tracking.registry import link_model
+from pdeloom.tracking.model_card import version_link, with_evaluation
+from pdeloom.tracking.registry import link_model, run_versions
 from pdeloom.tracking.run import as_input, metric_name
 from pdeloom.tracking.server import connect, experiment_id
 
@@ -40,6 +44,7 @@ def log_report(report: Report, model: str, card: Card, dataset: Dataset, split: 
         client.log_inputs(run_id, [as_input(dataset, "evaluation")])
         if card.run_id:
             link_model(client, run_id, card.run_id)
+            _link_versions(client, experiment, run_id, card.run_id, f"{dataset.root.name}, {split}")
         with TemporaryDirectory() as folder:
             for file, content in report.files.items():
                 (Path(folder) / file).write_bytes(content)
@@ -48,3 +53,16 @@ def log_report(report: Report, model: str, card: Card, dataset: Dataset, split: 
     except Exception as error:  # HTTP, SQL drivers, S3 and MLflow each raise their own kinds
         raise UsageError(redact(str(error))[:300]) from None
     return str(run_id)
+
+
+def _link_versions(
+    client: MlflowClient, experiment: str, run_id: str, maker_id: str, title: str
+) -> None:
+    """Both ways, as far as this user may change the versions."""
+    versions = run_versions(client, maker_id)
+    if links := ", ".join(version_link(v.name, v.version) for v in versions):
+        client.set_tag(run_id, "mlflow.note.content", f"An evaluation of {links}.")
+    for version in versions:
+        described = with_evaluation(version.description or "", title, experiment, run_id)
+        with suppress(MlflowException):
+            client.update_model_version(version.name, version.version, described)

@@ -25,7 +25,7 @@ from pdeloom.tracking.champion import standing
 from pdeloom.tracking.code import code_version
 from pdeloom.tracking.outbox import Outbox
 from pdeloom.tracking.registry import version_of, version_uri
-from pdeloom.tracking.server import experiment_id, root_cause
+from pdeloom.tracking.server import root_cause
 
 HEARTBEAT_TAG, HOST_TAG = "pdeloom.heartbeat", "pdeloom.host"
 HEARTBEAT_SECONDS = 30
@@ -62,13 +62,11 @@ class Run:
     def create(
         cls,
         client: MlflowClient,
-        name: str,
-        storage: Location,
+        experiment: str,
         settings: Mapping[str, Any],
         datasets: Sequence[Dataset] = (),
         tags: Mapping[str, str] | None = None,
     ) -> Self:
-        experiment = experiment_id(client, name, storage)
         tags = {**code_version(), **_sign_of_life(), **(tags or {})}
         run_id = client.create_run(experiment, tags=tags).info.run_id
         client.log_batch(run_id, params=[Param(*item) for item in _flattened(settings)])

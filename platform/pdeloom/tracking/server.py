@@ -1,22 +1,34 @@
 """Reaching MLflow: the server at `MLFLOW_TRACKING_URI`, or a database in pdeloom's home."""
 
+import getpass
+import hashlib
 import logging
 import os
+import re
 from contextlib import suppress
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_EXPERIMENT_KIND
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.home import home
 from pdeloom.base.storage import Location, redact
 
+# Without this, MLflow's pages show traces of language models, and hide runs and the registry.
+VIEW = "?workflowType=machine_learning"
+
 
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
+
+
+def registry_uri() -> str:
+    return os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri()
 
 
 def has_server() -> bool:
@@ -33,18 +45,44 @@ def connect() -> MlflowClient:
     # Setting it also sets a variable, which would outlast a change of PDELOOM_HOME.
     with patch.dict(os.environ):
         mlflow.set_tracking_uri(uri)
+        mlflow.set_registry_uri(registry_uri())
+    asked = uri, "MLFLOW_TRACKING_URI"
     try:
         # Two processes that open a new database at once crash in its migration.
         with FileLock(home() / "mlflow.lock"):
-            client = MlflowClient(uri, uri)
+            client = MlflowClient(uri, registry_uri())
             client.search_experiments(max_results=1)
+            asked = asked if registry_uri() == uri else (registry_uri(), "MLFLOW_REGISTRY_URI")
             client.search_registered_models(max_results=1)
     except Exception as error:  # HTTP, SQL drivers and MLflow each raise their own kinds
-        raise UsageError(
-            f"Cannot reach MLflow at {redact(uri)} ({root_cause(error)}). Start it, or "
-            "unset MLFLOW_TRACKING_URI to record runs on this machine."
-        ) from None
+        raise _unusable(*asked, error) from None
     return client
+
+
+def _unusable(uri: str, variable: str, error: Exception) -> UsageError:
+    if isinstance(error, MlflowException) and error.get_http_status_code() in (401, 403):
+        return UsageError(
+            f"MLflow at {redact(uri)} does not accept this login, or needs one. Set "
+            "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+        )
+    return UsageError(
+        f"Cannot reach MLflow at {redact(uri)} ({root_cause(error)}). Start it, or "
+        f"unset {variable} to record runs on this machine."
+    )
+
+
+def is_denied(error: BaseException) -> bool:
+    return isinstance(error, MlflowException) and error.get_http_status_code() == 403
+
+
+def own_names(name: str) -> tuple[str, str]:
+    """On a shared server, a name is its first user's. Others add their own to it."""
+    given = os.environ.get("MLFLOW_TRACKING_USERNAME") or urlsplit(tracking_uri()).username
+    user = given or getpass.getuser()
+    # Some services take a token in the place of a user's name.
+    if not re.fullmatch(r"[\w.-]{1,19}", user, re.A):
+        user = hashlib.sha256(user.encode()).hexdigest()[:8]
+    return name, f"{name}-{user}"
 
 
 def root_cause(error: BaseException) -> str:
@@ -54,20 +92,52 @@ def root_cause(error: BaseException) -> str:
     return redact(str(error)).partition("\n")[0][:200] or type(error).__name__
 
 
-def experiment_id(client: MlflowClient, name: str, storage: Location) -> str:
+def experiment_id(client: MlflowClient, name: str, storage: Location, chosen: bool = False) -> str:
+    """Of one that this user may add runs to. No other stands in for one that was `chosen`."""
+    for candidate in [name] if chosen else own_names(name):
+        try:
+            found = _experiment(client, candidate, storage)
+            # It takes the same permission as a new run.
+            client.set_experiment_tag(found, "pdeloom", "true")
+        except MlflowException as error:
+            if not is_denied(error):
+                raise
+        else:
+            return found
+    raise UsageError(
+        f"You may not add runs to the MLflow experiment '{candidate}'. Ask its owner for the "
+        "permission EDIT, or choose another with experiment=..."
+    )
+
+
+def _experiment(client: MlflowClient, name: str, storage: Location) -> str:
     if client.get_experiment_by_name(name) is None:
         # Without a server to choose, MLflow would put artifacts in the current folder.
         artifacts = None if has_server() else (storage / "artifacts").uri
+        kind = {MLFLOW_EXPERIMENT_KIND: "custom_model_development"}
         with suppress(MlflowException):  # another run may have just created it
-            client.create_experiment(name, artifacts)
+            client.create_experiment(name, artifacts, kind)
     experiment = client.get_experiment_by_name(name)
     if experiment is None or experiment.lifecycle_stage != "active":
         raise UsageError(
             f"The MLflow experiment '{name}' was deleted or cannot be created. Restore it, or "
-            "choose another with name=..."
+            "choose another with experiment=..."
         )
     return str(experiment.experiment_id)
 
 
-def ui_hint() -> str:
-    return f"open {redact(tracking_uri())}" if has_server() else "pdeloom ui"
+def runs_page(client: MlflowClient) -> str:
+    """Of the experiment with the newest run, relative to the server's address."""
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    newest = client.search_runs(experiments, max_results=1) if experiments else []
+    place = f"/{newest[0].info.experiment_id}/runs" if newest else ""
+    return f"/#/experiments{place}{VIEW}"
+
+
+def ui_hint(run_id: str) -> str:
+    if not has_server():
+        return "pdeloom ui"
+    place = ""
+    with suppress(UsageError, MlflowException):
+        place = f"/{connect().get_run(run_id).info.experiment_id}/runs"
+    return f"open {redact(tracking_uri()).rstrip('/')}/#/experiments{place}{VIEW}"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from filelock import Timeout
 from mlflow import MlflowClient
 from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
 
 from pdeloom.tracking.outbox import Outbox, outboxes
 from pdeloom.tracking.run import HEARTBEAT_SECONDS, HEARTBEAT_TAG, HOST_TAG
@@ -43,8 +44,10 @@ def sync(client: MlflowClient) -> Synced:
     for run in client.search_runs(experiments, running) if experiments else ():
         died_here = run.info.run_id in orphans and not alive_elsewhere(run)
         if died_here or _silence(run) > _SILENCE_SECONDS:
-            client.set_terminated(run.info.run_id, "KILLED")
-            result.killed.append(run.info.run_id)
+            # On a shared server it may be another user's, and theirs to end.
+            with suppress(MlflowException):
+                client.set_terminated(run.info.run_id, "KILLED")
+                result.killed.append(run.info.run_id)
     return result
 
 

@@ -9,15 +9,13 @@ from typing import NamedTuple
 
 import torch
 
-from pdeloom.data.manifest import InputStatistics, Statistics
-from pdeloom.data.stream import Batch
-from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.fields.description import Description
 from pdeloom.training.config import Stage, TrainConfig
 from pdeloom.training.engines.plain import Engine
 from pdeloom.training.hardware import keep_freed_memory, local_device, uses_bfloat16
 from pdeloom.training.loop import stage_objective
+from pdeloom.training.stand_ins import random_batch, unit_emulator
 
 
 class Benchmark(NamedTuple):
@@ -31,49 +29,10 @@ class Benchmark(NamedTuple):
     peak_memory_mb: float
 
 
-def unit_emulator(config: TrainConfig, sources: Sequence[Description]) -> Emulator:
-    """A fitted config's model, for data that are already normalised."""
-
-    def known(source: Description) -> KnownSource:
-        typical = {"mean": 0, "std": 1, "change": 1, "minimum": -4, "maximum": 4}
-        values = {key: [value] * len(source.fields) for key, value in typical.items()}
-        inputs = dict.fromkeys(
-            source.input_names, InputStatistics(mean=0, std=1, minimum=-4, maximum=4)
-        )
-        centred = source.replace(fields=[field.replace(datum=0) for field in source.fields])
-        return KnownSource.of(centred, Statistics.model_validate(values | {"inputs": inputs}))
-
-    settings = {"model": config.model, "history": config.history, "horizon": config.horizon}
-    settings["scored_from"] = config.history
-    names = [source.name for source in sources]
-    return Emulator(
-        Blueprint.model_validate(
-            settings | {"sources": [*map(known, sources)], "trained_on": names}
-        )
-    )
-
-
-def random_batch(emulator: Emulator, source: Description, stage: Stage, clips: int) -> Batch:
-    shape, resolutions = stage.clip_shape(emulator.history), emulator.model.resolutions
-
-    def frames(count: int, factor: int) -> torch.Tensor:
-        grid = [size // factor for size in source.grid.shape]
-        return torch.randn(clips, count, len(source.fields), *grid, device=emulator.device)
-
-    history = frames(shape.read, resolutions.reads)
-    targets = frames(shape.frames - shape.history, stage.fed_factor(resolutions))
-    inputs = random_inputs(source, clips, shape.frames)
-    return Batch(source.name, history, targets, tuple(range(clips)), inputs).to(emulator.device)
-
-
-def random_inputs(source: Description, clips: int, frames: int) -> dict[str, torch.Tensor]:
-    return {one.name: torch.randn(clips, *one.shape(frames, source.grid)) for one in source.inputs}
-
-
 def bench(config: TrainConfig, sources: Sequence[Description], seconds: float = 5) -> Benchmark:
     keep_freed_memory()
     device = local_device(config.device)
-    bfloat16 = uses_bfloat16(config, device)
+    bfloat16 = uses_bfloat16(config, device, sources)
     emulator = unit_emulator(config, sources).to(device)
     times = [
         _step_seconds(emulator, config, stage, bfloat16, seconds / len(config.stages))

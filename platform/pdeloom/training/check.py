@@ -13,10 +13,10 @@ from pdeloom.emulator.arguments import typical_inputs
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import load_emulator, save_emulator
 from pdeloom.fields.description import Description, Field, Grid, Input
-from pdeloom.training.bench import random_batch, unit_emulator
 from pdeloom.training.config import Stage, TrainConfig
 from pdeloom.training.engines.plain import Engine
 from pdeloom.training.loop import stage_objective
+from pdeloom.training.stand_ins import random_batch, unit_emulator
 
 _STEPS = 10
 

@@ -46,6 +46,8 @@ OPERATIONAL = {
     "keep_checkpoints",
     "max_failures",
     "cache_mb",
+    "compile",
+    "experiment",
 }
 
 
@@ -70,6 +72,8 @@ class Stage(ObjectiveSettings):
 
 class TrainConfig(Settings):
     name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")] = "emulator"
+    # In MLflow. Without one, it is the name.
+    experiment: Annotated[str, StringConstraints(min_length=1, max_length=250)] | None = None
     data: Annotated[Names, Field(min_length=1)]
     # Train on these sources of the data alone.
     sources: Names = ()
@@ -110,7 +114,8 @@ class TrainConfig(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     workers: Count = "auto"
     cpus_per_worker: PositiveFloat | Literal["auto"] = "auto"
-    wait_for_workers: NonNegativeInt = 0
+    wait_for_workers: NonNegativeInt | Literal["auto"] = "auto"
+    compile: bool = False
     zero_stage: Annotated[int, Field(ge=0, le=3)] = 2
     zero_persistence_threshold: NonNegativeInt = 100_000
     checkpoint_every: PositiveInt = 500
@@ -134,6 +139,11 @@ class TrainConfig(Settings):
                 f"{self.workers} workers cannot share a micro-batch of "
                 f"{self.batch_size // self.micro_batches} evenly. Use one of "
                 f"{self.worker_counts()} workers, or change batch_size."
+            )
+        if self.compile and self.engine == "deepspeed" and self.zero_stage == 3:
+            raise ValueError(
+                "ZeRO-3 gathers each layer as it is called, which a compiled step cannot do. "
+                "Set zero_stage=2, or compile=false."
             )
         if self.as_source and not self.init_from:
             raise ValueError("as_source borrows from a model. Name one with --init-from.")

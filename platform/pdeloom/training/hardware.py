@@ -2,19 +2,34 @@
 
 import ctypes
 import platform
+from collections.abc import Sequence
 
 import torch
 
+from pdeloom.base.cuda import cuda_problem
 from pdeloom.base.errors import UsageError
+from pdeloom.fields.description import Description
 from pdeloom.training.config import TrainConfig
+from pdeloom.training.stand_ins import micro_batch_gflop
+
+# A GPU does about this much arithmetic in the time that it takes to launch a step's kernels.
+# With less, neither a second GPU nor bfloat16's conversions can gain anything.
+BUSY_GPU_GFLOP = 25
 
 
 def local_device(wanted: str = "auto") -> torch.device:
-    if wanted != "cpu" and torch.cuda.is_available():
+    if wanted != "cpu" and not cuda_problem():
         return torch.device("cuda", torch.cuda.current_device())
     if wanted == "cuda":
-        raise UsageError("device is cuda, but torch sees no GPU here. Set device=auto.")
+        raise no_cuda(str(cuda_problem()))
     return torch.device("cpu")
+
+
+def no_cuda(cause: str) -> UsageError:
+    return UsageError(
+        f"CUDA does not work: {cause}. Install a CUDA build of torch and the NVIDIA driver that "
+        "it needs, or set device=cpu."
+    )
 
 
 def driver_device(config: TrainConfig) -> torch.device:
@@ -37,10 +52,20 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     )
 
 
-def uses_bfloat16(config: TrainConfig, device: torch.device) -> bool:
+def uses_bfloat16(
+    config: TrainConfig, device: torch.device, sources: Sequence[Description]
+) -> bool:
     if config.precision != "auto":
         return config.precision == "bf16"
-    return has_fast_bfloat16(device) and config.model.gains_from_bfloat16()
+    if not (has_fast_bfloat16(device) and config.model.gains_from_bfloat16()):
+        return False
+    # By the whole micro-batch, so that the number of workers changes no result.
+    return device.type == "cpu" or micro_batch_gflop(config, sources) >= 4 * BUSY_GPU_GFLOP
+
+
+def uses_tf32(config: TrainConfig, device: torch.device) -> bool:
+    """Cards have it from the generation that has bfloat16."""
+    return device.type == "cuda" and config.precision != "fp32" and has_fast_bfloat16(device)
 
 
 def keep_freed_memory() -> None:

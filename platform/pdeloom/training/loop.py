@@ -18,8 +18,9 @@ from pdeloom.training.engines.plain import Engine
 from pdeloom.training.events import Event, Meter, Reporter
 from pdeloom.training.fitting import trainable_parts
 from pdeloom.training.group import Group
-from pdeloom.training.hardware import describe_hardware, keep_freed_memory, uses_bfloat16
+from pdeloom.training.hardware import describe_hardware, keep_freed_memory, uses_bfloat16, uses_tf32
 from pdeloom.training.plan import Plan, RunData
+from pdeloom.training.tally import Tally
 from pdeloom.training.validation import Validated, as_metrics, overall, run_freely, validate
 
 
@@ -37,13 +38,15 @@ class Trainer:
         self.engine_type, self.group, self.reporter = engine, group, reporter
         self.data = RunData(plan)
         self.checkpoints = Checkpoints(Location.of(plan.folder), plan.config.keep_checkpoints)
-        self.bfloat16 = all(group.gather(uses_bfloat16(plan.config, group.device)))
+        gains = uses_bfloat16(plan.config, group.device, self.data.descriptions)
+        self.bfloat16 = all(group.gather(gains))
         self.state: Checkpoint = group.from_leader(lambda: self.checkpoints.latest(self._say))
         check_allowed(self.state.blueprint.model, self.config.model.imports, "The checkpoint")
 
     def run(self) -> None:
         keep_freed_memory()
-        precision = "bf16" if self.bfloat16 else "fp32"
+        single = "tf32" if uses_tf32(self.config, self.group.device) else "fp32"
+        precision = "bf16" if self.bfloat16 else single
         start = self.state.position.step
         message = (
             f"{f'Resuming from step {start}' if start else 'Training'}: {self.group.size} "
@@ -80,6 +83,7 @@ class Trainer:
         objective = stage_objective(emulator, stage, self.bfloat16)
         schedule, peak = stage.schedule or config.schedule, config.optimizer.lr * stage.lr_scale
         log_every = min(max(config.steps // 200, 1), 100)
+        intervals = log_every, config.validate_every, config.checkpoint_every
         remaining = range(self.state.position.step, steps.stop)
 
         with (
@@ -88,17 +92,19 @@ class Trainer:
         ):
             self.state = replace(self.state, weights={}, optimizer={})
             self._report(Event(remaining.start))
-            meter = Meter()
+            meter, tally = Meter(), Tally(self.group)
             for step, batches in enumerate(meter.waiting_on(prefetched), remaining.start + 1):
                 done = step - 1 - steps.start
                 rate = peak * schedule.factor(done, len(steps))
                 losses = engine.step([batch.to(device) for batch in batches], rate, done)
-                # One exchange carries the losses and any worker's wish to stop.
-                wish = losses.new_tensor([float(self.reporter.wants_stop())])
-                *means, stop = self.group.mean(torch.cat([losses, wish])).tolist()
-                if not all(map(math.isfinite, means)):
-                    raise self._diverged(step)
-                meter.add([b.source for b in batches], means, config.batch_size * stage.windows)
+                tally.add(step, [batch.source for batch in batches], losses)
+                if not tally.is_due and step < steps.stop and all(step % n for n in intervals):
+                    continue
+                counted, stop = tally.read(self.reporter.wants_stop())
+                for one in counted:
+                    if not all(map(math.isfinite, one.losses)):
+                        raise self._diverged(one.step)
+                    meter.add(one.sources, one.losses, config.batch_size * stage.windows)
                 self._move(step=step, seconds=self.state.position.seconds + meter.lap())
 
                 if step % log_every == 0 or step == steps.stop:

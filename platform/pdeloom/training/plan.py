@@ -15,6 +15,7 @@ from pdeloom.data import version_1
 from pdeloom.data.augmentation import Symmetries
 from pdeloom.data.cache import Cache
 from pdeloom.data.dataset import Dataset
+from pdeloom.data.disk_cache import DiskCache
 from pdeloom.data.levels import level
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
@@ -78,7 +79,7 @@ class RunData:
     """The sources that a run trains on, opened with one shared cache."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._cache = plan, Cache(plan.config.cache_mb)
+        self._plan, self._cache = plan, Cache(plan.config.cache_mb, DiskCache.of_this_node())
         self._datasets: dict[str, Dataset] = {}
         for reference in plan.datasets:
             dataset = Dataset.at(Location.of(reference.uri), self._cache)
@@ -89,6 +90,7 @@ class RunData:
                 )
             self._datasets |= {n: dataset for n in dataset.sources if plan.config.weight(n)}
         self.readers = [dataset.source(name) for name, dataset in self._datasets.items()]
+        self.descriptions = [reader.description for reader in self.readers]
 
     def training_clips(self, reader: SourceReader) -> list[Clip]:
         """A smaller `data_fraction` is a subset of a larger one with the same seed."""

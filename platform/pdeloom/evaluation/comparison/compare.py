@@ -79,17 +79,18 @@ def compare(
             cautions += [f"{name}: {difference}" for difference in differences]
 
     cards = {name: e.card for name, e in zip(names, emulators, strict=True)}
-    apart, boards, device = _trained_apart(cards), {}, emulators[0].device
+    parents = _parents(dict(zip(names, emulators, strict=True)))
+    apart, boards, device = _trained_apart(cards, parents), {}, emulators[0].device
     for reader in readers:
         course = Course(reader, clips[reader.name], scored[reader.name], steps, factor, device)
-        boards[reader.name] = _leaderboard(course, entries[reader.name], apart)
+        boards[reader.name] = _leaderboard(course, entries[reader.name], apart, parents)
     warnings = [*_warnings(cards, apart, boards), *cautions]
     where = str(dataset.root), dataset.digest, split
     return Comparison(*where, history, first, steps, factor, device.type, boards, warnings)
 
 
 def _leaderboard(
-    course: Course, models: list[contenders.Contender], apart: set[str]
+    course: Course, models: list[contenders.Contender], apart: set[str], parents: Mapping[str, str]
 ) -> Leaderboard:
     source, standings = course.reader.source, []
     rivals = [
@@ -101,7 +102,10 @@ def _leaderboard(
         seen = len({number for overlap in overlaps for number in overlap.trajectories})
         standings.append(
             replace(
-                course.run(contender), different_data=contender.name in apart, seen_in_training=seen
+                course.run(contender),
+                different_data=contender.name in apart,
+                fine_tuned_from=parents.get(contender.name),
+                seen_in_training=seen,
             )
         )
     ranked, cheapest = [], math.inf
@@ -142,12 +146,27 @@ def _stepper(
         raise UsageError(f"{name}: {error}") from None
 
 
-def _trained_apart(cards: Mapping[str, Card]) -> set[str]:
-    """The models outside the one largest group with the same training data; all, in a tie."""
+def _parents(models: Mapping[str, Emulator]) -> dict[str, str]:
+    """For those that have one, the nearest ancestor that takes part too."""
+    by_weights, found = {e.blueprint.weights_sha256: name for name, e in models.items()}, {}
+    for name, emulator in models.items():
+        line = (card.parent for card in emulator.card.with_ancestors())
+        known = [by_weights.get(parent.weights_sha256) for parent in line if parent]
+        if nearest := next((other for other in known if other and other != name), None):
+            found[name] = nearest
+    return found
+
+
+def _trained_apart(cards: Mapping[str, Card], parents: Mapping[str, str]) -> set[str]:
+    """The models outside the one largest group with the same training data; all, in a tie.
+
+    That a child has seen more than its parent is the point of comparing the two.
+    """
     # Marks of the frames tell two subsets of a dataset apart, and a copy from neither.
     seen = {
         name: frozenset(each.trained_frames for each in card.with_ancestors())
         for name, card in cards.items()
+        if name not in parents
     }
     (usual, most), *others = Counter(seen.values()).most_common()
     tied = bool(others) and others[0][1] == most

@@ -36,6 +36,7 @@ def cells(standing: Standing, board: Leaderboard) -> list[str]:
     remarks = {
         "frontier": s.on_frontier,
         "different data": s.different_data,
+        f"fine-tuned from {s.fine_tuned_from}": s.fine_tuned_from,
         "trained on these trajectories": s.seen_in_training,
         "blew up": not math.isfinite(s.nrmse),
         "no better than persistence": s.kind != "persistence" and s.nrmse >= _persistence(board),

@@ -44,6 +44,8 @@ class Standing:
     # No other contender is both cheaper and more accurate.
     on_frontier: bool = False
     different_data: bool = False
+    # The name of its nearest ancestor among the contenders.
+    fine_tuned_from: str | None = None
     seen_in_training: int = 0
 
 

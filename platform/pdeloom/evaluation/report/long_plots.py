@@ -2,19 +2,19 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from pdeloom.evaluation.free_run import FreeRun
 from pdeloom.evaluation.measured import Band
-from pdeloom.evaluation.picture import Row, png
+from pdeloom.evaluation.picture import Row
+from pdeloom.evaluation.report.panels import Panels
 from pdeloom.evaluation.report.plots import COLOURS, MAX_FIELDS, spectrum_axes, tidy
 
 
-def band_plot(rows: list[Row], band: Band, coverage: list[float]) -> bytes:
+def band_plot(rows: list[Row], band: Band, coverage: list[float]) -> Panels:
     """Each field of one window along x at its last calibrated step, and the coverage by step."""
     step, grid = len(coverage) - 1, rows[0].source.grid
-    figure = Figure(figsize=(12, 2.8 * (len(rows) // 3 + 1)), dpi=90, layout="constrained")
-    axes = [figure.add_subplot(len(rows) // 3 + 1, 3, n + 1) for n in range(len(rows) + 1)]
+    panels = Panels(3)
+    axes = [panels.add() for _ in range(len(rows) + 1)]
     for index, (row, axis) in enumerate(zip(rows, axes, strict=False)):
         truth, prediction = (
             x[step].reshape(grid.shape[0], -1) for x in (row.truth, row.prediction)
@@ -37,19 +37,20 @@ def band_plot(rows: list[Row], band: Band, coverage: list[float]) -> bytes:
     axes[-1].set_ylim(min(0.5, *coverage) - 0.02, 1.02)
     axes[-1].locator_params("x", integer=True, min_n_ticks=1)
     tidy(axes[-1], "step", "share of values covered")
-    return png(figure)
+    return panels
 
 
-def free_plot(run: FreeRun, quantities: dict[str, str]) -> bytes | None:
+def free_plot(run: FreeRun, quantities: dict[str, str]) -> Panels | None:
     """`quantities` names each field's spectrum. None if every rollout blew up."""
     if "model" not in run.distribution:
         return None
-    names, columns = list(quantities)[:MAX_FIELDS], 4 if run.energy_spectrum else 3
-    figure = Figure(figsize=(12, 0.3 + 2.6 * len(names)), dpi=90, layout="constrained")
-    for name, axes in zip(names, figure.subplots(len(names), columns, squeeze=False), strict=True):
+    panels = Panels(4 if run.energy_spectrum else 3)
+    for name in list(quantities)[:MAX_FIELDS]:
+        axes = [panels.add() for _ in range(panels.columns)]
         for measure, axis in zip(("mean", "std"), axes, strict=False):
             for who in sorted(run.by_step.keys() - {"step"}, reverse=True):
-                axis.plot(run.by_step["step"], run.by_step[who][name][measure], color=COLOURS[who])
+                curve = run.by_step["step"], run.by_step[who][name][measure]
+                axis.plot(*curve, color=COLOURS[who], label=who)
             tidy(axis, "step", f"{measure} of {name[:16]}")
         _level_like(axes[0], run.distribution["data"][name]["std"])
         axes[1].set_ylim(bottom=0)
@@ -60,8 +61,9 @@ def free_plot(run: FreeRun, quantities: dict[str, str]) -> bytes | None:
         if spectrum := run.energy_spectrum:
             found = {who: spectrum[who][quantities[name]] for who in reversed(run.distribution)}
             spectrum_axes(axes[3], np.array(spectrum["wavenumber"]), found, quantities[name])
-    figure.axes[2].legend(frameon=False, fontsize=9)
-    return png(figure)
+    panels.axes[0].legend(frameon=False, fontsize=9)
+    panels.axes[2].legend(frameon=False, fontsize=9)
+    return panels
 
 
 def _level_like(axis: Axes, spread: float) -> None:

@@ -1,14 +1,16 @@
 """The report's curves."""
 
+from itertools import product
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 from torch import Tensor
 
 from pdeloom.evaluation.measured import ERRORS, Measured
 from pdeloom.evaluation.physics import wavenumber_step
-from pdeloom.evaluation.picture import png
+from pdeloom.evaluation.report.panels import Panels
 from pdeloom.evaluation.score import CORRELATED
 
 TITLES = {
@@ -19,6 +21,8 @@ TITLES = {
     "correlation": "correlation",
 }
 MAX_FIELDS = 8
+# Where persistence is this many times worse, a linear axis would flatten the model's curve.
+_FAR_APART = 10
 
 COLOURS = {"model": "#1f6fb2", "persistence": "#8a8f98", "truth": "#1b1f24"}
 COLOURS |= {"data": "#8a8f98", "solver": "#1b1f24"}
@@ -30,47 +34,43 @@ def spread(values: Tensor) -> np.ndarray:
     return np.quantile(values.numpy(), [0.1, 0.5, 0.9], axis=0, method="inverted_cdf")
 
 
-def error_plot(whole: Measured) -> bytes:
-    names = whole.source.field_names[:MAX_FIELDS]
-    figure = Figure(figsize=(12, 0.3 + 2.4 * len(names)), dpi=90, layout="constrained")
-    grid = figure.subplots(len(names), len(ERRORS), squeeze=False)
-    for measure, column in zip(ERRORS, grid.T, strict=True):
-        measured = whole.counted_by(measure)
-        blow_ups = sorted(set(measured.blow_up_step.tolist()) - {0})
-        errors = {
-            w: measured.error(measure, w, ("step", "field")) for w in ("persistence", "model")
-        }
-        for field, axis in enumerate(column):
-            baseline, model = (values[..., field] for values in errors.values())
-            sane = np.concatenate([spread(baseline), *map(spread, _some(model[measured.stable]))])
-            top = 1.08 * sane.max() or 1.0
-            for who, values in (("persistence", baseline), ("model", model)):
-                # What has blown up leaves the picture at the top.
-                _band(axis, spread(values).clip(max=10 * top), who)
-            if measure == "correlation":
-                axis.axhline(CORRELATED, color="#c9ccd1", linewidth=0.8, zorder=0)
-            else:
-                axis.set_ylim(0, top)
-            if blow_ups:
-                at = {"transform": axis.get_xaxis_transform(), "clip_on": False}
-                axis.plot(blow_ups, [1] * len(blow_ups), "v", c="#c62828", label="blow-up", **at)
-            tidy(axis, "step", TITLES[measure] if field == 0 else "")
-    for name, axis in zip(names, grid[:, 0], strict=True):
-        axis.set_ylabel(name[:30], parse_math=False)
-    grid[0, 0].legend(frameon=False, fontsize=9)
-    return png(figure)
+def error_plot(whole: Measured) -> Panels:
+    names, panels = whole.source.field_names[:MAX_FIELDS], Panels(len(ERRORS))
+    for (field, name), measure in product(enumerate(names), ERRORS):
+        axis, measured = panels.add(), whole.counted_by(measure)
+        baseline, model = (
+            measured.error(measure, who, ("step", "field"))[..., field]
+            for who in ("persistence", "model")
+        )
+        sane = np.concatenate([spread(baseline), *map(spread, _some(model[measured.stable]))])
+        top = 1.08 * sane.max() or 1.0
+        for who, values in (("persistence", baseline), ("model", model)):
+            # What has blown up leaves the picture at the top.
+            _band(axis, spread(values).clip(max=10 * top), who)
+        if measure == "correlation":
+            axis.axhline(CORRELATED, color="#c9ccd1", linewidth=0.8, zorder=0)
+        elif 0 < _FAR_APART * spread(model)[1, -1] < spread(baseline)[1, -1]:
+            axis.set(yscale="log", ylim=(sane[sane > 0].min() / 1.5, 1.5 * top))
+            axis.yaxis.set_minor_locator(NullLocator())
+        else:
+            axis.set_ylim(0, top)
+        if blow_ups := sorted(set(measured.blow_up_step.tolist()) - {0}):
+            at: dict[str, Any] = {"transform": axis.get_xaxis_transform(), "clip_on": False}
+            axis.plot(blow_ups, [1] * len(blow_ups), "v", c="#c62828", label="blow-up", **at)
+        tidy(axis, "step", f"{name[:22]}\n{TITLES[measure]}")
+    panels.axes[0].legend(frameon=False, fontsize=9)
+    return panels
 
 
-def physics_plot(measured: Measured) -> bytes | None:
+def physics_plot(measured: Measured) -> Panels | None:
     """None if every rollout blew up."""
     measures = [name for name in _PHYSICS if measured.physics(name, "model") is not None]
     spectra = {who: measured.spectra(who) for who in ("truth", "model")}
     quantities = list(spectra["model"])[:MAX_FIELDS]
     if not (count := len(quantities) + len(measures)):
         return None
-    rows = -(-count // 4)
-    figure = Figure(figsize=(12, 2.8 * rows), dpi=90, layout="constrained")
-    axes = iter(figure.add_subplot(rows, max(3, min(count, 4)), n + 1) for n in range(count))
+    panels = Panels(max(3, min(count, 4)))
+    axes = (panels.add() for _ in range(count))
     for name, axis in zip(quantities, axes, strict=False):
         found = {who: spectra[who][name].tolist() for who in spectra}
         k = wavenumber_step(measured.source.grid) * np.arange(len(found["model"]))
@@ -80,8 +80,8 @@ def physics_plot(measured: Measured) -> bytes | None:
             _band(axis, spread(measured.values[measure, who][measured.stable]), who)
         axis.set_ylim(bottom=0)
         tidy(axis, "step", _PHYSICS[measure])
-    figure.axes[0].legend(frameon=False, fontsize=9)
-    return png(figure)
+    panels.axes[0].legend(frameon=False, fontsize=9)
+    return panels
 
 
 def spectrum_axes(axis: Axes, k: np.ndarray, spectra: dict[str, list[float]], name: str) -> None:

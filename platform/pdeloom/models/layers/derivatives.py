@@ -18,12 +18,19 @@ def derivatives(
     for axis, (size, wraps) in enumerate(zip(grid.shape, grid.periodic, strict=True)):
         refinement = size / trained[axis]
         reach = max(1, round(refinement))
-        places = (torch.arange(size, device=frame.device) + shift for shift in (reach, -reach))
-        ahead, behind = (
-            frame.index_select(2 + axis, place % size if wraps else place.clamp(0, size - 1))
-            for place in places
-        )
+        ahead, behind = _neighbours(frame, 2 + axis, min(reach, size), wraps)
         unit = refinement / reach
         found += [(ahead - behind) * unit, (ahead + behind - 2 * frame) * unit**2]
     found += [torch.zeros_like(frame)] * (DERIVATIVES - len(found))
     return torch.stack(found, 1).flatten(3)
+
+
+def _neighbours(x: Tensor, dim: int, reach: int, wraps: bool) -> tuple[Tensor, Tensor]:
+    """Beyond an end that does not wrap, the value at that end."""
+    size = x.shape[dim]
+    if wraps:
+        ends = [x.narrow(dim, size - reach, reach), x, x.narrow(dim, 0, reach)]
+    else:
+        ends = [*[x.narrow(dim, 0, 1)] * reach, x, *[x.narrow(dim, size - 1, 1)] * reach]
+    padded = torch.cat(ends, dim)
+    return padded.narrow(dim, 2 * reach, size), padded.narrow(dim, 0, size)

@@ -46,7 +46,8 @@ class _OneDnnProduct(torch.autograd.Function):
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """a @ b + bias, for a of [..., inner] and b of [inner, columns]."""
     if (
-        a.is_cpu
+        not torch.compiler.is_compiling()
+        and a.is_cpu
         and a.dtype == b.dtype == torch.float32
         and a.numel() * b.shape[1] >= _WORTHWHILE
         and _onednn_is_faster()

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from pdeloom.base.cuda import tf32
 from pdeloom.data.stream import Batch
 from pdeloom.objectives.objective import Objective
 from pdeloom.training.config import TrainConfig
+from pdeloom.training.hardware import uses_tf32
 from pdeloom.training.layout import Layout
 from pdeloom.training.optimizer import Optimizer
 
@@ -18,7 +20,13 @@ class Engine:
     def __init__(self, objective: Objective, config: TrainConfig, saved: dict[str, Tensor]) -> None:
         """`saved` is an earlier engine's `optimizer_state`, or empty for a fresh start."""
         self.objective, self.config = objective, config
-        self.model = objective.emulator.model
+        self.model, self._device = objective.emulator.model, objective.emulator.device
+        self._tf32 = uses_tf32(config, self._device)
+        if config.compile:
+            # Importing torch's compiler takes seconds.
+            from pdeloom.training.compiling import compile_passes
+
+            compile_passes(self.model, self._device)
         self.optimizer = Optimizer(self.model, config.optimizer, objective.in_bfloat16)
         self._trained = [p for named in self.optimizer.members.values() for p in named.values()]
         self.optimizer.attach(self._distribute(), saved)
@@ -26,7 +34,11 @@ class Engine:
     def step(self, batches: Sequence[Batch], rate: float, steps_done: int) -> Tensor:
         """One update from these micro-batches. Returns their losses, or NaN if it failed."""
         self.optimizer.prepare(rate, steps_done)
-        return self._update(batches)
+        if self.config.compile:
+            # What CUDA graphs wrote in the last step may be overwritten from here on.
+            torch.compiler.cudagraph_mark_step_begin()
+        with tf32(self._device, self._tf32):
+            return self._update(batches)
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of the whole model's weights, on the CPU. All workers call."""

@@ -1,0 +1,67 @@
+"""Stores that fsspec reaches, other than S3: a quick verdict at first, and patience later."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from threading import Thread
+from typing import TypeVar
+
+from aiohttp import ClientConnectionError, ClientPayloadError
+from fsspec.core import url_to_fs
+
+from pdeloom.base.outage import is_passing_status, outage
+
+T = TypeVar("T")
+
+_PROBE_SECONDS = 15
+# Their first folder is a bucket or a container, which writing does not create.
+_WITH_BUCKETS = ("gs", "gcs", "az", "abfs", "abfss", "oss")
+
+
+def probe(uri: str, file: str | None) -> None:
+    """Raise unless the store answers for this folder or that file in it, which may be absent."""
+    outcome: Future[None] = Future()
+
+    def ask() -> None:
+        try:
+            fs, path = url_to_fs(uri)
+            try:
+                fs.cat_file(f"{path}/{file}", 0, 1) if file else fs.ls(path)
+            except (FileNotFoundError, NotADirectoryError):
+                if uri.partition("://")[0] in _WITH_BUCKETS:
+                    fs.ls(path.partition("/")[0])
+            outcome.set_result(None)
+        except Exception as error:  # each back end has its own exception types
+            outcome.set_exception(error)
+
+    # A back end's own retries can take minutes, and cannot be interrupted.
+    Thread(target=ask, daemon=True).start()
+    try:
+        outcome.result(_PROBE_SECONDS)
+    except TimeoutError:
+        raise TimeoutError(f"no answer in {_PROBE_SECONDS} s") from None
+
+
+def patiently(call: Callable[[], T], redact: Callable[[str], str]) -> T:
+    began = time.monotonic()
+    while True:
+        try:
+            reply = call()
+        except Exception as error:
+            if not _is_passing(error):
+                raise
+            cause = redact(str(error))[:200]
+        else:
+            outage.is_over("The store")
+            return reply
+        time.sleep(outage.pause("The store", began, cause))
+
+
+def _is_passing(error: Exception) -> bool:
+    if isinstance(
+        error, ConnectionError | TimeoutError | ClientConnectionError | ClientPayloadError
+    ):
+        return True
+    # aiohttp's, Azure's and Google's names for it.
+    statuses = (getattr(error, key, None) for key in ("status", "status_code", "code"))
+    return is_passing_status(next(filter(None, statuses), None))

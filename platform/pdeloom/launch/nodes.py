@@ -1,0 +1,104 @@
+"""The nodes of the Ray cluster: what they hold, waiting for more, and work on a chosen one."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import ray
+
+from pdeloom.base.cuda import cuda_problem
+from pdeloom.base.errors import RunError, StoppedError
+from pdeloom.base.progress import console
+from pdeloom.launch.capacity import Allocation, Node, Wish, allocate, refusal, shortfall
+
+T = TypeVar("T")
+
+_cuda_problems: dict[str, str | None] = {}
+
+
+def survey() -> list[Node]:
+    """A node's GPUs are tried the first time that it is seen."""
+    nodes = []
+    for found in (node for node in ray.nodes() if node["Alive"]):
+        held = found["Resources"]
+        node = Node(
+            held.get("CPU", 0),
+            held.get("GPU", 0),
+            is_head="node:__internal_head__" in held,
+            id=found["NodeID"],
+            address=found["NodeManagerAddress"],
+        )
+        if node.gpus and node.id not in _cuda_problems:
+            try:
+                _cuda_problems[node.id] = ray.get(start_on(node, _try_cuda))
+            except (ray.exceptions.RayError, TimeoutError):
+                if _is_alive(node):
+                    raise
+                continue
+        nodes.append(node._replace(cuda_problem=_cuda_problems.get(node.id)))
+    return nodes
+
+
+def start_on(node: Node, work: Callable[..., Any], *arguments: Any) -> Any:
+    """In a process that reserves nothing, and whose end frees any CUDA memory."""
+    task = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(work)
+    there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node.id, soft=False)
+    return task.options(scheduling_strategy=there).remote(*arguments)
+
+
+def on_a_worker(wish: Wish, work: Callable[..., T], *arguments: Any) -> T:
+    """With what one of the wish's workers would have."""
+    given = await_workers(wish._replace(workers=1))
+    task = ray.remote(num_cpus=given.cpus, num_gpus=int(given.gpu), max_calls=int(given.gpu))(work)
+    return ray.get(task.remote(*arguments))
+
+
+def await_workers(
+    wish: Wish,
+    say: Callable[[str], None] = console.print,
+    wants_stop: Callable[[], bool] = lambda: False,
+) -> Allocation:
+    """The allocation, once the cluster holds it. Each node that joins may change it."""
+    began, asked = time.monotonic(), None
+    with ExitStack() as demands:
+        while True:
+            nodes = survey()
+            wanted, patience = allocate(wish, nodes), wish.patience(nodes)
+            if not (lacking := shortfall(wish, wanted, nodes)):
+                return wanted
+            if not patience:
+                raise refusal(lacking)
+            if time.monotonic() - began > patience:
+                raise RunError(f"The cluster did not grow in {patience} s. {lacking}.")
+            if wants_stop():
+                raise StoppedError("Stopped while waiting for workers.")
+            options = [wanted]
+            if wish.device == "auto" and not any(node.cpus for node in nodes):
+                # Only a node that comes can show whether this cluster has GPUs.
+                options = [wanted._replace(workers=1, gpu=gpu) for gpu in (True, False)]
+            if options != asked:
+                demands.close()
+                for option in (asked := options):
+                    demands.enter_context(_demand(option))
+                kind = " with a GPU each" * wanted.gpu
+                say(f"Waiting up to {patience} s for {wanted.workers} worker(s){kind}.")
+            time.sleep(1)
+
+
+@contextmanager
+def _demand(wanted: Allocation) -> Iterator[None]:
+    """What an autoscaler grows for. A request for resources would outlive a driver that dies."""
+    group = ray.util.placement_group([wanted.bundle] * wanted.workers)
+    try:
+        yield
+    finally:
+        ray.util.remove_placement_group(group)
+
+
+def _try_cuda() -> str | None:
+    return cuda_problem()
+
+
+def _is_alive(node: Node) -> bool:
+    return any(found["Alive"] for found in ray.nodes() if found["NodeID"] == node.id)

@@ -1,0 +1,18 @@
+"""`compile`: a model's passes as fused kernels, which on a GPU are replayed as CUDA graphs."""
+
+import torch
+from torch._dynamo import config as dynamo
+
+from pdeloom.models.interface import Model
+
+# A pass is compiled for each source, and for a state with and without a gradient.
+_VARIANTS = 256
+
+
+def compile_passes(model: Model, device: torch.device) -> None:
+    """Noise is drawn between these passes, from each clip's own generator, and stays eager."""
+    dynamo.recompile_limit = max(dynamo.recompile_limit, _VARIANTS)
+    mode = "reduce-overhead" if device.type == "cuda" else None
+    for name in ("encode", "step", "decode"):
+        eager = getattr(type(model), name).__get__(model)
+        setattr(model, name, torch.compile(eager, mode=mode, dynamic=False))

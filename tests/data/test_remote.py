@@ -1,0 +1,154 @@
+"""Datasets in stores: the cache on disk, public buckets, and which failures are waited out."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from threading import Thread
+
+import numpy as np
+import pytest
+
+import pdeloom
+from pdeloom.base.errors import UsageError
+from pdeloom.base.storage import Location
+from pdeloom.data.disk_cache import DiskCache
+from pdeloom.training.plan import RunData
+from tests.support import describe, make_plan, wave_dataset
+
+SOURCE = describe("a", (32, 32))
+
+
+@pytest.mark.integration
+def test_a_second_epoch_fetches_nothing_but_a_damaged_file(s3_bucket, tmp_path, home):
+    dataset = wave_dataset(f"{s3_bucket}/data", [SOURCE], sizes=(32, 1, 1))
+    expected = np.stack(list(dataset.trajectories(split="train")))
+    plan = make_plan(tmp_path, dataset, cache_mb=expected.nbytes / 10 / 2**20, keep_promises=False)
+
+    def epoch():
+        """As another worker or trial would read it."""
+        (reader,) = RunData(plan).readers
+        found = [reader.read([clip])[0] for clip in reader.source.clips("train")]
+        np.testing.assert_array_equal(found, expected)
+        return reader.bytes_fetched
+
+    assert epoch() > expected.nbytes
+    assert epoch() == 0
+    file = next(home.glob("cache/*/*/*"))
+    content = file.read_bytes()
+    for damaged in (content[:-8] + b"damaged!", content[:100]):
+        file.write_bytes(damaged)
+        assert epoch() == len(content)
+    assert epoch() == 0
+
+
+def test_the_disk_cache_stays_within_its_size_and_keeps_what_was_used_last(tmp_path):
+    def fill(writer):
+        cache = DiskCache(tmp_path, 100 * 8192 / 1e9)
+        for number in range(80):
+            cache.put({f"{writer} {number}": memoryview(bytes(8192))})
+            assert len(list(tmp_path.glob("*/*"))) <= 100
+            assert cache.get("used often") == b"kept"
+            time.sleep(1e-3)
+
+    DiskCache(tmp_path).put({"used often": memoryview(b"kept")})
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(fill, range(3)))
+    assert len(list(tmp_path.glob("*/*"))) >= 85
+
+
+def test_a_cache_that_cannot_be_written_is_no_error(tmp_path):
+    (tmp_path / "file").touch()
+    cache = DiskCache(tmp_path / "file/below")
+    cache.put({"key": memoryview(b"value")})
+    assert cache.get("key") is None
+
+
+@pytest.mark.parametrize("size", ["50GB", "-1", "nan"])
+def test_a_size_that_is_no_number_is_refused(size, monkeypatch):
+    monkeypatch.setenv("PDELOOM_CACHE_GB", size)
+    with pytest.raises(UsageError, match="PDELOOM_CACHE_GB"):
+        DiskCache.of_this_node()
+
+
+class Public(BaseHTTPRequestHandler):
+    """Lets anyone read a file and nobody list, after failing as it is told to."""
+
+    def do_GET(self):
+        path, _, query = self.path.partition("?")
+        file = Path(self.server.folder + path)
+        self.server.signed |= "Authorization" in self.headers
+        if self.server.failures or query:
+            status, code = self.server.failures.pop() if not query else (403, "AccessDenied")
+            return self.reply(status, f"<Error><Code>{code}</Code></Error>".encode())
+        if not file.is_file():
+            return self.reply(404, b"<Error><Code>NoSuchKey</Code></Error>")
+        if wanted := self.headers["Range"]:
+            first, last = map(int, wanted.removeprefix("bytes=").split("-"))
+            return self.reply(206, file.read_bytes()[first : last + 1])
+        return self.reply(200, file.read_bytes())
+
+    do_HEAD = do_GET
+
+    def reply(self, status, body):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        with suppress(OSError):
+            self.wfile.write(body * (self.command == "GET"))
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def public(tmp_path, monkeypatch):
+    dataset = wave_dataset(tmp_path / "bucket/data", [SOURCE], sizes=(1, 0, 0))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Public) as server:
+        server.folder, server.failures, server.signed = str(tmp_path), [], False
+        server.url, server.truth = f"http://127.0.0.1:{server.server_port}", dataset.trajectories()
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        for variable in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
+            monkeypatch.setenv(variable, str(tmp_path / "none"))
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("root", "failure"),
+    [
+        ("s3:/", (400, "Throttling")),
+        ("s3:/", (503, "Unavailable")),
+        ("", (429, "")),
+        ("", (503, "")),
+    ],
+)
+def test_a_public_store_is_read_without_credentials_and_through_throttling(public, root, failure):
+    dataset = pdeloom.open_dataset(f"{root or public.url}/bucket/data")
+    public.failures += [failure] * 2
+    np.testing.assert_array_equal(dataset.trajectories()[0], public.truth[0])
+    assert (public.failures, public.signed) == ([], False)
+
+
+@pytest.mark.parametrize("root", ["s3:/", ""])
+def test_what_a_store_has_not_implemented_is_asked_once(public, root):
+    public.failures += [(501, "NotImplemented")] * 3
+    with pytest.raises(Exception, match=r"(?i)not ?implemented"):
+        Location.of(f"{root or public.url}/bucket/data/manifest.json").read()
+    assert len(public.failures) == 2
+
+
+def test_a_closed_bucket_says_that_credentials_are_missing(public):
+    with pytest.raises(UsageError, match="no credentials were found"):
+        Location.of("s3://bucket/runs").check_reachable()
+
+
+def test_another_store_that_is_down_is_refused_without_its_password(public):
+    public.shutdown()
+    public.server_close()
+    with pytest.raises(UsageError, match="cannot reach this store") as refused:
+        pdeloom.open_dataset(public.url.replace("//", "//me:hunter2@") + "/bucket/data")
+    assert "hunter2" not in json.dumps(str(refused.value))
