@@ -51,7 +51,9 @@ def free(case: Case) -> dict[str, Any]:
 def persistence_width(case: Case) -> float:
     """Of bands that are calibrated in the same way."""
     (own,) = cases(case.emulator, [case.reader], "validation")
-    still = (r._replace(prediction=r.start.expand_as(r.truth)) for r in own.rollouts(own.windows))
+    still = (
+        r._replace(prediction=r.start[:, -1:].expand_as(r.truth)) for r in own.rollouts(own.windows)
+    )
     return 2 * float(np.mean(calibrate(still, len(own.windows)).half_widths[USUAL_LEVEL]))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pdeloom.base.storage import Location
+from pdeloom.emulator import builtin
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import load_emulator
 
@@ -14,7 +15,7 @@ from pdeloom.emulator.saving import load_emulator
 def load(
     model: str | os.PathLike[str], device: str = "cpu", allow_import: str | Iterable[str] = ()
 ) -> Emulator:
-    """The emulator in a folder, at a URI, or registered as models:/NAME/VERSION or NAME@ALIAS.
+    """The emulator in a folder, at a URI, as models:/NAME/VERSION or NAME@ALIAS, or builtin:base.
 
     A model of a user's own class is refused unless `allow_import` names its module or package.
     """
@@ -27,7 +28,7 @@ def load(
 def model_folder(model: str) -> Iterator[Location]:
     """A registered version's folder is a copy, which lasts as long as the block."""
     if not model.startswith("models:/"):
-        yield Location.of(model)
+        yield builtin.folder_of(model)
         return
     from pdeloom.tracking.registry import download
 
@@ -37,6 +38,8 @@ def model_folder(model: str) -> Iterator[Location]:
 
 def pinned(model: str) -> str:
     """The same model by a name that keeps its meaning: a version's number, or an absolute path."""
+    if model.startswith(builtin.PREFIX):
+        return model
     if not model.startswith("models:/"):
         return Location.of(model).uri
     from pdeloom.tracking.registry import find_version, version_uri

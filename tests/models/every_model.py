@@ -8,6 +8,7 @@ _CODER = {"width": 8}
 TINY = {
     "lno": {"type": "lno", **TINY_LNO},
     "lattice": {"type": "lattice", "width": 16, "depth": 1, "pointwise_width": 4},
+    "in_context": {"type": "in_context", "width": 16, "depth": 1, "pointwise_width": 4},
     "munet": {"type": "munet", "factor": 1, "processor": _UNET},
     "hre": {"type": "hre", "latents": 3, "decoder_factor": 1, "processor": _UNET, "coder": _CODER},
     "sr": {"type": "hre", "latents": 0, "decoder_factor": 1, "processor": _UNET, "coder": _CODER},

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pdeloom.evaluation.evaluate import Case, Score
     from pdeloom.evaluation.free_run import FreeRun
 
-Model = Annotated[str, typer.Argument(help="A folder, a URI or models:/NAME@ALIAS.")]
+Model = Annotated[str, typer.Argument(help="A folder, a URI, models:/NAME@ALIAS or builtin:base.")]
 AsSource = Annotated[
     str | None, typer.Option(metavar="NAME", help="Borrow this source's weights and statistics.")
 ]

@@ -52,8 +52,7 @@ def predict(
 ) -> None:
     """Predict the frames that follow a history, and write them with their coordinates."""
     with command(as_json) as output:
-        import torch
-
+        from pdeloom.base.cuda import cuda_problem
         from pdeloom.base.outputs import Outputs
         from pdeloom.base.storage import Location
         from pdeloom.emulator.emulator import check_steps
@@ -71,7 +70,7 @@ def predict(
         if target.uri.startswith(f"{origin.uri}/"):
             raise UsageError(f"--out {target} would write over the input. Choose another place.")
         (outputs := Outputs([origin, model], overwrite)).claim(target)
-        emulator = load(model, "cuda" if torch.cuda.is_available() else "cpu", allow_import or ())
+        emulator = load(model, "cpu" if cuda_problem() else "cuda", allow_import or ())
         choice = Choice(source, as_source, split, trajectory, start, steps, allowed(allow))
         history = read_start(emulator, origin, choice, options, console.print)
         result = forecast(emulator, history, resolution, interval)

@@ -13,20 +13,32 @@ if TYPE_CHECKING:
 
 def score_table(scores: Mapping[str, "Score"], split: str) -> Table:
     """The headline of each source, and below it that of each field if there are several."""
-    headings = ("windows", "steps", "model", "persistence", "ratio", "worst", "rel. L2")
+    headings = (
+        "windows",
+        "steps",
+        "model",
+        "persistence",
+        "ratio",
+        "extrapolation",
+        "worst",
+        "rel. L2",
+    )
     table = _titled(f"nRMSE on the {split} split", *headings)
     for name, score in scores.items():
         counts, worst = (str(score.windows), str(score.steps)), f"{score.worst_nrmse:.4g}"
-        against = _against(score.nrmse, score.persistence_nrmse)
+        against = _against(score.nrmse, score.persistence_nrmse, score.extrapolation_nrmse)
         table.add_row(Text(name), *counts, *against, worst, f"{score.rel_l2:.4g}")
         for field, own in score.fields.items() if len(score.fields) > 1 else ():
-            against = _against(own["nrmse"], own["persistence_nrmse"])
+            against = _against(
+                own["nrmse"], own["persistence_nrmse"], own.get("extrapolation_nrmse")
+            )
             table.add_row(Text(f"  {field}"), "", "", *against, "", f"{own['rel_l2']:.4g}")
     return table
 
 
-def _against(error: float, baseline: float) -> tuple[str, ...]:
-    return f"{error:.4g}", f"{baseline:.4g}", f"{error / baseline:.3f}" if baseline else "-"
+def _against(error: float, still: float, straight: float | None) -> tuple[str, ...]:
+    ratio = f"{error / still:.3f}" if still else "-"
+    return f"{error:.4g}", f"{still:.4g}", ratio, "-" if straight is None else f"{straight:.4g}"
 
 
 def measure_table(scores: Mapping[str, "Score"]) -> Table:

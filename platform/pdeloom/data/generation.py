@@ -10,7 +10,7 @@ import numpy as np
 
 from pdeloom.base.cuda import cuda_problem
 from pdeloom.base.errors import RunError, UsageError
-from pdeloom.base.progress import Progress
+from pdeloom.base.progress import Progress, console
 from pdeloom.base.storage import Location
 from pdeloom.data.audit.proposals import EXACT_DRIFT
 from pdeloom.data.dataset import Dataset, open_dataset
@@ -61,6 +61,12 @@ def generate(
         # Another process may have finished the same recipe first, with the same bytes.
         if not (dataset := finished(recipe, root)):
             raise
+    for source in (one for one in sources if one.origin["discarded"]):
+        lost, kept = source.origin["discarded"], sum(recipe.sources[source.name].sizes.values())
+        console.print(
+            f"'{source.name}': {lost:,} of {lost + kept:,} ({lost / (lost + kept):.0%}) "
+            "blew up or were not resolved, and others were drawn in their place."
+        )
     for task in tasks:
         with suppress(FileNotFoundError):
             root.fs.rm_file(task.receipt_file.path)
@@ -131,17 +137,21 @@ def _source(
     # The first split is train, except in a source that is only for evaluation.
     train = clips_of(next(iter(splits.values())))
     statistics = combine(summaries, train)
+    described = _described(source, statistics)
     stored = Source(
-        description=_described(source, statistics),
+        description=described,
         shards=tuple(receipt.shard for receipt in receipts),
         splits=splits,
-        inputs={n: StoredInput(values=tuple(one[n] for one in drawn)) for n in source.drawn},
+        inputs={
+            n: StoredInput(values=tuple(one[n] for one in drawn)) for n in described.input_names
+        },
         statistics=statistics,
         origin={
             "recipe": recipe.resolved(),
             "recipe_digest": recipe.digest,
             "solver_version": receipts[0].solver,
             "solver_devices": sorted({receipt.device for receipt in receipts}),
+            "discarded": sum(receipt.discarded for receipt in receipts),
             # Burn-in counts as the frames that it would have filled.
             "solver_seconds_per_frame": seconds / (duration / source.dt),
         },

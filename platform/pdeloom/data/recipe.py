@@ -36,6 +36,10 @@ class Drawn(Settings):
     high: float
     # Evenly in the logarithm. The default is on for a positive range of a decade or more.
     log: bool
+    # Give half of the values a minus sign.
+    signed: bool = False
+    # Of the trajectories. The others have 0.
+    share: Annotated[float, Field(gt=0, le=1)] = 1.0
 
     @model_validator(mode="before")
     @classmethod
@@ -58,8 +62,16 @@ class Drawn(Settings):
 
     def draw(self, random: np.random.Generator) -> float:
         if self.log:
-            return math.exp(random.uniform(math.log(self.low), math.log(self.high)))
-        return random.uniform(self.low, self.high)
+            value = math.exp(random.uniform(math.log(self.low), math.log(self.high)))
+        else:
+            value = random.uniform(self.low, self.high)
+        sign = -1 if self.signed and random.random() < 0.5 else 1
+        return sign * value if random.random() < self.share else 0.0
+
+    @property
+    def extremes(self) -> list[float]:
+        ends = [self.low, self.high]
+        return ends + [-end for end in ends] * self.signed + [0.0] * (self.share < 1)
 
 
 class Long(Settings):
@@ -90,6 +102,8 @@ class SourceRecipe(Settings):
     validation: NonNegativeInt = 0
     test: NonNegativeInt = 0
     long: Long | None = None
+    # Keep the drawn coefficients out of the dataset, for a model to tell from its history.
+    hidden: bool = False
     # The most trajectories in a shard, which is one worker's task and a GPU's batch.
     per_shard: PositiveInt = 32
     # The first frame that a published protocol scores.
@@ -99,11 +113,12 @@ class SourceRecipe(Settings):
     def _check(self) -> Self:
         known = self.solver_description().field_names
         self.initial_state()
+        pde = self.pde()
         for name, drawn in self.drawn.items():
-            if not isinstance(getattr(self.pde(), name), float):
+            if not isinstance(getattr(pde, name), float):
                 raise ValueError(f"coefficients.{name} is no real number, so it cannot be drawn.")
-            for end in (drawn.low, drawn.high):
-                self.pde({name: end})
+            for end in drawn.extremes:
+                pde.parse({**dict(pde), name: end}, "coefficients")
         if self.fields is not None and not self.fields:
             raise ValueError(f"`fields` is empty. Choose from: {', '.join(known)}.")
         for name in self.fields or ():
@@ -147,9 +162,15 @@ class SourceRecipe(Settings):
         coefficients = {**self.coefficients, **ends, **(parameters or {})}
         return find_system(self.equation).equation.parse(coefficients, "coefficients")
 
-    def parameters(self, seed: int, split: Split, index: int) -> dict[str, float]:
+    def parameters(
+        self, seed: int, split: Split, indices: Iterable[int], *attempt: str
+    ) -> list[dict[str, float]]:
         """Each has a stream of its own, so drawing one changes no other, and no initial state."""
-        return {n: one.draw(self.random(seed, split, index, n)) for n, one in self.drawn.items()}
+        drawn = self.drawn.items()
+        return [
+            {name: one.draw(self.random(seed, split, index, name, *attempt)) for name, one in drawn}
+            for index in indices
+        ]
 
     def initial_state(self) -> InitialState:
         return find_system(self.equation).initial.parse(self.initial, "initial")
@@ -163,11 +184,11 @@ class SourceRecipe(Settings):
             name=self.name,
             grid=grid,
             fields=tuple(f.replace(conserved=f.conserved and not forced) for f in pde.fields),
-            inputs=tuple(Input(name=name) for name in sorted(drawn)),
+            inputs=tuple(Input(name=name) for name in sorted(drawn) if not self.hidden),
             dt=self.dt,
             start_time=self.start_time,
             equation=self.equation,
-            coefficients={k: v for k, v in pde if not isinstance(v, bool) and k not in drawn},
+            coefficients={k: v for k, v in pde if not isinstance(v, bool | str) and k not in drawn},
             scored_from=self.scored_from,
             divergence_free=pde.divergence_free,
         )
@@ -192,8 +213,9 @@ class SourceRecipe(Settings):
     def resolved(self) -> dict[str, Any]:
         """The settings that decide the numbers, with every default written out."""
         description = self.description()
-        ranges = {name: drawn.model_dump() for name, drawn in self.drawn.items()}
-        return self.model_dump(mode="json", exclude={"name", "scored_from"}, exclude_none=True) | {
+        ranges = {name: one.model_dump(exclude_defaults=True) for name, one in self.drawn.items()}
+        idle = {"name", "scored_from", *["hidden"] * (not self.hidden)}
+        return self.model_dump(mode="json", exclude=idle, exclude_none=True) | {
             "coefficients": self.pde().model_dump(mode="json") | ranges,
             "initial": self.initial_state().model_dump(mode="json"),
             "domain": [list(axis) for axis in description.grid.domain],

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from pdeloom.base.storage import Location
 from pdeloom.base.threads import one_thread
 from pdeloom.data.manifest import Shard, Split
 from pdeloom.data.recipe import SourceRecipe
+from pdeloom.data.redrawing import sound_trajectories
 from pdeloom.data.shards import ShardWriter, write_shard
 from pdeloom.data.statistics import summarise
 from pdeloom.fields.coarsening import coarsen
@@ -35,6 +37,14 @@ class Receipt(Settings):
     solver: str
     device: str
     seconds: float
+    # Trajectories that blew up or were not resolved, and were drawn again.
+    discarded: int = 0
+
+
+class _Notes(NamedTuple):
+    summaries: list
+    parameters: list[dict[str, float]]
+    discarded: list[int]
 
 
 @dataclass(frozen=True)
@@ -66,12 +76,12 @@ class ShardTask:
         """Write the shard and its receipt."""
         if receipt := self.earlier_receipt():
             return receipt
-        source = self.source
+        source, discards = self.source, self.source.pde().discards
         size = max(1, _BATCH_VALUES[device] // math.prod(source.solver_description().frame_shape))
-        # A batch shares its equation.
-        size = 1 if source.drawn else size
-        started, summaries = time.perf_counter(), []
-        shape = source.description().frame_shape
+        # Elsewhere a batch shares its equation.
+        size = 4 * size if discards else 1 if source.drawn else size
+        started, shape = time.perf_counter(), source.description().frame_shape
+        notes = _Notes([], [], [])
         # Threads split sums and transforms differently, and so would change the last bits.
         with (
             one_thread(),
@@ -79,11 +89,12 @@ class ShardTask:
             write_shard(self.root, self.path, shape, source.frames) as writer,
         ):
             for first in range(0, len(self.indices), size):
-                summaries += self._write_batch(writer, self.indices[first : first + size], device)
+                self._write_batch(writer, self.indices[first : first + size], device, notes)
         receipt = Receipt(
             shard=writer.shard,
-            summaries=summaries,
-            parameters=[source.parameters(self.seed, self.split, index) for index in self.indices],
+            summaries=notes.summaries,
+            parameters=[] if source.hidden else notes.parameters,
+            discarded=sum(notes.discarded),
             solver=solver_version(),
             device=device,
             seconds=time.perf_counter() - started,
@@ -91,9 +102,17 @@ class ShardTask:
         self.receipt_file.write(receipt.model_dump_json().encode())
         return receipt
 
-    def _write_batch(self, writer: ShardWriter, indices: range, device: str) -> list:
+    def _write_batch(self, writer: ShardWriter, indices: range, device: str, notes: _Notes) -> None:
         try:
-            return self._write(writer, indices, device)
+            if self.source.pde().discards:
+                kept = sound_trajectories(self.source, self.seed, self.split, indices, device)
+                writer.write(kept.trajectories)
+                notes.summaries.extend(summarise(one).tolist() for one in kept.trajectories)
+                notes.parameters.extend(kept.parameters)
+                notes.discarded.append(kept.discarded)
+            else:
+                notes.summaries.extend(self._write(writer, indices, device))
+                notes.parameters.extend(self.source.parameters(self.seed, self.split, indices))
         except RunError as error:
             raise RunError(
                 f"Source '{self.source.name}', {self.split} trajectories {indices[0]} to "
@@ -119,7 +138,7 @@ def solved_frames(
     source: SourceRecipe, seed: int, split: Split, indices: range, device: str
 ) -> Iterator[np.ndarray]:
     """[trajectory, field, x(, y)] on the stored grid. All take the first one's coefficients."""
-    pde = source.pde(source.parameters(seed, split, indices[0]))
+    pde = source.pde(*source.parameters(seed, split, indices[:1]))
     initial, fine = source.initial_state(), source.solver_description()
     kept = [fine.field_names.index(name) for name in source.description().field_names]
     states = [initial.draw(source.random(seed, split, index), pde, fine.grid) for index in indices]

@@ -34,6 +34,11 @@ def of_rollout(
         )
         if run := blueprint.card.free_runs.get(known.description.name):
             found[-1] += f" {run.spelled()}"
+        elif blueprint.model.takes_any_source:
+            found[-1] += (
+                " It does not meet the rule on long rollouts: until it is fine-tuned, "
+                "it may drift or blow up."
+            )
     return found
 
 

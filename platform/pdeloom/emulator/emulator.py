@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from pdeloom.base.errors import TrustWarning, UsageError, suggest
-from pdeloom.emulator import doubts
+from pdeloom.emulator import doubts, strangers
 from pdeloom.emulator.arguments import as_tensor, checked_inputs, describe_history, stored_history
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.card import Card
 from pdeloom.emulator.matching import check_grid, match
 from pdeloom.emulator.stepper import Stepper
 from pdeloom.fields.description import Description
-from pdeloom.models.interface import Context
+from pdeloom.models.interface import Context, Model
 
 MAX_STEPS = 1_000_000
 _MAX_RESULT_BYTES = 16 << 30
@@ -29,11 +29,12 @@ def check_steps(steps: int) -> None:
 class Emulator(nn.Module):
     change: Tensor
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, model: Model | None = None) -> None:
         super().__init__()
         self.blueprint = blueprint
         self.sources = {source.description.name: source for source in blueprint.sources}
-        self.model = blueprint.model.build([s.description for s in blueprint.sources], self.history)
+        descriptions = [source.description for source in blueprint.sources]
+        self.model = model or blueprint.model.build(descriptions, self.history)
         changes = [
             max(change / scale, 1e-5)
             for known in blueprint.sources
@@ -71,6 +72,17 @@ class Emulator(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.change.device
+
+    @property
+    def takes_any_source(self) -> bool:
+        return self.blueprint.model.takes_any_source
+
+    def serving(self, known: KnownSource) -> "Emulator":
+        """The same weights for another source alone, if it `takes_any_source`."""
+        self.blueprint.model.fitted([known.description])
+        only = {"sources": (known,), "trained_on": (known.description.name,), "bands": {}}
+        blueprint = self.blueprint.replace(card=self.card.replace(free_runs={}), **only)
+        return Emulator(blueprint, self.model).to(self.device)
 
     def known(self, source: str | None) -> KnownSource:
         """A source by name. With None, the only one that the model was trained on."""
@@ -117,7 +129,28 @@ class Emulator(nn.Module):
         It raises BlowUpError at a blow-up, and gives a TrustWarning beyond what it has seen.
         """
         check_steps(steps)
-        known, frames = self.known(source), as_tensor(history, "The history")
+        frames = as_tensor(history, "The history")
+        if self.takes_any_source:
+            result = self._for_bare(frames, source)._rollout(frames, steps, None, inputs)
+        else:
+            result = self._rollout(frames, steps, source, inputs)
+        if isinstance(history, Tensor) or result.requires_grad:
+            return result.to(frames.device)
+        return result.cpu().numpy()
+
+    def _for_bare(self, frames: Tensor, source: str | None) -> "Emulator":
+        """Of `source`, only the number of dimensions counts."""
+        ndim = self.known(source).description.grid.ndim if source else None
+        if ndim is None or frames.ndim - ndim not in (2, 3):
+            ndim = strangers.dimensions_of(frames.shape, batched=True)
+        values = frames.detach().cpu().numpy().reshape(-1, *frames.shape[-ndim - 2 :])
+        bare = strangers.bare_description(values := values[:, -self.history :], ndim)
+        return self.serving(strangers.introduced(bare, values - bare.datums))
+
+    def _rollout(
+        self, frames: Tensor, steps: int, source: str | None, inputs: Mapping[str, Any] | None
+    ) -> Tensor:
+        known = self.known(source)
         batched = frames.ndim == 3 + known.description.grid.ndim
         frames = frames if batched else frames[None]
         shape, unread = frames.shape[1:], frames.shape[1:2].numel() - self.history
@@ -136,14 +169,11 @@ class Emulator(nn.Module):
             start = stored_history(frames[:, unread:], data, known)
             stepper = self.stepper(source, data)
             for doubt in doubts.of_rollout(self.blueprint, stepper, start, given, steps):
-                warnings.warn(doubt, TrustWarning, stacklevel=2)
+                warnings.warn(doubt, TrustWarning, stacklevel=3)
             result = stepper(start, steps, given)
             if data.datums.any():
                 result = result + torch.from_numpy(data.datums).to(result.device)
-            result = result if batched else result[0]
-        if isinstance(history, Tensor) or result.requires_grad:
-            return result.to(frames.device)
-        return result.cpu().numpy()
+            return result if batched else result[0]
 
 
 def _as_seen(data: Description, known: Description, order: tuple[int, ...]) -> Description:

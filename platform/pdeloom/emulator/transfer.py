@@ -90,6 +90,9 @@ def adapt(
     parent: Emulator, wanted: Blueprint, as_source: str | None, say: Callable[[str], None]
 ) -> Emulator:
     """The parent's weights, with rows added for the fields that it does not know."""
+    card = Card(parent=Parent(weights_sha256=parent.blueprint.weights_sha256, card=parent.card))
+    if parent.takes_any_source:
+        return _with_own_weights(parent, wanted.replace(card=card), say)
     old_rows = parent.blueprint.rows()
     sources = dict(parent.sources)
     lent: dict[str, list[int | None]] = {
@@ -122,7 +125,6 @@ def adapt(
         if new := {c.name: None for c, row in channels if row is None and c.part != "mask"}:
             lines.append(f"New for '{name}': the weights of the inputs {', '.join(new)}, from 0.")
 
-    card = Card(parent=Parent(weights_sha256=parent.blueprint.weights_sha256, card=parent.card))
     child = Emulator(wanted.replace(sources=tuple(sources.values()), card=card))
     rows, input_rows = ([row for name in sources for row in of[name]] for of in (lent, lent_inputs))
     _copy_weights(parent, child, rows, input_rows)
@@ -137,6 +139,16 @@ def adapt(
             f"The history of {parent.history} frames becomes {wanted.history}: the newest keep "
             f"their weights, and older ones {older}."
         )
+    return child
+
+
+def _with_own_weights(parent: Emulator, wanted: Blueprint, say: Callable[[str], None]) -> Emulator:
+    child, kept = Emulator(wanted), parent.model.state_dict()
+    new = {
+        path: 0 * weight for path, weight in child.model.state_dict().items() if path not in kept
+    }
+    child.model.load_state_dict(kept | new)
+    say("Kept from the parent: all its weights." + " Each source's own start at 0." * bool(new))
     return child
 
 

@@ -17,7 +17,14 @@ from pdeloom.emulator.stepper import Stepper
 from pdeloom.evaluation.measured import Band, Measured
 from pdeloom.evaluation.measures import Yardstick
 from pdeloom.evaluation.overlap import find_overlap
-from pdeloom.evaluation.rollouts import Borrowing, Rollouts, rollouts, stepper_for, windows
+from pdeloom.evaluation.rollouts import (
+    Borrowing,
+    Rollouts,
+    emulator_for,
+    rollouts,
+    stepper_for,
+    windows,
+)
 from pdeloom.evaluation.score import Score
 from pdeloom.fields.coarsening import check_factor, coarsen_description
 from pdeloom.fields.description import Input
@@ -68,7 +75,8 @@ def cases(
     """Refuses whatever does not fit before any source is rolled out."""
     steps, factor, found = steps or emulator.horizon, factor or emulator.finest_factor, []
     for reader in readers:
-        stepper, cautions = stepper_for(emulator, reader.description, Borrowing(as_source, allow))
+        own = emulator_for(emulator, reader)
+        stepper, cautions = stepper_for(own, reader.description, Borrowing(as_source, allow))
         supplied = supplied_by(reader.description, stepper.known.description)
         stored = {name: one.name for name, one in supplied.items() if isinstance(one, Input)}
         cautions += doubts.of_data(stepper, reader.source.statistics, stored)
@@ -79,11 +87,9 @@ def cases(
         scored = windows(
             reader.name, clips, emulator.history, emulator.blueprint.scored_from, steps
         )
-        band = _band(emulator, stepper, level)
+        band = _band(own, stepper, level)
         found.append(
-            Case(
-                emulator, stepper, reader, clips, scored, steps, factor, batch_size, cautions, band
-            )
+            Case(own, stepper, reader, clips, scored, steps, factor, batch_size, cautions, band)
         )
     return found
 

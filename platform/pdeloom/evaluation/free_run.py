@@ -116,7 +116,8 @@ def _of_solver(
 ) -> Looks:
     """The first trajectories, solved again from their seeds and for longer, as time allows."""
     stored = case.reader.source
-    if (recipe := recipe_of(stored)) is None:
+    # A longer run of a trajectory that was drawn again could be another one.
+    if (recipe := recipe_of(stored)) is None or recipe.pde().discards:
         return {}
     recipe, wanted = recipe.replace(frames=starts[0].stop + looked[-1]), set(looked)
     seconds = stored.origin.get("solver_seconds_per_frame", 0) * recipe.times[-1] / recipe.dt

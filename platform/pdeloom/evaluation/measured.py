@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from pdeloom.data.manifest import Clip
-from pdeloom.evaluation.measures import Yardstick, correlation, mean_square, ratio
+from pdeloom.evaluation.measures import Yardstick, correlation, extrapolated, mean_square, ratio
 from pdeloom.evaluation.physics import (
     by_quantity,
     divergence_error,
@@ -38,7 +38,7 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True)
 class Measured:
-    """One source's figures. `who` is model, persistence or truth."""
+    """One source's figures. `who` is the model, one of its `baselines`, or the truth."""
 
     # On the target grid.
     source: Description
@@ -78,6 +78,10 @@ class Measured:
     @property
     def steps(self) -> int:
         return self.values["mean", "truth"].shape[1]
+
+    @property
+    def baselines(self) -> list[str]:
+        return [w for w in ("persistence", "extrapolation") if ("squared_error", w) in self.values]
 
     def error(self, measure: str, who: str, keep: tuple[str, ...] = ()) -> Tensor:
         """One of ERRORS as [window(, step)(, field)], taken over the axes that are not kept."""
@@ -150,13 +154,16 @@ def _reduce(
 def _step(
     batch: Rollouts, step: int, source: Description
 ) -> Iterator[tuple[tuple[str, str], Tensor]]:
-    start, truth = batch.start[:, 0].double(), batch.truth[:, step].double().flatten(2)
+    start, truth = batch.start[:, -1].double(), batch.truth[:, step].double().flatten(2)
     valid = ~truth.isnan() if source.masked else None
     level = mean(truth, valid)
     yield ("share", "truth"), truth.isfinite().double().mean(-1)
     yield ("mean", "truth"), level
     yield ("variance", "truth"), mean_square(truth - level[..., None], valid)
-    for who, guess in (("model", batch.prediction[:, step].double()), ("persistence", start)):
+    guesses = {"model": batch.prediction[:, step].double(), "persistence": start}
+    if batch.start.shape[1] > 1:
+        guesses["extrapolation"] = extrapolated(batch.start.double(), step + 1)
+    for who, guess in guesses.items():
         yield ("squared_error", who), mean_square(guess.flatten(2) - truth, valid)
         yield ("correlation", who), correlation(guess.flatten(2), truth, valid)
     for who, frames in (("model", batch.prediction), ("truth", batch.truth)):

@@ -84,3 +84,8 @@ def correlation(
     flat_a, flat_b = spread_a <= _FLAT * size_a, spread_b <= _FLAT * size_b
     pearson = (mean(a * b, weights) / (spread_a * spread_b)).nan_to_num(0, 0, 0).clamp(-1, 1)
     return torch.where(flat_a | flat_b, (flat_a & flat_b).to(pearson), pearson)
+
+
+def extrapolated(start: Float[Tensor, "batch 2 field *grid"], steps: int) -> Tensor:
+    """So many steps along the straight line through two frames."""
+    return torch.lerp(start[:, 0], start[:, 1], steps + 1)

@@ -13,8 +13,9 @@ from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.arguments import gathered_inputs, supplied_by
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.emulator.matching import match
+from pdeloom.emulator.matching import KINDS, match
 from pdeloom.emulator.stepper import Stepper
+from pdeloom.emulator.strangers import introduced
 from pdeloom.emulator.transfer import fitting_sources
 from pdeloom.fields.description import Description
 from pdeloom.fields.resampling import resample
@@ -26,7 +27,8 @@ _BATCH_BYTES = 64 << 20
 class Rollouts(NamedTuple):
     """As the source stores its frames, on the target grid."""
 
-    start: Float[Tensor, "window 1 field *grid"]
+    # The history's last two frames, or its only one.
+    start: Float[Tensor, "window last field *grid"]
     truth: Float[Tensor, "window step field *grid"]
     prediction: Float[Tensor, "window step field *grid"]
     blown_up: Bool[Tensor, "window step"]
@@ -39,11 +41,20 @@ class Borrowing(NamedTuple):
     allow: Sequence[str] = ()
 
 
+def emulator_for(emulator: Emulator, reader: SourceReader) -> Emulator:
+    """One that takes any source is introduced to this one, unless it was trained on just that."""
+    known = emulator.sources.get(reader.name)
+    if not emulator.takes_any_source or (known and known.description == reader.description):
+        return emulator
+    frames = reader.read([clip._replace(start=clip.stop - 1) for clip in reader.source.clips()[:8]])
+    return emulator.serving(introduced(reader.description, frames, reader.source.statistics))
+
+
 def stepper_for(
     emulator: Emulator, given: Description, borrowing: Borrowing
 ) -> tuple[Stepper, list[str]]:
     """The weights and statistics for a stored source, and warnings of how it differs from them."""
-    as_source, allow = borrowing
+    as_source, allow = (None, KINDS) if emulator.takes_any_source else borrowing
     if as_source is None and given.name not in emulator.sources:
         fitting = [known.description.name for known in fitting_sources(emulator, given)]
         raise UsageError(
@@ -105,10 +116,10 @@ def rollouts(
         frames = torch.from_numpy(reader.read(some)).to(stepper.mean.device)
         inputs = inputs_of(stepper, reader, some)
         prediction = list(stepper.frames(frames[:, :-steps], steps, inputs, factor))
-        known = resample(frames[:, -steps - 1 :], reader.description, 1, factor)
+        known = resample(frames[:, -steps - 2 :], reader.description, 1, factor)
         watch = stepper.watch(frames[:, :-steps])
         lost = torch.stack([watch.lost(frame).any(1) for frame in prediction], 1)
-        yield Rollouts(known[:, :1], known[:, 1:], torch.stack(prediction, 1), lost)
+        yield Rollouts(known[:, :-steps], known[:, -steps:], torch.stack(prediction, 1), lost)
 
 
 def inputs_of(stepper: Stepper, reader: SourceReader, clips: Sequence[Clip]) -> dict[str, Tensor]:

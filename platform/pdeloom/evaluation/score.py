@@ -14,11 +14,13 @@ _SHORTFALL = 0.1
 
 @dataclass(frozen=True)
 class Score:
-    """Persistence repeats the last frame of the history."""
+    """Persistence repeats the history's last frame. Extrapolation continues its last two."""
 
     # Means over all windows, and the worst of them: its trajectory and first predicted frame.
     nrmse: float
     persistence_nrmse: float
+    # None for a history of one frame.
+    extrapolation_nrmse: float | None
     windows: int
     worst_nrmse: float
     worst_window: dict[str, int]
@@ -81,10 +83,11 @@ class Score:
             for measure in ("divergence", "drift"):
                 found = first.physics(measure, who)
                 physics[prefix + measure] = None if found is None else found.max().item()
+        errors: dict[str, Any] = {"extrapolation_nrmse": None, **_errors(measured, ())}
         by_field = _errors(measured, ("field",))
         correlations, stable = by_step("correlation"), first.error("rel_l2", "model")[first.stable]
         return cls(
-            **_errors(measured, ()),
+            **errors,
             **physics,
             windows=len(measured.windows),
             worst_nrmse=by_window.max().item(),
@@ -161,11 +164,15 @@ def _interval(measured: Measured) -> dict[str, Any] | None:
 
 
 def _errors(measured: Measured, keep: tuple[str, ...]) -> dict[str, Any]:
-    return {
+    found = {
         prefix + measure: measured.counted_by(measure).error(measure, who, keep).mean(0).tolist()
         for measure in ERRORS
         for prefix, who in (("", "model"), ("persistence_", "persistence"))
     }
+    if "extrapolation" in measured.baselines:
+        errors = measured.error("nrmse", "extrapolation", keep)
+        found["extrapolation_nrmse"] = errors.mean(0).tolist()
+    return found
 
 
 def _spectrum(measured: Measured) -> dict[str, Any] | None:

@@ -165,6 +165,15 @@ class Architecture(Settings):
         """How many of the newest frames it reads; None if it reads all that it is given."""
         return None
 
+    @property
+    def takes_any_source(self) -> bool:
+        """Whether its weights are the same whatever sources it is built for."""
+        return False
+
+    def for_fine_tuning(self) -> Self:
+        """The architecture of its children, which may have more weights than it has."""
+        return self
+
     def fitted(self, sources: Sequence[Description]) -> Self:
         """These settings with every `auto` decided. Refuses sources that the model cannot take."""
         return self

@@ -15,6 +15,7 @@ from pdeloom.models.baselines.latroll import LatrollSettings
 from pdeloom.models.baselines.sinenet import SinenetSettings
 from pdeloom.models.baselines.transolver import TransolverSettings
 from pdeloom.models.hre.model import HreSettings
+from pdeloom.models.in_context.model import InContextSettings
 from pdeloom.models.interface import Architecture
 from pdeloom.models.lattice.model import LatticeSettings
 from pdeloom.models.lno.settings import LnoSettings
@@ -24,6 +25,7 @@ from pdeloom.models.own import OWN_TYPE, OwnArchitecture
 ARCHITECTURES: dict[str, type[Architecture]] = {
     "hre": HreSettings,
     "lattice": LatticeSettings,
+    "in_context": InContextSettings,
     "lno": LnoSettings,
     "munet": MunetSettings,
     "dilresnet": DilresnetSettings,

@@ -135,6 +135,9 @@ class Objective(nn.Module):
                 ending = _windows(torch.cat([earlier[:, :read], later], 1), frames)[:, -read:]
                 inputs |= {i.name: inputs[i.name][:, -read:] for i in source.inputs if i.in_time}
                 drift = s.consistency * _drift(latents, stepper.start(ending, inputs), stepper)
+        if s.loss == "relative_change":
+            last = resample(given.history[:, -1:], source, grids.reads, s.target_factor(grids))
+            prediction, truth = prediction - last.nan_to_num(), truth - last
         if not source.masked:
             return LOSSES[s.loss](prediction, truth, None) + drift
         return LOSSES[s.loss](prediction, truth.nan_to_num(), truth.isfinite().float()) + drift

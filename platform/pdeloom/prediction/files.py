@@ -11,9 +11,9 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import Clip
 from pdeloom.emulator.arguments import as_tensor, checked_inputs, describe_history
-from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.matching import match
+from pdeloom.emulator.strangers import bare_description, dimensions_of
 from pdeloom.fields.clock import converted
 from pdeloom.fields.description import Description
 from pdeloom.importers.arrays import Array, Container
@@ -44,32 +44,42 @@ def from_file(
     options: ImportOptions,
     say: Callable[[str], None],
 ) -> Start:
-    known = emulator.known(choice.as_source or choice.source)
+    known = None if emulator.takes_any_source else emulator.known(choice.as_source or choice.source)
+    own = known.description if known else None
     try:
         with ExitStack() as stack:
             file = open_container(origin, stack)
-            if (array := _bare_array(file, options, known.description)) is not None:
+            if (array := _bare_array(file, options, own)) is not None:
                 check_trajectory(choice, 1, "it")
-                run = _of_array(emulator, file, array, known.description, options, choice)
+                own = own or _as_it_looks(emulator, array, choice)
+                run = _of_array(emulator, file, array, own, options, choice)
                 return begin(emulator, known, run, choice, borrows=True)
-            settings = StartOptions(**dict(options), known=known.description)
+            settings = StartOptions(**dict(options), known=own) if own else options
             intake = stack.enter_context(Intake([file], settings))
             check_trajectory(choice, len(intake), "it")
             if len(intake) > 1:
                 say(f"Taking trajectory {choice.trajectory} of {len(intake)}. See --trajectory.")
-            start = begin(emulator, known, _of_intake(intake, known, choice), choice, borrows=True)
+            start = begin(emulator, known, _of_intake(intake, own, choice), choice, borrows=True)
             return replace(start, extras=_extras(file, start.description))
     except UsageError as error:
         raise UsageError(f"{origin}: {str(error).removeprefix('the arrays: ')}") from None
 
 
-def _bare_array(file: Container, options: ImportOptions, known: Description) -> Array | None:
+def _bare_array(file: Container, options: ImportOptions, known: Description | None) -> Array | None:
     """A NumPy array of which nothing says what its axes are, so they are the model's."""
     if file.kind != "numpy" or not options.model_fields_set <= _BARE_FLAGS:
         return None
-    others = [name for name in file.arrays if name not in (*known.input_names, *known.coefficients)]
+    given = (*known.input_names, *known.coefficients) if known else ()
+    others = [name for name in file.arrays if name not in given]
     names = options.key or [name for name in _USUAL_NAMES if name in file][:1] or others
     return file[names[0]] if len(names) == 1 else None
+
+
+def _as_it_looks(emulator: Emulator, array: Array, choice: Choice) -> Description:
+    ndim = dimensions_of(array.shape, batched=False)
+    first = first_frame(emulator, array.shape[0], choice.start)
+    history = as_tensor(array.read(slice(first, first + emulator.history)), "The history")
+    return bare_description(history.numpy(), ndim)
 
 
 def _of_array(
@@ -130,8 +140,8 @@ def _of_array(
     )
 
 
-def _of_intake(intake: Intake, known: KnownSource, choice: Choice) -> Trajectory:
-    number, own, given = choice.trajectory, known.description, intake.description
+def _of_intake(intake: Intake, own: Description | None, choice: Choice) -> Trajectory:
+    number, given = choice.trajectory, intake.description
     frames = intake.lengths[number]
 
     def read(start: int, stop: int) -> np.ndarray:
@@ -144,7 +154,7 @@ def _of_intake(intake: Intake, known: KnownSource, choice: Choice) -> Trajectory
         known_frames = bisect_left(
             range(frames), True, key=lambda at: bool(np.isnan(read(at, at + 1)).all())
         )
-    wanted = {name.casefold() for name in own.input_names}
+    wanted = {name.casefold() for name in (own or given).input_names}
     others = [one for one in given.inputs if one.name.casefold() not in wanted]
     numbers = intake.inputs(Clip(number, 0, 1))
     given = given.replace(
@@ -153,9 +163,16 @@ def _of_intake(intake: Intake, known: KnownSource, choice: Choice) -> Trajectory
         | {one.name: numbers[one.name].item() for one in others if one.kind == "parameter"},
         start_time=float(intake.start_times[number]),
     )
+    given = _like_the_model(given, own, intake) if own else given
+    return Trajectory(
+        given, known_frames, frames, read, lambda a, b: intake.inputs(Clip(number, a, b))
+    )
+
+
+def _like_the_model(given: Description, own: Description, intake: Intake) -> Description:
+    """Where the file is silent, the importer's defaults must not contradict the model."""
     order = match(given, own).order
     theirs = [own.fields[order.index(place)] for place in range(len(order))]
-    # Where the file is silent, the importer's defaults must not contradict the model.
     if "dt" in given.unstated and intake.parts[0].times is not None:
         given = given.replace(dt=converted(own.dt, own.clock, given.clock))
     elif "dt" in given.unstated:
@@ -167,15 +184,12 @@ def _of_intake(intake: Intake, known: KnownSource, choice: Choice) -> Trajectory
         given = given.replace(grid=own.grid.replace(shape=given.grid.shape))
     placed = "domain" not in given.unstated and len({field.offset for field in own.fields}) == 1
     ends = zip(given.grid.boundary, own.grid.boundary, strict=True)
-    given = given.replace(
+    return given.replace(
         grid=given.grid.replace(boundary=[b if a == "unknown" else a for a, b in ends]),
         fields=[
             ours.replace(offset=ours.offset if placed else other.offset, vector=other.vector)
             for ours, other in zip(given.fields, theirs, strict=True)
         ],
-    )
-    return Trajectory(
-        given, known_frames, frames, read, lambda a, b: intake.inputs(Clip(number, a, b))
     )
 
 

@@ -64,6 +64,7 @@ def forecast(
     emulator: Emulator, start: Start, resolution: int | None, level: float | None = None
 ) -> Forecast:
     """`resolution` is the number of points along x; y keeps its proportion."""
+    emulator = emulator.serving(start.introduced) if start.introduced else emulator
     given, history = start.description, start.frames[None]
     size = given.grid.shape[0]
     ratio = Fraction(1, emulator.finest_factor) if not resolution else Fraction(resolution, size)

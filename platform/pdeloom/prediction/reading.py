@@ -51,7 +51,8 @@ def _from_dataset(
         inputs=[one for one in given.inputs if one.name not in coefficients],
         coefficients=given.coefficients | coefficients,
     )
-    known = stepper_for(emulator, given, Borrowing(choice.as_source, choice.allow))[0].known
+    borrowing = Borrowing(choice.as_source, choice.allow)
+    known = None if emulator.takes_any_source else stepper_for(emulator, given, borrowing)[0].known
     split = choice.split or ("test" if reader.source.clips("test") else None)
     clips = reader.source.clips(split)
     check_trajectory(choice, len(clips), f"The {split or 'whole'} split of '{reader.name}'")

@@ -1,7 +1,7 @@
 """The frames and inputs that a prediction starts from, and how they are chosen."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ from pdeloom.base.errors import UsageError
 from pdeloom.emulator.arguments import gathered_inputs, stored_history, supplied_by
 from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.emulator.matching import check_grid, match
+from pdeloom.emulator.matching import KINDS, check_grid, match
+from pdeloom.emulator.strangers import introduced
 from pdeloom.fields.clock import converted
 from pdeloom.fields.description import Description, Input
 
@@ -55,6 +56,8 @@ class Start:
     warnings: list[str]
     # By name: further coordinates, and the attributes of the fields and axes.
     extras: dict[str, Extra] = field(default_factory=dict)
+    # What a model that takes any source has made of these frames.
+    introduced: KnownSource | None = None
 
 
 class Trajectory(NamedTuple):
@@ -70,11 +73,18 @@ class Trajectory(NamedTuple):
 
 
 def begin(
-    emulator: Emulator, known: KnownSource, run: Trajectory, choice: Choice, borrows: bool
+    emulator: Emulator, known: KnownSource | None, run: Trajectory, choice: Choice, borrows: bool
 ) -> Start:
-    """With `borrows`, fields are taken by position where their names are not the model's."""
-    own, given = known.description, run.description
-    first = first_frame(emulator, run.known_frames, choice.start)
+    """With `borrows`, fields are taken by position where their names are not the model's.
+
+    `known` is None for a model that takes any source.
+    """
+    given, first = run.description, first_frame(emulator, run.known_frames, choice.start)
+    if known is None:
+        known = introduced(given, run.read(first, first + emulator.history)[None])
+        start = begin(emulator, known, run, replace(choice, allow=KINDS), borrows)
+        return replace(start, introduced=known)
+    own = known.description
     found = match(given, own)
     check_grid(given.grid.shape, own, emulator.model.any_resolution)
     allowed = [*choice.allow, *["fields"] * borrows]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from jaxtyping import Float
@@ -33,6 +33,10 @@ class Scheme(ABC):
     def to_fields(self, state: Tensor) -> Frames:
         return state
 
+    def restricted(self, rows: Tensor) -> Self:
+        """For those trajectories of the batch alone, where each has coefficients of its own."""
+        return self
+
     @abstractmethod
     def step_rate(self, state: Tensor) -> PerTrajectory:
         """The steps per unit of time that each trajectory needs; not finite if it is lost."""
@@ -50,6 +54,8 @@ class Equation(Settings, ABC):
     default_domain: ClassVar[tuple[tuple[float, float], ...]]
     boundary: ClassVar[Boundary] = "periodic"
     divergence_free: ClassVar[tuple[str, ...]] = ()
+    # Some of its trajectories may be unsound, and a recipe draws others in their place.
+    discards: ClassVar[bool] = False
 
     @abstractmethod
     def discretise(self, grid: Grid, like: Tensor) -> Scheme:
@@ -81,14 +87,13 @@ def march(equation: Equation, grid: Grid, u0: Frames, times: Sequence[float]) ->
     state = scheme.to_state(u0)
     yield u0
     for start, stop in pairwise(times):
-        advanced = _advance(scheme, state, stop - start)
-        if advanced is None:
+        state = advance(scheme, state, stop - start)
+        if not (state.isfinite().all() and scheme.step_rate(state).isfinite().all()):
             raise RunError(
                 f"{equation.name}: the solution blew up between t = {start:g} and {stop:g}, or "
                 f"needs more than {MAX_STEPS:,} steps there. Check the coefficients, the domain "
                 "and the size of the initial state."
             )
-        state = advanced
         yield scheme.to_fields(state)
 
 
@@ -102,24 +107,26 @@ def largest(x: Tensor) -> PerTrajectory:
     return x.flatten(1).amax(1)
 
 
-def _advance(scheme: Scheme, state: Tensor, duration: float) -> Tensor | None:
-    """Each trajectory takes its own steps and drops out on arrival, so none affects another."""
-    arrived = torch.empty_like(state)
+def advance(scheme: Scheme, state: Tensor, duration: float, most: int = MAX_STEPS) -> Tensor:
+    """Each trajectory takes its own steps and drops out on arrival, so none affects another.
+
+    One that is lost, or needs more than `most` steps, comes out as NaN.
+    """
+    arrived = torch.full_like(state, torch.nan)
     moving = torch.arange(len(state), device=state.device)
     remaining = torch.full_like(moving, duration, dtype=torch.float64)
-    for taken in range(MAX_STEPS):
+    for taken in range(most):
         # The allowance keeps rounding from adding a step when the rate divides the time exactly.
         steps = (remaining * scheme.step_rate(state) * (1 - 1e-6)).ceil().clamp(min=1)
-        counts = steps.tolist()
-        if not all(count <= MAX_STEPS - taken for count in counts):
-            return None
+        going = [1 < count <= most - taken for count in steps.tolist()]
         dt = remaining / steps
         state = scheme.step(state, dt.to(state.dtype).view(-1, *[1] * (state.ndim - 1)))
         remaining = remaining - dt
-        if 1 in counts:
-            done = steps == 1
+        if not all(going):
+            done, rows = steps == 1, torch.tensor(going, device=state.device)
             arrived[moving[done]] = state[done]
-            if max(counts) == 1:
-                return arrived if scheme.step_rate(arrived).isfinite().all() else None
-            state, moving, remaining = state[~done], moving[~done], remaining[~done]
-    return None
+            if not any(going):
+                break
+            state, moving, remaining = state[rows], moving[rows], remaining[rows]
+            scheme = scheme.restricted(rows)
+    return arrived

@@ -19,6 +19,8 @@ from pdeloom.solvers.kuramoto_sivashinsky import KuramotoSivashinsky
 from pdeloom.solvers.ns_vorticity import NavierStokesVorticity
 from pdeloom.solvers.reaction_diffusion import ReactionDiffusion
 from pdeloom.solvers.shallow_water import ShallowWater
+from pdeloom.solvers.shapes import Shapes
+from pdeloom.solvers.terms import Terms1D, Terms2D
 
 # The widest stencil reaches two cells each way.
 MIN_POINTS = 4
@@ -41,6 +43,8 @@ SYSTEMS = {
         System(KuramotoSivashinsky, initial_states.SineWaves),
         System(Incompressible, initial_states.FilteredNoise),
         System(Compressible, initial_states.StirredGas),
+        System(Terms1D, Shapes),
+        System(Terms2D, Shapes),
     )
 }
 

@@ -42,7 +42,7 @@ def package(folder: Location, scratch: Path, record: Model) -> Path:
     code = shutil.copytree(
         Path(pdeloom.__file__).parent,
         scratch / "pdeloom",
-        ignore=shutil.ignore_patterns("__pycache__", "presets"),
+        ignore=shutil.ignore_patterns("__pycache__", "presets", "pretrained"),
     )
     blueprint = read_blueprint(copy)
     # A user's class may not be at hand when a run's records are delivered, nor be trusted.

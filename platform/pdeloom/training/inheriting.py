@@ -19,6 +19,10 @@ def fit_to_parent(
 ) -> FittedConfig:
     """Fine-tuning keeps the parent's architecture, and its history if the data are long enough."""
     architecture = parent.blueprint.model
+    if parent.takes_any_source and config.as_source:
+        raise UsageError("The parent has no weights of a source's own. Leave out --as-source.")
+    # With the parent's very settings, a config goes on pretraining.
+    architecture = architecture if config.model == architecture else architecture.for_fine_tuning()
     settings = architecture.model_dump(mode="json")
     for override, (key, value) in zip(typed.overrides, typed.assignments, strict=True):
         if key.partition(".")[0] == "model":
@@ -33,7 +37,8 @@ def fit_to_parent(
     if unused:
         console.print(f"The architecture is the parent's, not the config's ({', '.join(unused)}).")
     fitted = fit(config.replace(model=architecture), outlines, parent.history)
-    _check_new_fields_train(fitted, parent, outlines)
+    if not parent.takes_any_source:
+        _check_new_fields_train(fitted, parent, outlines)
     return fitted
 
 

@@ -15,7 +15,7 @@ from pdeloom.emulator.stepper import Stepper
 from pdeloom.evaluation.comparison import contenders
 from pdeloom.evaluation.comparison.standing import Course, Standing
 from pdeloom.evaluation.overlap import find_overlap
-from pdeloom.evaluation.rollouts import Borrowing, stepper_for, windows
+from pdeloom.evaluation.rollouts import Borrowing, emulator_for, stepper_for, windows
 from pdeloom.fields.coarsening import check_factor, coarsen_description
 
 
@@ -97,6 +97,8 @@ def _leaderboard(
         *contenders.coarse_solvers(source, course.factor),
         contenders.persistence(source.description, course.factor),
     ]
+    if course.windows[0].stop - course.windows[0].start - course.steps > 1:
+        rivals.append(contenders.extrapolation(source.description, course.factor))
     for contender in [*models, *rivals]:
         overlaps = find_overlap(contender.card, course.reader, course.clips)
         seen = len({number for overlap in overlaps for number in overlap.trajectories})
@@ -121,7 +123,7 @@ def _leaderboard(
 def _names(models: Mapping[str, Emulator]) -> list[str]:
     """The names that they were trained under, numbered in the given order where they repeat."""
     own = [e.card.name or e.blueprint.model.type for e in models.values()]
-    counts = Counter([*own, "persistence"])
+    counts = Counter([*own, "persistence", "extrapolation"])
     return [
         f"{name} ({own[:place].count(name) + 1})" if counts[name] > 1 else name
         for place, name in enumerate(own)
@@ -130,13 +132,15 @@ def _names(models: Mapping[str, Emulator]) -> list[str]:
 
 def _shared(models: Mapping[str, Emulator], dataset: Dataset) -> list[str]:
     """The sources that every model knows, or else all, to be refused or borrowed for."""
-    known = [name for name in dataset.sources if all(name in e.sources for e in models.values())]
+    choosy = [emulator for emulator in models.values() if not emulator.takes_any_source]
+    known = [name for name in dataset.sources if all(name in e.sources for e in choosy)]
     return known or list(dataset.sources)
 
 
 def _stepper(
     name: str, emulator: Emulator, reader: SourceReader, asked: Borrowing
 ) -> tuple[Stepper, list[str]]:
+    emulator = emulator_for(emulator, reader)
     borrows = asked.as_source in emulator.sources or reader.name not in emulator.sources
     try:
         return stepper_for(

@@ -15,6 +15,7 @@ from pdeloom.emulator.card import Card
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.stepper import Stepper
 from pdeloom.evaluation.cost import TIMED_STEPS, Rollout, random_rollout
+from pdeloom.evaluation.measures import extrapolated
 from pdeloom.evaluation.rollouts import inputs_of
 from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import Description
@@ -26,7 +27,7 @@ from pdeloom.solvers.registry import MIN_POINTS
 @dataclass(frozen=True)
 class Contender:
     name: str
-    kind: Literal["model", "solver", "persistence"]
+    kind: Literal["model", "solver", "persistence", "extrapolation"]
     # From the windows' histories on the stored grid, their other frames on the target grid.
     frames: Callable[[Tensor, Sequence[Clip]], Iterator[Tensor]]
     # What to time, given such histories; None if it costs nothing.
@@ -61,6 +62,14 @@ def persistence(source: Description, factor: int) -> Contender:
         return repeat(resample(history[:, -1], source, 1, factor), _steps(history, clips))
 
     return Contender("persistence", "persistence", frames)
+
+
+def extrapolation(source: Description, factor: int) -> Contender:
+    def frames(history: Tensor, clips: Sequence[Clip]) -> Iterator[Tensor]:
+        start = resample(history[:, -2:], source, 1, factor)
+        return (extrapolated(start, step + 1) for step in range(_steps(history, clips)))
+
+    return Contender("extrapolation", "extrapolation", frames)
 
 
 def why_no_solver(source: Source) -> str | None:

@@ -47,6 +47,10 @@ def error_plot(whole: Measured) -> Panels:
         for who, values in (("persistence", baseline), ("model", model)):
             # What has blown up leaves the picture at the top.
             _band(axis, spread(values).clip(max=10 * top), who)
+        if "extrapolation" in measured.baselines:
+            line = spread(measured.error(measure, "extrapolation", ("step", "field"))[..., field])
+            steps = np.arange(1, measured.steps + 1)
+            axis.plot(steps, line[1], "--", color=COLOURS["persistence"], label="extrapolation")
         if measure == "correlation":
             axis.axhline(CORRELATED, color="#c9ccd1", linewidth=0.8, zorder=0)
         elif 0 < _FAR_APART * spread(model)[1, -1] < spread(baseline)[1, -1]:

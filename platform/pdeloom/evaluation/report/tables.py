@@ -59,7 +59,7 @@ def _summary(measured: Measured, score: Score) -> Rows:
 
 def _by_step(measured: Measured, score: Score) -> Rows:
     curves: list[tuple[str | None, str, str, Tensor]] = []
-    for measure, who in product(ERRORS, ("model", "persistence")):
+    for measure, who in product(ERRORS, ("model", *measured.baselines)):
         counted = measured.counted_by(measure)
         curves.append((None, measure, who, counted.error(measure, who, ("step",))))
         by_field = counted.error(measure, who, ("step", "field")).unbind(2)

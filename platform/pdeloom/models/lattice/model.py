@@ -12,12 +12,19 @@ from torch import Tensor, nn
 
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Architecture, Context, Model, Window
-from pdeloom.models.lattice.multiscale import MultiscalePropagator, grouped, ungrouped
-from pdeloom.models.lattice.slots import Weights, pool_and_spread, resampled, slot_shape
+from pdeloom.models.lattice.multiscale import MultiscalePropagator
 from pdeloom.models.layers.derivatives import DERIVATIVES, derivatives
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.mlp import residual_mlp
 from pdeloom.models.layers.own import OwnLinear
+from pdeloom.models.layers.slots import (
+    Weights,
+    grouped,
+    pool_and_spread,
+    resampled,
+    slot_shape,
+    ungrouped,
+)
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
 
 _USUAL_TOKENS = 256

@@ -1,10 +1,8 @@
 """A propagator of convolutions, on the lattice of tokens and on one twice as fine.
 
-The fine lattice resolves shocks and fronts, and the coarse one carries information far. A line
-uses a plane's weights: nine taps in a row for 3 x 3, and groups of four for 2 x 2.
+The fine lattice resolves shocks and fronts, and the coarse one carries information far.
 """
 
-from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import silu
@@ -12,22 +10,12 @@ from torch.nn.functional import silu
 from pdeloom.models.layers.convolution import Periodic, convolve
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.own import OwnLinear, SourceTable
-
-
-def grouped(x: Float[Tensor, "batch *lattice channel"]) -> Tensor:
-    """Every four neighbours as one, with their channels side by side."""
-    if x.ndim == 3:
-        return rearrange(x, "b (x i) c -> b x (i c)", i=4)
-    return rearrange(x, "b (x i) (y j) c -> b x y (i j c)", i=2, j=2)
-
-
-def ungrouped(x: Float[Tensor, "batch *lattice channel"]) -> Tensor:
-    if x.ndim == 3:
-        return rearrange(x, "b x (i c) -> b (x i) c", i=4)
-    return rearrange(x, "b x y (i j c) -> b (x i) (y j) c", i=2, j=2)
+from pdeloom.models.layers.slots import grouped, ungrouped
 
 
 class _Neighbours(nn.Conv2d):
+    """A line takes the 3 x 3 taps as nine in a row."""
+
     def __init__(self, width: int, sources: int) -> None:
         super().__init__(width, width, 3)
         self.own = SourceTable(sources, self.weight)

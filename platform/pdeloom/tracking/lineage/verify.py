@@ -11,6 +11,7 @@ from pdeloom.base.storage import Location, redact
 from pdeloom.data.dataset import Dataset
 from pdeloom.data.manifest import FILE_NAME
 from pdeloom.data.recipe import read_recipe
+from pdeloom.emulator import builtin
 from pdeloom.emulator.saving import HEADER, WEIGHTS
 from pdeloom.importers.files import fingerprint
 from pdeloom.tracking.code import code_version
@@ -42,7 +43,7 @@ def _model(node: Node) -> Found:
 
             folder = download(node.name, Path(scratch))
         else:
-            folder = Location.of(node.name)
+            folder = builtin.folder_of(node.name)
         if absent := _absent(folder, HEADER, WEIGHTS):
             return absent
         return _compare("weights", node.facts["weights_sha256"], _sha256(folder / WEIGHTS))
@@ -78,6 +79,8 @@ def _code(node: Node) -> Found:
 
 
 def _dataset(node: Node) -> Found:
+    if node.name.startswith(builtin.PREFIX):
+        return "unchecked", "it does not come with the package, but its recipe does"
     if absent := _absent(root := Location.of(node.name), FILE_NAME):
         return absent
     try:

@@ -7,6 +7,7 @@ import math
 from functools import lru_cache
 
 import torch
+from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
@@ -24,8 +25,14 @@ _SLOTS = {1: 16, 2: 4}
 def slot_shape(source: Description, tokens: int) -> tuple[int, ...]:
     """With fewer tokens than asked for, where the grid has too few points to fill their slots."""
     shape, each = source.grid.shape, _SLOTS[source.grid.ndim]
-    sides = zip(token_sides(tokens, shape), shape, strict=False)
-    return tuple(each * min(side, math.ceil(size / each)) for side, size in sides)
+    sides = zip(token_sides(tokens, shape), covering_slots(shape), strict=False)
+    return tuple(min(each * side, most) for side, most in sides)
+
+
+def covering_slots(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A slot for every point, in whole tokens."""
+    each = _SLOTS[len(shape)]
+    return tuple(each * math.ceil(size / each) for size in shape)
 
 
 def pool_and_spread(
@@ -62,3 +69,16 @@ def resampled(weights: Weights, x: Float[Tensor, "batch *grid channel"]) -> Tens
     for dim, matrix in enumerate(weights, 1):
         x = x if matrix is None else matmul_along(matrix.to(x.dtype), x, dim)
     return x
+
+
+def grouped(x: Float[Tensor, "batch *lattice channel"]) -> Tensor:
+    """Every four neighbours as one, with their channels side by side."""
+    if x.ndim == 3:
+        return rearrange(x, "b (x i) c -> b x (i c)", i=4)
+    return rearrange(x, "b (x i) (y j) c -> b x y (i j c)", i=2, j=2)
+
+
+def ungrouped(x: Float[Tensor, "batch *lattice channel"]) -> Tensor:
+    if x.ndim == 3:
+        return rearrange(x, "b x (i c) -> b (x i) c", i=4)
+    return rearrange(x, "b x y (i j c) -> b (x i) (y j) c", i=2, j=2)

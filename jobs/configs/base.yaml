@@ -1,0 +1,31 @@
+# builtin:base: a model that tells the dynamics from four frames, pretrained on random equations.
+name: base
+data: corpus
+# A step on lines costs a fraction of one on planes.
+weights:
+  {
+    line: 12, fine_line: 4, coarse_line: 4, shocks: 3, chaos: 4, line_no_flux: 1.5, line_zero: 2,
+    line_pair: 4, line_triple: 1,
+    plane: 6, fine_plane: 2, plane_chaos: 2, plane_zero: 1, plane_pair: 2, plane_no_flux: 0.7,
+    vorticity: 2.5, eddies: 1, velocity: 0.7, fronts: 1, depth: 0.5, gas: 0.3,
+  }
+augment: known
+model: {type: in_context, source_weights: false}
+history: 4
+horizon: 8
+steps: 20000
+# Each step mixes two sources.
+batch_size: 16
+micro_batches: 2
+optimizer: {type: muon, lr: 3e-3}
+# Together the stages make one decay.
+schedule: {end: 0.95}
+stages:
+  - {share: 0.17, loss: relative_change}
+  - {share: 0.61, loss: relative_change, rollout: 3, lr_scale: 0.95, schedule: {warmup: 0.01, end: 0.35}}
+  - {share: 0.22, loss: relative_change, rollout: 7, lr_scale: 0.33, schedule: {warmup: 0.02}}
+relative_noise: 0.005
+keep_promises: false
+# Some of these equations do grow without bound.
+free_steps: 0
+validation_trajectories: 32
