@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The benchmarks' rival, and those of its dependencies that its FNO needs.
 RIVAL_FNO := neuraloperator tensorly tensorly-torch opt_einsum
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo base test test-slow lint
 
 install: .venv/installed
 
@@ -17,6 +17,11 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/pdeloom train lnop-quick
+
+# The model in the package, from its recipe and its preset.
+base: install
+	$(BIN)/pdeloom train base
+	$(BIN)/python jobs/package_base.py models:/base/latest
 
 test: install
 	$(BIN)/pytest -m 'not slow'

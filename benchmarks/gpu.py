@@ -9,6 +9,7 @@ import argparse
 import json
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -21,9 +22,11 @@ sys.path[:0] = [str(REPOSITORY), str(REPOSITORY / "platform")]
 import numpy as np
 import torch
 
+from benchmarks.launches import measure
 from benchmarks.lno_speed import TARGETS, compare, fitted
 from benchmarks.throughput import against_plain, share_of_peak
 from pdeloom import solve
+from pdeloom.base.cuda import tf32
 from pdeloom.base.documents import read_document
 from pdeloom.base.errors import StoppedError
 from pdeloom.base.storage import Location
@@ -75,8 +78,9 @@ def agreement() -> dict[str, float]:
         emulator, stage = unit_emulator(config, [outline.description]), config.stages[0]
         batch, gradients = random_batch(emulator, outline.description, stage, 2), []
         for device in (DEVICE, torch.device("cpu")):
-            loss = stage_objective(emulator.to(device), stage, False)(batch.to(device))
-            parts = torch.autograd.grad(loss, list(emulator.parameters()))
+            with tf32(device, allowed=False):
+                loss = stage_objective(emulator.to(device), stage, False)(batch.to(device))
+                parts = torch.autograd.grad(loss, list(emulator.parameters()))
             gradients.append(torch.cat([part.flatten() for part in parts]))
         found[f"{preset} gradient"] = distance(*gradients)
     return found
@@ -90,6 +94,16 @@ def speed() -> dict[str, Any]:
         results[preset] = compare(preset, SIDE, rounds, DEVICE)
         results[preset]["share_of_peak"] = share_of_peak(preset, SIDE, rounds, DEVICE, low)
     return results
+
+
+def compiled() -> dict[str, Any]:
+    """Eager and compiled steps. `compile` should be the default only once these show a gain."""
+    presets = {"lnop-quick": min(SIDE, 32)} | ({} if TOY else {"lnop-desk": SIDE})
+    return {
+        preset: {"eager": measure(preset, side, False, DEVICE)}
+        | ({} if TOY else {"compiled": measure(preset, side, True, DEVICE)})
+        for preset, side in presets.items()
+    }
 
 
 def paper_mix(folder: Location) -> Dataset:
@@ -135,10 +149,16 @@ def main() -> None:
     options = parser.parse_args()
     name = "cpu, toy size" if TOY else torch.cuda.get_device_name(DEVICE)
     results: dict[str, Any] = {"device": name, "torch": torch.__version__, "seconds": {}}
+    failed: list[str] = []
 
     def part(title: str, work: Callable[[], Any], shown: Callable[[Any], Any] = lambda x: x) -> Any:
-        began, outcome = time.perf_counter(), work()
-        results[title], results["seconds"][title] = shown(outcome), time.perf_counter() - began
+        began, outcome = time.perf_counter(), None
+        try:
+            results[title] = shown(outcome := work())
+        except Exception:  # the other parts still have something to say
+            results[title] = traceback.format_exc()
+            failed.append(title)
+        results["seconds"][title] = time.perf_counter() - began
         print(f"{title}: {results[title]}", file=sys.stderr)
         if options.out:
             options.out.write_text(json.dumps(results, indent=1))
@@ -150,7 +170,10 @@ def main() -> None:
         folder = Location.of(scratch)
         dataset = part("generation", lambda: paper_mix(folder), lambda made: made.digest)
         part("pretraining", lambda: pretrain(dataset, folder, 60 * options.minutes))
+    part("compiled", compiled)
     print(json.dumps(results, indent=1))
+    if failed:
+        sys.exit(f"These parts failed: {', '.join(failed)}")
     if not all(value < AGREEMENT for value in differences.values()):
         sys.exit(f"The device and the CPU differ by more than {AGREEMENT}: {differences}")
 

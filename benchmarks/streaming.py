@@ -47,6 +47,8 @@ def measure(preset: str, uri: str, overrides: list[str]) -> dict[str, float]:
 
 
 def main() -> None:
+    # Without a cache on disk, what is not in memory comes from the store.
+    os.environ["PDELOOM_CACHE_GB"] = "0"
     small, large = "s3://pdeloom/fits-the-cache", "s3://pdeloom/ten-times-the-cache"
     # A tiny model reads many clips in little time, so that the cache turns over many times.
     tiny = ["model={width: 8, depth: 1, pointwise_width: 2, score_heads: 1}", "steps=100"]

@@ -1,6 +1,6 @@
 """Fine-tuned against from scratch on an unseen viscosity, as a table and a curve.
 
-    OMP_NUM_THREADS=1 python benchmarks/transfer.py [--pretrained MODEL] [--out DIR]
+    OMP_NUM_THREADS=1 python -m benchmarks.transfer [--pretrained MODEL] [--out DIR]
 
 Runs are recorded in MLflow. Finished ones are kept in DIR/runs.json and not repeated.
 """
@@ -9,13 +9,13 @@ import argparse
 import hashlib
 import json
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
 import pdeloom
+from benchmarks.few_shot import best_rate
 from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.launch.request import make_request
 from pdeloom.launch.run import start_run
@@ -24,7 +24,6 @@ from pdeloom.training.plan import Typed
 FRACTIONS = (0.1, 0.3, 1.0)
 # Each method's learning rate is chosen at this fraction, on validation data.
 TUNING_FRACTION, FIRST_RATES = 0.3, {"from scratch": 6e-3, "fine-tuned": 3e-3}
-MAX_DOUBLINGS = 4
 # Every run has the parent's recipe. Augmentation would blur what a share of the data means.
 RECIPE = {"engine": "plain", "augment": "none", "batch_size": 16, "schedule.end": 0.01}
 STAGES = {"0.share": 0.9, "1.share": 0.1, "1.lr_scale": 0.15, "1.schedule": None}
@@ -61,24 +60,13 @@ class Runs:
         return dict(self._done[key])
 
 
-def best_rate(train: Callable[[float], Run], first: float) -> float:
-    """Doubles or halves the rate until both neighbours do worse on validation data."""
-    rate = first
-    for factor in (2, 0.5):
-        for _ in range(MAX_DOUBLINGS):
-            if train(rate * factor)["validation"] >= train(rate)["validation"]:
-                break
-            rate *= factor
-    return rate
-
-
 def curve(runs: Runs, method: str, settings: dict[str, Any]) -> list[Run]:
     def train(rate: float, fraction: float = TUNING_FRACTION) -> Run:
         chosen = {"optimizer.lr": rate, "data_fraction": fraction}
         name = f"transfer-{method.replace(' ', '-')}"
         return runs.train("finetune-quick", name=name, **settings, **chosen)
 
-    rate = best_rate(train, FIRST_RATES[method])
+    rate = best_rate(lambda rate: train(rate)["validation"], FIRST_RATES[method])
     return [train(rate, fraction) for fraction in FRACTIONS]
 
 

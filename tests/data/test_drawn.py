@@ -46,7 +46,7 @@ def test_each_trajectory_is_solved_with_the_coefficient_that_it_stores(tmp_path)
 @pytest.mark.parametrize(("ends", "middle"), [([1e-4, 1e-2], 1e-3), ([1e-3, 3e-3], 2e-3)])
 def test_a_range_of_decades_is_drawn_evenly_in_the_logarithm(ends, middle):
     source = recipe(ends).sources["w"]
-    drawn = [source.parameters(0, "train", index)["viscosity"] for index in range(400)]
+    drawn = [own["viscosity"] for own in source.parameters(0, "train", range(400))]
     assert ends[0] < min(drawn) < max(drawn) < ends[1]
     assert np.mean(np.array(drawn) < middle) == pytest.approx(0.5, abs=0.08)
 

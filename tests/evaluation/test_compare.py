@@ -58,6 +58,9 @@ def test_all_predict_the_same_frames_on_the_same_grid(cli, flow, train, tmp_path
         "fno": [pdeloom.load(long).rollout(u, 2)[..., ::2, ::2] for u in starts],
         "munet": [pdeloom.load(coarse).rollout(u, 2) for u in starts],
         "persistence": starts[:, -1:, :, ::2, ::2],
+        "extrapolation": np.stack([(n + 1) * starts[:, -1] - n * starts[:, -2] for n in (1, 2)], 1)[
+            ..., ::2, ::2
+        ],
         "solver at 8 x 8": pdeloom.solve(
             "ns_vorticity", starts[:, -1, :, ::2, ::2], [0, 0.5, 1], viscosity=1e-2
         )[:, 1:],

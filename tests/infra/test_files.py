@@ -21,11 +21,12 @@ def read(name):
     return parse_yaml((INFRA / name).read_bytes(), name)
 
 
-def compose_config(secrets):
+def compose_config(secrets, *others):
     places = os.pathsep.join([str(REPOSITORY / ".tools/bin"), os.environ["PATH"]])
     if not (compose := shutil.which("docker-compose", path=places)):
         pytest.skip("docker-compose is not installed")
-    command = [compose, "-f", INFRA / "compose.yaml", "config", "--format", "json"]
+    files = [f"--file={INFRA / name}" for name in ("compose.yaml", *others)]
+    command = [compose, *files, "config", "--format", "json"]
     environment = os.environ | dict.fromkeys(secrets, "given")
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
@@ -37,9 +38,18 @@ def test_compose_is_valid_and_publishes_on_loopback_only():
     assert {p["host_ip"] for s in services.values() for p in s.get("ports", ())} == {"127.0.0.1"}
 
 
+def test_the_gpu_file_gives_the_worker_the_gpus():
+    done = compose_config([*SECRETS, "TORCH_BUILD"], "compose.gpu.yaml")
+    assert done.returncode == 0, done.stderr
+    worker = json.loads(done.stdout)["services"]["ray-worker"]
+    assert worker["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+
+
 @pytest.mark.parametrize("missing", SECRETS)
 def test_compose_has_no_default_secret(missing):
-    assert missing in compose_config(set(SECRETS) - {missing}).stderr
+    done = compose_config(set(SECRETS) - {missing})
+    assert done.returncode != 0
+    assert missing in done.stderr
 
 
 def test_the_aws_file_passes_rays_schema():

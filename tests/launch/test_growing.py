@@ -17,12 +17,21 @@ RECIPE = JOBS_RECIPE.replace("test: 2", "validation: 2, test: 2")
 SMALL = [f"model={json.dumps(TINY_LNO)}", "steps=4", "batch_size=4", "free_steps=0"]
 
 
-@pytest.mark.skipif(not cuda_problem(), reason="this machine's GPU works")
-def test_a_false_gpu_is_left_alone_or_refused_with_its_cause(cli, tmp_path, monkeypatch):
+@pytest.fixture
+def words(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1, "CPU": 1}')
     (tmp_path / "small.yaml").write_text(RECIPE)
-    words = ["train", "lnop-quick", "--data", tmp_path / "small.yaml", *SMALL]
+    return ["train", "lnop-quick", "--data", tmp_path / "small.yaml", *SMALL]
+
+
+@pytest.mark.skipif(not cuda_problem(), reason="this machine's GPU works")
+def test_a_false_gpu_that_is_asked_for_is_refused_with_its_cause(cli, words):
     assert cuda_problem() in cli.refusal(*words, "device=cuda", fresh=True)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not cuda_problem(), reason="this machine's GPU works")
+def test_a_false_gpu_is_left_alone_by_default(cli, words):
     done = cli.run(*words, fresh=True)
     assert done.returncode == 0, done.stderr
     assert "Training on CPUs" in done.stderr

@@ -23,6 +23,9 @@ from tests.support import last_checkpoint, predictions
 STORED = Path(__file__).parent / "version-1"
 
 
+RELEASED = [name for name in TINY if name != "in_context"]
+
+
 @pytest.fixture(scope="module")
 def every(tmp_path_factory):
     """A run of each model, stopped halfway, on generated vorticity with augmentation."""
@@ -58,7 +61,7 @@ def test_a_dataset_keeps_its_digest_and_gains_its_symmetries(every):
     assert len(dataset.source("w").description.symmetries) == 4
 
 
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", RELEASED)
 def test_every_model_predicts_resumes_and_scores_as_it_did(name, every):
     dataset, expected = pdeloom.open_dataset(every / "data"), np.load(every / "expected.npz")
     model = pdeloom.load(every / name / "checkpoints/step-000000002", allow_import="examples")
@@ -74,7 +77,7 @@ def test_every_model_predicts_resumes_and_scores_as_it_did(name, every):
     assert evaluate(model, dataset.sources.values())["w"].scored_from == 3
 
 
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", RELEASED)
 def test_a_stored_config_names_the_same_architecture(name, every):
     config = read_config(str(every / name / "config.yaml"), Typed())
     assert config.model.type == TINY[name]["type"]

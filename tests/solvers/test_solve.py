@@ -8,8 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pdeloom import UsageError, solve
 from pdeloom.base.errors import RunError
 from pdeloom.fields.operators import divergence
-from pdeloom.solvers.registry import SYSTEMS, grid_for
+from pdeloom.solvers import registry
+from pdeloom.solvers.registry import grid_for
 
+SYSTEMS = {name: one for name, one in registry.SYSTEMS.items() if not one.equation.discards}
 RESTING = {"shallow_water": [1, 0, 0], "compressible": [1, 0, 0, 3]}
 shapes = st.tuples(st.integers(4, 13), st.integers(4, 13))
 

@@ -112,7 +112,7 @@ def test_the_experiment_and_the_registry_are_where_they_are_asked_for(
     result, client = cli.json(*words, "experiment=/Teams/flow, 2"), connect()
     run = client.get_run(result["run_id"]).info
     assert client.get_experiment(run.experiment_id).name == "/Teams/flow, 2"
-    assert run.run_name.startswith("lnop-quick on data engine=plain")
+    assert run.run_name.startswith("lnop-quick on data model=")
     assert not MlflowClient(client.tracking_uri, client.tracking_uri).search_registered_models()
     assert len(MlflowClient(registry, registry).search_model_versions()) == 1
     assert pdeloom.load("models:/lnop-quick@champion").card.run_id == run.run_id

@@ -41,8 +41,8 @@ def sound_trajectories(
         if discarded > _PATIENCE * (len(found) + 1):
             raise RunError(
                 f"{discarded} of {discarded + len(found)} blew up or were not resolved. Raise "
-                "`refine` or a diffusion, or start from longer waves of less amplitude. If the solution "
-                "should grow, raise coefficients.most_growth."
+                "`refine` or a diffusion, or start from longer waves of less amplitude. If the "
+                "solution should grow, raise coefficients.most_growth."
             )
         drawn = source.parameters(seed, split, missing, attempt)
         equations = [cast(Terms, usual.model_validate(settings | own)) for own in drawn]

@@ -10,7 +10,7 @@ from pdeloom.data.dataset import open_dataset
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.fields.description import Description
 from pdeloom.loading import load, pinned
-from pdeloom.training.config import FittedConfig, TrainConfig
+from pdeloom.training.config import OPERATIONAL, FittedConfig, TrainConfig
 from pdeloom.training.fitting import fit
 from pdeloom.training.inheriting import fit_to_parent
 from pdeloom.training.plan import Typed
@@ -39,10 +39,10 @@ class Request:
 
     @property
     def title(self) -> str:
-        """The config's name, with what was typed after it."""
+        """The config's name, with what was typed after it and changes its numbers."""
+        typed = [one for one in self.typed.overrides if one.partition("=")[0] not in OPERATIONAL]
         data = ", ".join(Location(uri).name for uri in self.typed.flags.get("data", ()))
-        words = [self.config.name, *([f"on {data}"] * bool(data)), *self.typed.overrides]
-        return redact(" ".join(words))[:200]
+        return redact(" ".join([self.config.name, *[f"on {data}"] * bool(data), *typed]))[:100]
 
 
 def make_request(reference: str, typed: Typed, allow_import: Iterable[str] = ()) -> Request:

@@ -101,6 +101,8 @@ def _still_improving(plan: Plan, position: Position, model: Location) -> list[st
     if position.best_step != config.steps or not now or not before or now > _IMPROVING * before:
         return []
     words = ["pdeloom", "train", str(Location.of(plan.folder) / CONFIG_FILE)]
+    # The first rate would undo much of what the weights have settled into.
+    words += [f"optimizer.lr={config.optimizer.lr / 3:.2g}"]
     words += [*["as_source=null"] * bool(config.as_source), "--init-from", str(model)]
     return [
         f"The run was still improving at its end: its last validation took the nRMSE from "

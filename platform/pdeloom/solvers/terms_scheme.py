@@ -75,9 +75,12 @@ class TermsScheme(Scheme):
             u = u.narrow(dim, 0, size)
         return u
 
-    def is_resolved(self, state: Tensor) -> Bool[Tensor, " batch"]:
+    def is_resolved(self, state: Tensor, duration: float) -> Bool[Tensor, " batch"]:
         energy = _energy(state)
-        tail, variance = ((energy * w).flatten(2).sum(2) for w in (self._tail, self._variance))
+        # What the modes that are left out would gain in that time counts too.
+        dropped = self._products(state) * (1 - self._kept) / (self._linear.abs() + 1 / duration)
+        tail = (energy * self._tail + _energy(dropped)).flatten(2).sum(2)
+        variance = (energy * self._variance).flatten(2).sum(2)
         # A field that has evened out holds rounding alone.
         return (tail <= _TAIL * variance + 1e-12 * energy.flatten(1).sum(1, True)).all(1)
 
@@ -88,9 +91,12 @@ class TermsScheme(Scheme):
             speeds = self._advection + self._convection * u + self._gradient_norm * slopes
             rate = 0.6 * largest((speeds.abs() * self._reach).sum(2))
         if self._monomials:
-            degrees = u.new_tensor([len(factors) for factors in self._monomials])
-            steepest = degrees * largest(u.abs())[:, None] ** (degrees - 1).clamp(min=0)
-            rate = rate + 2 * largest((self._reaction.abs() * steepest[:, None]).sum(2))
+            peaks = u.abs().flatten(2).amax(2)
+            steepest = [
+                sum((peaks[:, m[:at] + m[at + 1 :]].prod(1) for at in range(len(m))), 0 * rate)
+                for m in map(list, self._monomials)
+            ]
+            rate = rate + 2 * largest(self._reaction.abs() @ torch.stack(steepest, 1)[..., None])
         # The other terms must follow the changes that the linear ones make, which are exact.
         energy = (_energy(state) * self._variance).flatten(1)
         pace = (energy * self._linear.abs().flatten(1)).sum(1) / energy.sum(1).clamp(min=1e-30)
@@ -112,6 +118,9 @@ class TermsScheme(Scheme):
         return whole * state + first * at_start + middle * (at_a + at_b) + last * at_c
 
     def _nonlinear(self, state: Tensor) -> Tensor:
+        return self._products(state) * self._kept
+
+    def _products(self, state: Tensor) -> Tensor:
         lifted = self.to_fields(state[:, :, None] * self._lift)
         u, slopes = lifted[:, :, 0], lifted[:, :, 1:]
         total = torch.zeros_like(u)
@@ -123,7 +132,7 @@ class TermsScheme(Scheme):
             speeds = torch.addcmul(self._advection, self._convection, u[:, :, None])
             speeds = torch.addcmul(speeds, self._gradient_norm, slopes, value=0.5)
             total = total - (speeds * slopes).sum(2)
-        return self.to_state(total) * self._kept
+        return self.to_state(total)
 
 
 def sound_solutions(
@@ -138,7 +147,8 @@ def sound_solutions(
         u = scheme.to_fields(state)
         if number >= first:
             frames[alive, number - first] = u
-        if not (sound := scheme.is_resolved(state) & (largest(u.abs()) <= limits[alive])).all():
+        bounded = largest(u.abs()) <= limits[alive]
+        if not (sound := bounded & scheme.is_resolved(state, times[-1] - times[-2])).all():
             scheme, state, alive = scheme.restricted(sound), state[sound], alive[sound]
         if not len(alive):
             break

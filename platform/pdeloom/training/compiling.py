@@ -1,5 +1,7 @@
 """`compile`: a model's passes as fused kernels, which on a GPU are replayed as CUDA graphs."""
 
+import warnings
+
 import torch
 from torch._dynamo import config as dynamo
 
@@ -12,6 +14,8 @@ _VARIANTS = 256
 def compile_passes(model: Model, device: torch.device) -> None:
     """Noise is drawn between these passes, from each clip's own generator, and stays eager."""
     dynamo.recompile_limit = max(dynamo.recompile_limit, _VARIANTS)
+    # A grid's geometry is cached, and is the same when it is traced.
+    warnings.filterwarnings("ignore", "Dynamo detected a call to a `functools.lru_cache`")
     mode = "reduce-overhead" if device.type == "cuda" else None
     for name in ("encode", "step", "decode"):
         eager = getattr(type(model), name).__get__(model)

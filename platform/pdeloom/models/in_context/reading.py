@@ -42,9 +42,8 @@ def read(
     """In `learning`, no gradient passes through sizes and fits, where it would be mostly noise."""
     held = Tensor.detach if learning else Tensor.contiguous
     frames = window.transpose(1, 2).flatten(0, 1).flatten(2)
-    while frames.shape[1] < FRAMES:
-        # A short history is continued backwards in a straight line.
-        frames = torch.cat([2 * frames[:, :1] - frames[:, 1:2], frames], 1)
+    if lacking := FRAMES - frames.shape[1]:
+        frames = torch.cat([frames[:, :1].expand(-1, lacking, -1), frames], 1)
     weights = None if valid is None else valid.flatten(0, 1).flatten(1)[:, None].to(frames.dtype)
     level = mean(frames[:, -1:], weights)[..., None]
     anomalies = frames[:, -2:] - level if weights is None else (frames[:, -2:] - level) * weights

@@ -1,0 +1,179 @@
+"""Fine-tuning a pretrained model against training from scratch, on 1, 4 and 32 trajectories.
+
+    PDELOOM_TEST_DATA=FOLDER python -m benchmarks.few_shot [--parent MODEL] [--out DIR]
+
+Errors are test nRMSE over 8 steps from frame 4 on. Each method's learning rate is chosen for each
+target, on the validation error of 200 steps on 4 trajectories. Finished runs are kept in DIR.
+"""
+
+import argparse
+import hashlib
+import json
+import math
+from collections.abc import Callable
+from itertools import product
+from pathlib import Path
+from statistics import geometric_mean
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import torch
+from matplotlib.figure import Figure
+
+from benchmarks.unseen import SIZES, TARGETS, target
+from pdeloom.base.errors import DivergedError
+from pdeloom.base.storage import Location
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.evaluation.evaluate import evaluate
+from pdeloom.launch.request import make_request
+from pdeloom.training.checkpoints import Checkpoints
+from pdeloom.training.initial import initial_emulator, prepare
+from pdeloom.training.local import train_here
+from pdeloom.training.plan import Plan, RunData, Typed
+
+COUNTS, TUNING_COUNT, SHORT, LONG = (1, 4, 32), 4, 200, 2000
+
+
+class Method(NamedTuple):
+    preset: str
+    pretrained: bool
+    first_rate: float
+
+
+METHODS = {
+    "fine-tuned": Method("finetune-base", True, 2e-3),
+    "the same from scratch": Method("finetune-base", False, 4e-3),
+    "lnop-quick": Method("lnop-quick", False, 1e-2),
+}
+COLUMNS = [("fine-tuned", SHORT), *product(list(METHODS)[1:], (SHORT, LONG))]
+
+
+class Runs:
+    def __init__(self, folder: Path, parent: str) -> None:
+        self._folder, self._parent = folder, parent
+
+    def errors(
+        self, name: str, method: Method, steps: int, count: int, rate: float
+    ) -> dict[str, float]:
+        settings = {
+            "init_from": self._parent if method.pretrained else None,
+            "steps": steps,
+            "data_fraction": count / SIZES["train"],
+            "optimizer.lr": rate,
+            "validate_every": steps // 4,
+        }
+        settings |= {"augment": "shifts", "scored_from": 4, "horizon": 8, "free_steps": 0}
+        overrides = tuple(f"{key}={json.dumps(value)}" for key, value in settings.items())
+        dataset = target(name)
+        typed = Typed(overrides=overrides, flags={"data": dataset.root.uri})
+        request = make_request(method.preset, typed)
+        parent = request.parent.blueprint.weights_sha256 if request.parent else ""
+        identity = json.dumps([request.config.decisive(), dataset.digest, parent], sort_keys=True)
+        file = self._folder / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}.json"
+        if not file.exists():
+            with TemporaryDirectory() as scratch:
+                plan = Plan.of(request.config, [dataset], Location.of(scratch))
+                file.write_text(json.dumps(_run(plan, request.parent)))
+        return json.loads(file.read_text())
+
+    def rate(self, name: str, method: Method) -> float:
+        def error(rate: float) -> float:
+            return self.errors(name, method, SHORT, TUNING_COUNT, rate)["validation"]
+
+        return best_rate(error, method.first_rate)
+
+    def curve(self, name: str, column: tuple[str, int]) -> list[dict[str, float]]:
+        method, steps = METHODS[column[0]], column[1]
+        return [self.errors(name, method, steps, n, self.rate(name, method)) for n in COUNTS]
+
+
+def _run(plan: Plan, parent: Emulator | None) -> dict[str, float]:
+    data = RunData(plan)
+    prepare(plan, data, initial_emulator(plan, data, parent, lambda line: None))
+    try:
+        train_here(plan)
+    except DivergedError:
+        return dict.fromkeys(("validation", "test"), math.inf)
+    last = Checkpoints(Location.of(plan.folder)).latest(print)
+    model = Emulator.with_weights(last.blueprint, last.best or last.weights)
+    (validation,), (test,) = (
+        evaluate(model, data.readers, s).values() for s in ("validation", "test")
+    )
+    return {
+        "validation": validation.nrmse,
+        "test": test.nrmse,
+        "persistence": test.persistence_nrmse,
+        "seconds": last.position.seconds,
+    }
+
+
+def best_rate(error: Callable[[float], float], first: float) -> float:
+    """Doubles or halves the rate until both neighbours do worse."""
+    rate = first
+    for factor in (2, 0.5):
+        while first / 16 < rate * factor < first * 16 and error(rate * factor) < error(rate):
+            rate *= factor
+    return rate
+
+
+Curves = dict[str, dict[tuple[str, int], list[float]]]
+
+
+def table(curves: Curves) -> str:
+    titles = [f"{method}, {steps:,}" for method, steps in COLUMNS]
+    lines = [f"| target | trajectories | {' | '.join(titles)} |", "|---" * (2 + len(titles)) + "|"]
+    ratios: dict[int, list[float]] = {SHORT: [], LONG: []}
+    for (name, found), (place, count) in product(curves.items(), enumerate(COUNTS)):
+        row = {column: errors[place] for column, errors in found.items()}
+        lines.append(f"| {name} | {count} | {' | '.join(f'{e:.2g}' for e in row.values())} |")
+        for steps, of_steps in ratios.items():
+            best = min(
+                error
+                for column, error in row.items()
+                if column in COLUMNS[1:] and column[1] == steps
+            )
+            of_steps.append(row[COLUMNS[0]] / best)
+    lines += [
+        f"Over the better model from scratch after {steps:,} steps: {geometric_mean(found):.2f}"
+        for steps, found in ratios.items()
+    ]
+    return "\n".join(lines)
+
+
+def draw(curves: Curves, file: Path) -> None:
+    figure = Figure(figsize=(9, 5.4), dpi=100, layout="constrained")
+    colours = dict(zip(METHODS, ("#1f6fb2", "#d9730d", "#8a8f98"), strict=True))
+    for axis, (name, found) in zip(figure.subplots(2, 3).flat, curves.items(), strict=True):
+        for (method, steps), errors in found.items():
+            style = {"linestyle": "-" if steps == SHORT else ":", "color": colours[method]}
+            axis.loglog(COUNTS, errors, marker="o", label=f"{method}, {steps:,} steps", **style)
+        axis.set_xticks(COUNTS, map(str, COUNTS))
+        axis.set_title(name, size=11)
+        axis.xaxis.set_tick_params("minor", bottom=False, labelbottom=False)
+        axis.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel("training trajectories", size=11)
+    figure.supylabel("test nRMSE over 8 steps", size=11)
+    figure.legend(
+        *axis.get_legend_handles_labels(), frameon=False, loc="outside upper center", ncols=3
+    )
+    figure.savefig(file)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--parent", default="builtin:base", metavar="MODEL")
+    parser.add_argument("--out", type=Path, default=Path("few-shot-results"), metavar="DIR")
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    torch.set_num_threads(1)
+    runs = Runs(options.out, options.parent)
+    curves = {
+        name: {column: [run["test"] for run in runs.curve(name, column)] for column in COLUMNS}
+        for name in TARGETS
+    }
+    print(table(curves))
+    draw(curves, options.out / "few-shot.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""What a training step asks of a device: operations, and waits of the host. Eager, then compiled.
+
+    python -m benchmarks.launches [PRESET] [--eager]
+
+Operations that only view or allocate are not counted. On a CPU, compiling takes a C++ compiler.
+"""
+
+import argparse
+import json
+import time
+from statistics import median
+from typing import Any
+
+import torch
+import torch._inductor.config
+from torch.profiler import ProfilerActivity, profile
+
+from benchmarks.lno_speed import fitted
+from pdeloom.training.engines.plain import Engine
+from pdeloom.training.hardware import local_device, uses_bfloat16
+from pdeloom.training.loop import stage_objective
+from pdeloom.training.stand_ins import random_batch, unit_emulator
+
+_FREE = ("empty", "resize", "result_type", "is_", "size", "_unsafe_view", "lift_fresh", "item")
+
+
+def _works(event: Any) -> bool:
+    """Whether it is a kernel, or an operation that some kernel does."""
+    if "_fused_" in event.name:
+        return True
+    space, _, name = event.name.partition("::")
+    if space not in ("aten", "mkldnn") or name.startswith(_FREE):
+        return False
+    packet = getattr(getattr(torch.ops, space), name)
+    operation = getattr(packet, packet.overloads()[0])
+    composite = operation.has_kernel_for_dispatch_key("CompositeImplicitAutograd")
+    return not (operation.is_view or composite)
+
+
+def _count(event: Any) -> int:
+    return 1 if _works(event) else sum(map(_count, event.cpu_children))
+
+
+def measure(preset: str, side: int, compiled: bool, device: torch.device) -> dict[str, float]:
+    config, outline = fitted(preset, side)
+    config, source, stage = (
+        config.replace(compile=compiled),
+        outline.description,
+        config.staged()[0],
+    )
+    emulator = unit_emulator(config, [source]).to(device)
+    objective = stage_objective(emulator, stage, uses_bfloat16(config, device, [source]))
+    engine = Engine(objective, config, {})
+    batch = random_batch(emulator, source, stage, config.batch_size // config.micro_batches)
+
+    def seconds(steps: int) -> float:
+        began = time.perf_counter()
+        torch.cat([engine.step([batch], 1e-6, 1) for _ in range(steps)]).tolist()
+        return (time.perf_counter() - began) / steps
+
+    with torch._inductor.config.patch({"cpp.enable_kernel_profile": True}):
+        found = {"warm_up_s": 3 * seconds(3), "ms": 1e3 * median(seconds(10) for _ in range(5))}
+    on_gpu = [ProfilerActivity.CUDA] * (device.type == "cuda")
+    with profile(activities=[ProfilerActivity.CPU, *on_gpu]) as trace:
+        engine.step([batch], 1e-6, 1)
+    events = trace.events()
+
+    if on_gpu:
+        found["launches"] = sum("Launch" in event.name for event in events)
+        found["waits"] = sum(event.name == "cudaStreamSynchronize" for event in events)
+    else:
+        found["operations"] = sum(_count(event) for event in events if event.cpu_parent is None)
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("preset", nargs="?", default="lnop-quick")
+    parser.add_argument("--eager", action="store_true", help="leave out the compiled step")
+    options = parser.parse_args()
+    for compiled in [False] if options.eager else [False, True]:
+        found = measure(options.preset, 32, compiled, local_device())
+        print(json.dumps({"compiled": compiled} | found), flush=True)
+
+
+if __name__ == "__main__":
+    main()

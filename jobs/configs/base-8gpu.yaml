@@ -1,0 +1,12 @@
+# `base` for 8 GPUs: twice as wide and deep, on thirty times the data.
+extends: base
+name: base-8gpu
+data: corpus-large
+model: {width: 160, depth: 8, pointwise_width: 32}
+steps: 200000
+batch_size: 1024
+workers: 8
+device: cuda
+optimizer: {lr: 2e-3}
+checkpoint_every: 2000
+cache_mb: 8192

@@ -1,0 +1,23 @@
+"""Put a model into the package as builtin:base: python jobs/package_base.py MODEL
+
+Its card loses what only meant something where it was trained, and its hashes of the corpus.
+"""
+
+import sys
+
+import pdeloom
+from pdeloom.base.storage import Location
+from pdeloom.emulator import builtin
+from pdeloom.emulator.saving import save_emulator
+
+(reference,) = sys.argv[1:]
+model = pdeloom.load(reference)
+if not model.takes_any_source:
+    sys.exit(f"{reference} has weights of its sources' own. Train the preset `base`.")
+datasets = [
+    record.replace(uri=f"{builtin.PREFIX}{(record.recipe or {}).get('name')}")
+    for record in model.card.datasets
+]
+card = model.card.replace(run_id=None, datasets=datasets, trained_frames="")
+model.blueprint = model.blueprint.replace(card=card, bands={})
+save_emulator(model, Location.of(builtin.FOLDER / "base"))
