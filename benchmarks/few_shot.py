@@ -41,8 +41,8 @@ class Method(NamedTuple):
 
 
 METHODS = {
-    "fine-tuned": Method("finetune-base", True, 2e-3),
-    "the same from scratch": Method("finetune-base", False, 4e-3),
+    "fine-tuned": Method("finetune-base", True, 5e-3),
+    "the same from scratch": Method("finetune-base", False, 1e-2),
     "lnop-quick": Method("lnop-quick", False, 1e-2),
 }
 COLUMNS = [("fine-tuned", SHORT), *product(list(METHODS)[1:], (SHORT, LONG))]

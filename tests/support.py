@@ -82,6 +82,8 @@ def mixed_dataset(uri):
 def make_plan(folder, dataset, **settings):
     """A run that is ready to train, with its checkpoint at step 0."""
     usual = {"data": "given", "model": TINY_LNO, "history": 2, "steps": 6, "batch_size": 4}
+    if dict(settings.get("model", {})).get("type") == "in_context":
+        usual["history"] = 3
     config = TrainConfig.parse(usual | {"precision": "fp32", "free_steps": 4} | settings, "test")
     return prepared_plan(config, [dataset], Location.of(folder))
 

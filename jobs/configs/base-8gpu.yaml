@@ -2,7 +2,7 @@
 extends: base
 name: base-8gpu
 data: corpus-large
-model: {width: 160, depth: 8, pointwise_width: 32}
+model: {width: 128, depth: 6, pointwise_width: 48}
 steps: 200000
 batch_size: 1024
 workers: 8

@@ -13,18 +13,17 @@ augment: known
 model: {type: in_context, source_weights: false}
 history: 4
 horizon: 8
-steps: 20000
+steps: 7500
 # Each step mixes two sources.
 batch_size: 16
 micro_batches: 2
 optimizer: {type: muon, lr: 3e-3}
 # Together the stages make one decay.
-schedule: {end: 0.95}
+schedule: {warmup: 0.03, end: 0.35}
 stages:
-  - {share: 0.17, loss: relative_change}
-  - {share: 0.61, loss: relative_change, rollout: 3, lr_scale: 0.95, schedule: {warmup: 0.01, end: 0.35}}
-  - {share: 0.22, loss: relative_change, rollout: 7, lr_scale: 0.33, schedule: {warmup: 0.02}}
-relative_noise: 0.005
+  - {share: 0.75, loss: relative_change, rollout: 3}
+  - {share: 0.25, loss: relative_change, rollout: 7, lr_scale: 0.35, schedule: {warmup: 0.02}}
+relative_noise: 0.03
 keep_promises: false
 # Some of these equations do grow without bound.
 free_steps: 0

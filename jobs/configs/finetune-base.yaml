@@ -6,7 +6,7 @@ augment: known
 model: {type: in_context}
 steps: 200
 batch_size: 8
-optimizer: {type: muon, lr: 2e-3}
+optimizer: {type: muon, lr: 5e-3}
 schedule: {end: 0.5}
 validate_every: 50
 stages:

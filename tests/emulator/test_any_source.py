@@ -8,7 +8,8 @@ import xarray as xr
 import pdeloom
 from pdeloom.base.errors import TrustWarning, UsageError
 from pdeloom.emulator import builtin
-from pdeloom.models.in_context.reading import read
+from pdeloom.training.config import TrainConfig
+from pdeloom.training.stand_ins import unit_emulator
 from tests.support import describe, driven, wave_dataset
 
 
@@ -73,11 +74,13 @@ def test_its_gradient_is_that_of_finite_differences(base):
     assert slope.item() == pytest.approx((energy(0.01) - energy(-0.01)).item() / 0.02, 0.05, 0.05)
 
 
-def test_the_linear_fit_finds_a_linear_equation():
-    truth = torch.tensor(drifting(64, 5), dtype=torch.float32)
-    seen = read(truth[None, :4], describe("a", (64,)).grid, None, False)
-    fitted = seen.guess + seen.doubt * 8 * (seen.local[:, 4] / 8).atanh()
-    assert (fitted - truth[4]).norm() < 0.3 * (seen.guess - truth[4]).norm()
+def test_untrained_it_fits_a_linear_equation_far_better_than_extrapolation():
+    config = TrainConfig(data="-", steps=1, model={"type": "in_context"}, history=4, horizon=1)
+    torch.manual_seed(0)
+    truth = drifting(64, 5)
+    (found,) = unit_emulator(config, [describe("a", (64,))]).rollout(truth[:4], 1)
+    straight = 2 * truth[3] - truth[2]
+    assert np.linalg.norm(found - truth[4]) < 0.2 * np.linalg.norm(straight - truth[4])
 
 
 @pytest.mark.parametrize(

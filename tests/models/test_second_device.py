@@ -43,7 +43,7 @@ def test_a_model_trains_validates_saves_and_predicts_there_as_on_the_cpu(name, d
     settings = {"model": TINY[name], "steps": 1, "stages": [stage], "horizon": 2, "free_steps": 2}
     settings["optimizer"] = {"lr": 1e-3}
     (start,), (inputs,) = dataset.trajectories(split="test"), dataset.inputs(split="test")
-    inputs |= {one.name: inputs[one.name][:4] for one in SOURCE.inputs if one.in_time}
+    inputs |= {one.name: inputs[one.name][:5] for one in SOURCE.inputs if one.in_time}
 
     def run(device):
         plan = make_plan(tmp_path / device, dataset, **settings)
@@ -51,7 +51,7 @@ def test_a_model_trains_validates_saves_and_predicts_there_as_on_the_cpu(name, d
         last, folder = last_checkpoint(plan), Location.of(tmp_path / device / "model")
         save_emulator(Emulator.with_weights(last.blueprint, last.weights).to(device), folder)
         loaded = load_emulator(folder, plan.config.model.imports).to(device)
-        return error, loaded.rollout(start[:2], 2, inputs=inputs)
+        return error, loaded.rollout(start[:3], 2, inputs=inputs)
 
     expected = run("cpu")
     with strict_device():

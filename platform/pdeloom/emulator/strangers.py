@@ -10,7 +10,7 @@ from pdeloom.data.manifest import Clip, Statistics
 from pdeloom.data.statistics import combine, summarise
 from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.fields.description import Boundary, Description, Field, Grid
-from pdeloom.models.in_context.model import MAX_FIELDS
+from pdeloom.models.in_context.own import MAX_FIELDS
 
 # Across the ends of a periodic axis, a field bends about as much as it does beside them.
 _SEAM = 3

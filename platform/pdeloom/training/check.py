@@ -52,7 +52,10 @@ def usual_cases() -> dict[str, list[Description]]:
 
 def check(config: TrainConfig, cases: dict[str, list[Description]]) -> Iterator[Finding]:
     """A model may refuse some of the cases, with a UsageError while it is built, but not all."""
-    config = config.replace(history=2 if config.history == "auto" else config.history, horizon=2)
+    usual = max(2, config.model.frames_read or 2)
+    config = config.replace(
+        history=usual if config.history == "auto" else config.history, horizon=2
+    )
     refusals = []
     for name, sources in cases.items():
         try:
