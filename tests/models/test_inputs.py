@@ -25,20 +25,22 @@ INPUTS = {name: values[0] for name, values in given_inputs(SOURCE, 1, 5).items()
 @pytest.mark.parametrize("name", [*TINY, "two-stage"])
 def test_each_input_moves_the_prediction_from_its_own_step_on(name):
     two_stage = TINY["lno"] | {"latent_rollout": True, "skip": False, "residual": False}
-    model = untrained([SOURCE], model=TINY.get(name, two_stage))
-    before = model.rollout(HISTORY, 3, inputs=INPUTS)
+    model = untrained([SOURCE], model=TINY.get(name, two_stage), history=3)
+    history = np.concatenate([HISTORY[:1] ** 2, HISTORY])
+    inputs = {key: values[0] for key, values in given_inputs(SOURCE, 1, 6).items()}
+    before = model.rollout(history, 3, inputs=inputs)
     assert (np.isnan(before) == np.isnan(HISTORY[:1])).all()
     for given in SOURCE.inputs:
-        changed = np.array(INPUTS[given.name])
-        changed[3 if given.in_time else ...] += 1
+        changed = np.array(inputs[given.name])
+        changed[4 if given.in_time else ...] += 1
         moved = np.nanmax(
-            abs(model.rollout(HISTORY, 3, inputs=INPUTS | {given.name: changed}) - before),
+            abs(model.rollout(history, 3, inputs=inputs | {given.name: changed}) - before),
             (1, 2, 3),
         )
-        # Frame 3 ends the second step.
+        # Frame 4 ends the second step.
         assert (moved > 0).tolist() == [not given.in_time, True, True], given.name
-    hidden = {key: np.where(np.isnan(HISTORY[0, 0]), 50, INPUTS[key]) for key in ("depth", "wind")}
-    np.testing.assert_array_equal(model.rollout(HISTORY, 3, inputs=INPUTS | hidden), before)
+    hidden = {key: np.where(np.isnan(HISTORY[0, 0]), 50, inputs[key]) for key in ("depth", "wind")}
+    np.testing.assert_array_equal(model.rollout(history, 3, inputs=inputs | hidden), before)
 
 
 @pytest.mark.parametrize(

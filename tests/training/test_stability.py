@@ -29,7 +29,7 @@ def test_a_checkpoint_that_blows_up_is_not_chosen_over_one_that_does_not(
 
 def test_the_command_that_goes_on_with_an_improving_run_lowers_its_error(cli, tmp_path):
     wave_dataset(tmp_path / "data", [describe("a", (16,))])
-    words = ["engine=plain", "steps=60", "validate_every=25", "free_steps=0"]
+    words = ["engine=plain", "steps=40", "validate_every=15", "free_steps=0"]
     first = cli.json("train", "lnop-quick", *words, "--data", tmp_path / "data")
     (advice,) = (warning for warning in first["warnings"] if "still improving" in warning)
     second = cli.json(*shlex.split(advice.rpartition(": pdeloom ")[2]))

@@ -41,8 +41,9 @@ class Request:
     def title(self) -> str:
         """The config's name, with what was typed after it and changes its numbers."""
         typed = [one for one in self.typed.overrides if one.partition("=")[0] not in OPERATIONAL]
-        data = ", ".join(Location(uri).name for uri in self.typed.flags.get("data", ()))
-        return redact(" ".join([self.config.name, *[f"on {data}"] * bool(data), *typed]))[:100]
+        names = ", ".join(Location(entry.reference).name for entry in self.data)
+        data = [f"on {names}"] * ("data" in self.typed.flags)
+        return redact(" ".join([self.config.name, *data, *typed]))[:100]
 
 
 def make_request(reference: str, typed: Typed, allow_import: Iterable[str] = ()) -> Request:

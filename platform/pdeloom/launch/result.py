@@ -92,6 +92,11 @@ def conclude(plan: Plan, run: Run) -> Result:
     run.attach(picture)
     if config.register_model:
         run.register(config.name, model)
+    if last.position.best_step == 0:
+        warnings.append(
+            "No step improved on the parent's validation error, so its weights are kept. Try a "
+            "lower optimizer.lr, or more steps."
+        )
     warnings += _still_improving(plan, last.position, model)
     return Result(run.id, model, picture, split, scores, emulator.card, warnings)
 
@@ -144,7 +149,7 @@ def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Pos
             for key, now in (code_version() | config.model.code_tags()).items()
         },
         retargeted=not plan.typed.touched.isdisjoint(_OF_THE_TARGET),
-        step=position.best_step or position.step,
+        step=position.step if position.best_step is None else position.best_step,
         training_seconds=position.seconds if position.timed else None,
         trained_with=position.hardware,
         datasets=tuple(_data_records(plan, data)),

@@ -69,6 +69,9 @@ class Trainer:
     def _train_stage(self, index: int, steps: range) -> None:
         config, stage, device = self.config, self.config.staged()[index], self.group.device
         self._enter_stage(index, steps)
+        if config.init_from and not self.state.position.step:
+            # The parent's weights compete too, so that fine-tuning never ends worse than it began.
+            self._validate(self.state.weights, stage)
         emulator = Emulator.with_weights(self.state.blueprint, self.state.weights).to(device)
         feeds = self.data.feeds(stage, emulator.model.resolutions)
         stream = Stream(
