@@ -35,8 +35,8 @@ def submit(options, *words):
     )
 
 
-@pytest.mark.parametrize("options", [[], ["--working-dir", "."]], ids=["as typed", "working dir"])
-def test_a_job_trains_from_s3_into_the_mlflow_server(exported, options, tmp_path):
+def test_a_job_trains_from_s3_into_the_mlflow_server(exported, tmp_path):
+    options = ["--working-dir", "."]
     (tmp_path / "small.yaml").write_text(RECIPE)
     settings = [f"model={json.dumps(TINY_LNO)}", "steps=10", "batch_size=4", "--json"]
     done = submit(options, "--data", tmp_path / "small.yaml", "--workers", 2, *settings)

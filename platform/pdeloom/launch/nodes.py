@@ -51,7 +51,8 @@ def on_a_worker(wish: Wish, work: Callable[..., T], *arguments: Any) -> T:
     """With what one of the wish's workers would have."""
     given = await_workers(wish._replace(workers=1))
     task = ray.remote(num_cpus=given.cpus, num_gpus=int(given.gpu), max_calls=int(given.gpu))(work)
-    return ray.get(task.remote(*arguments))
+    # A trial's tasks would otherwise be confined to its own placement group.
+    return ray.get(task.options(scheduling_strategy="DEFAULT").remote(*arguments))
 
 
 def await_workers(
