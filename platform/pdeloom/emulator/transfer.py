@@ -10,6 +10,7 @@ from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.matching import by_name, match
 from pdeloom.fields.description import Description
 from pdeloom.models.layers.inputs import InputEmbedding
+from pdeloom.models.layers.own import SourceTable
 from pdeloom.models.layers.tables import FieldTable
 
 # A parent's statistics serve data whose spread and change are within this factor of them.
@@ -102,10 +103,13 @@ def adapt(
         name: list(range(rows.start, rows.stop))
         for name, rows in parent.blueprint.input_rows().items()
     }
+    numbers: dict[str, int | None] = {name: at for at, name in enumerate(parent.sources)}
+    lent_ends = dict(numbers)
     lines: list[str] = []
     for source in wanted.sources:
         name, known = source.description.name, lender(parent, source.description, as_source)
         lent[name] = lent_fields(parent, source.description, as_source)
+        lent_ends[name] = numbers[known.description.name] if known else None
         start = old_rows[known.description.name].start if known else 0
         in_order = lent[name] == list(range(start, start + len(lent[name])))
         # The weights expect the statistics that they were trained with.
@@ -127,7 +131,7 @@ def adapt(
 
     child = Emulator(wanted.replace(sources=tuple(sources.values()), card=card))
     rows, input_rows = ([row for name in sources for row in of[name]] for of in (lent, lent_inputs))
-    _copy_weights(parent, child, rows, input_rows)
+    _copy_weights(parent, child, rows, input_rows, [lent_ends[name] for name in sources])
 
     parts = [name for name, part in parent.model.named_children() if [*part.parameters()]]
     say(f"Kept from the parent: {', '.join(parts)}.")
@@ -222,7 +226,11 @@ def _advice(parent: Emulator, source: Description, known: KnownSource | None) ->
 
 
 def _copy_weights(
-    parent: Emulator, child: Emulator, rows: list[int | None], input_rows: list[int | None]
+    parent: Emulator,
+    child: Emulator,
+    rows: list[int | None],
+    input_rows: list[int | None],
+    ends: list[int | None],
 ) -> None:
     old = parent.model.state_dict()
     for path, new in child.model.state_dict().items():
@@ -232,6 +240,12 @@ def _copy_weights(
             # A new input starts unread, so that the first prediction is still the parent's.
             for row, parent_row in enumerate(input_rows):
                 new[row] = 0 if parent_row is None else old[path][parent_row]
+            continue
+        if isinstance(module, SourceTable) and child.model.has_own_ends:
+            # A parent of one source has no such table, which is as if it held 0.
+            for own, number in zip(new.split(module.outputs), ends, strict=True):
+                if path in old and number is not None:
+                    own.copy_(old[path].split(module.outputs)[number])
             continue
         # A table's first axis counts fields, and its second may count frames.
         fixed = slice(-1 if isinstance(module, FieldTable) else 0, None)

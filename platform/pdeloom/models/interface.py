@@ -69,6 +69,8 @@ class Model(nn.Module, ABC):
     reads_inputs = False
     # What `read` returns has been through `context.corrected` already.
     corrects = False
+    # Its `SourceTable`s have a part for each source, and grow in fine-tuning.
+    has_own_ends = False
 
     @abstractmethod
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> Any:

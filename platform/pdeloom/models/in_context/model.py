@@ -30,7 +30,7 @@ _ROUNDING = 5e-7
 
 
 class InContextSettings(Architecture):
-    """docs/models.md explains each."""
+    """docs/pretrained.md explains each."""
 
     type: str = "in_context"
     width: PositiveInt = 64

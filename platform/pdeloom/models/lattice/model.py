@@ -69,7 +69,7 @@ class State:
 
 
 class Lattice(Model):
-    any_resolution = corrects = True
+    any_resolution = corrects = has_own_ends = True
 
     def __init__(self, s: LatticeSettings, sources: Sequence[Description], history: int) -> None:
         super().__init__()
