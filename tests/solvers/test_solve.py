@@ -62,11 +62,9 @@ def test_burgers_makes_no_new_extremes(shape, seed):
 def test_solvers_make_every_tensor_on_the_device_of_the_state(name):
     equation = SYSTEMS[name].equation()
     u0 = torch.from_numpy(noisy(name, (8, 8)))[None].float().to("meta")
-    scheme = equation.discretise(grid_for(equation, u0.shape[2:]), u0)
+    scheme = equation.discretise(grid_for(equation, u0.shape[2:]), u0, {})
     state = scheme.to_state(u0)
-    # The exponential integrator reads its step sizes, which a meta tensor does not hold.
-    dt = torch.ones(1) if name == "kuramoto_sivashinsky" else scheme.step_rate(state)
-    result = scheme.to_fields(scheme.step(state, dt))
+    result = scheme.to_fields(scheme.step(state, scheme.step_rate(state)))
     assert (result.device, result.dtype, result.shape) == (u0.device, u0.dtype, u0.shape)
 
 

@@ -56,6 +56,7 @@ def sweep_command(default_config: str | None = None) -> Callable[..., None]:
                 "trials": list(rows.values()),
                 "best": rows[result.front[-1].number] | {"registered": result.registered},
                 "pareto": [trial.number for trial in result.front],
+                "solvers": [solver._asdict() for solver in result.solvers],
                 "importances": result.importances,
                 "factor": fitted.validation_factor,
                 "steps": fitted.horizon,
@@ -84,4 +85,7 @@ def _table(result: "SweepResult", title: str) -> Table:
             *("-" if figure is None else f"{figure:.4g}" for figure in figures),
             outcomes.get(trial.number, trial.state),
         )
+    for name, score, cost in result.solvers:
+        blanks = [""] * (1 + len(result.trials[0].params))
+        table.add_row(*blanks, f"{score:.4g}", "-", f"{cost:.4g}", name)
     return table

@@ -189,6 +189,9 @@ class SourceRecipe(Settings):
             start_time=self.start_time,
             equation=self.equation,
             coefficients={k: v for k, v in pde if not isinstance(v, bool | str) and k not in drawn},
+            options={
+                k: v for k, v in pde.model_dump(exclude_defaults=True).items() if isinstance(v, str)
+            },
             scored_from=self.scored_from,
             divergence_free=pde.divergence_free,
         )

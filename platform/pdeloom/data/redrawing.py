@@ -11,6 +11,7 @@ from pdeloom.base.errors import RunError
 from pdeloom.data.manifest import Split
 from pdeloom.data.recipe import SourceRecipe
 from pdeloom.fields.coarsening import coarsen
+from pdeloom.solvers.equation import Given
 from pdeloom.solvers.terms import Terms
 from pdeloom.solvers.terms_scheme import sound_solutions
 
@@ -23,6 +24,10 @@ class Kept(NamedTuple):
     trajectories: np.ndarray
     parameters: list[dict[str, float]]
     discarded: int
+
+
+def by_name(drawn: list[dict[str, float]]) -> Given:
+    return {key: torch.tensor([own[key] for own in drawn], dtype=torch.float64) for key in drawn[0]}
 
 
 def sound_trajectories(
@@ -45,13 +50,15 @@ def sound_trajectories(
                 "solution should grow, raise coefficients.most_growth."
             )
         drawn = source.parameters(seed, split, missing, attempt)
-        equations = [cast(Terms, usual.model_validate(settings | own)) for own in drawn]
+        equations = [usual.model_validate(settings | own) for own in drawn]
         states = [
             initial.draw(source.random(seed, split, index, attempt), equation, fine.grid)
             for index, equation in zip(missing, equations, strict=True)
         ]
         u0 = torch.from_numpy(np.stack(states, dtype=np.float32)).to(device)
-        rows, frames = sound_solutions(equations, fine.grid, u0, times, len(burn_in))
+        rows, frames = sound_solutions(
+            cast(Terms, usual), fine.grid, u0, times, len(burn_in), by_name(drawn)
+        )
         for row, own in zip(rows.tolist(), frames, strict=True):
             values = coarsen(own, fine, source.refine)[:, stored].cpu().numpy()
             found[missing[row]] = values, drawn[row]

@@ -15,7 +15,7 @@ from pdeloom.base.storage import Location
 from pdeloom.base.threads import one_thread
 from pdeloom.data.manifest import Shard, Split
 from pdeloom.data.recipe import SourceRecipe
-from pdeloom.data.redrawing import sound_trajectories
+from pdeloom.data.redrawing import by_name, sound_trajectories
 from pdeloom.data.shards import ShardWriter, write_shard
 from pdeloom.data.statistics import summarise
 from pdeloom.fields.coarsening import coarsen
@@ -78,8 +78,8 @@ class ShardTask:
             return receipt
         source, discards = self.source, self.source.pde().discards
         size = max(1, _BATCH_VALUES[device] // math.prod(source.solver_description().frame_shape))
-        # Elsewhere a batch shares its equation.
-        size = 4 * size if discards else 1 if source.drawn else size
+        # Trajectories that are given up leave a batch smaller.
+        size = 4 * size if discards else size
         started, shape = time.perf_counter(), source.description().frame_shape
         notes = _Notes([], [], [])
         # Threads split sums and transforms differently, and so would change the last bits.
@@ -137,13 +137,17 @@ class ShardTask:
 def solved_frames(
     source: SourceRecipe, seed: int, split: Split, indices: range, device: str
 ) -> Iterator[np.ndarray]:
-    """[trajectory, field, x(, y)] on the stored grid. All take the first one's coefficients."""
-    pde = source.pde(*source.parameters(seed, split, indices[:1]))
+    """[trajectory, field, x(, y)] on the stored grid."""
+    drawn = source.parameters(seed, split, indices)
     initial, fine = source.initial_state(), source.solver_description()
     kept = [fine.field_names.index(name) for name in source.description().field_names]
-    states = [initial.draw(source.random(seed, split, index), pde, fine.grid) for index in indices]
+    states = [
+        initial.draw(source.random(seed, split, index), source.pde(own), fine.grid)
+        for index, own in zip(indices, drawn, strict=True)
+    ]
     u0 = torch.from_numpy(np.stack(states, dtype=np.float32)).to(device)
     burn_in = [0.0] if source.start_time else []
-    for number, frame in enumerate(march(pde, fine.grid, u0, burn_in + source.times)):
+    frames = march(source.pde(), fine.grid, u0, burn_in + source.times, by_name(drawn))
+    for number, frame in enumerate(frames):
         if number >= len(burn_in):
             yield coarsen(frame, fine, source.refine)[:, kept].cpu().numpy()

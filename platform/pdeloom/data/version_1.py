@@ -77,6 +77,8 @@ def architecture(settings: Content) -> Content:
 
 
 def _trained(settings: Content) -> Content:
+    if settings["type"] == "fno":
+        return settings | {"padding": 0}
     if settings["type"] == "hre":
         # Its decoder has learned what this interpolation misses.
         return settings | {"decodes_from": "centres"}

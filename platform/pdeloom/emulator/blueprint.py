@@ -32,6 +32,10 @@ class Scaling(Settings):
     scale: PositiveFloat
     logarithmic: bool = False
 
+    def restored(self, normalised: torch.Tensor) -> torch.Tensor:
+        values = normalised.double() * self.scale + self.centre
+        return values.exp() if self.logarithmic else values
+
     @classmethod
     def of(cls, seen: InputStatistics) -> Self:
         """By the logarithm, for values that span a decade and are at least as even in it."""

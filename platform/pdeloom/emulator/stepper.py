@@ -20,7 +20,7 @@ from pdeloom.fields.description import Description, Input
 from pdeloom.fields.masks import mean as mean_over
 from pdeloom.fields.promises import Corrector
 from pdeloom.fields.resampling import resample
-from pdeloom.models.interface import Context, Model
+from pdeloom.models.interface import Context, Model, Units
 from pdeloom.models.noise import Noise
 
 # By name, [batch(, time)(, x(, y))] in physical units on the stored grid. Time counts the frames
@@ -80,7 +80,9 @@ class Stepper(nn.Module):
         context, source = self.context, self.context.description
         (reads, writes, _), grid = self.model.resolutions, history.shape[3:]
         corrector = self.corrector(history[:, -1], reads, writes)
-        context = context if corrector is None else replace(context, corrector=corrector)
+        restorers = {name: scaling.restored for name, scaling in self.known.scalings.items()}
+        units = Units(self.mean, self.scale, restorers)
+        context = replace(context, corrector=corrector, units=units)
         fixed = [self._feature(i, inputs[i.name], grid) for i in source.inputs if not i.in_time]
         if source.masked:
             valid = ~history[:, -1].isnan()

@@ -9,9 +9,11 @@ from pdeloom.emulator.card import Card, Parent
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.matching import by_name, match
 from pdeloom.fields.description import Description
+from pdeloom.models.interface import Model
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.own import SourceTable
 from pdeloom.models.layers.tables import FieldTable
+from pdeloom.models.nesting import Nested
 
 # A parent's statistics serve data whose spread and change are within this factor of them.
 _SIMILAR = 4.0
@@ -241,7 +243,11 @@ def _copy_weights(
             for row, parent_row in enumerate(input_rows):
                 new[row] = 0 if parent_row is None else old[path][parent_row]
             continue
-        if isinstance(module, SourceTable) and child.model.has_own_ends:
+        holders = [
+            child.model.get_submodule(owner.rsplit(".", up)[0]) for up in range(path.count("."))
+        ]
+        models = [holder for holder in [*holders, child.model] if isinstance(holder, Model)]
+        if isinstance(module, SourceTable) and models[0].has_own_ends:
             # A parent of one source has no such table, which is as if it held 0.
             for own, number in zip(new.split(module.outputs), ends, strict=True):
                 if path in old and number is not None:
@@ -258,6 +264,18 @@ def _copy_weights(
         if not isinstance(module, FieldTable):
             new.copy_(old[path])
             continue
-        for row, parent_row in enumerate(rows):
+        latents = sum(holder.latents for holder in holders if isinstance(holder, Nested))
+        for row, parent_row in enumerate(_with_latents(parent, child, rows, ends, latents)):
             if parent_row is not None:
                 module.inherit(name, row, old[path][parent_row])
+
+
+def _with_latents(
+    parent: Emulator, child: Emulator, rows: list[int | None], ends: list[int | None], latents: int
+) -> Iterator[int | None]:
+    """The parent's rows, in the tables of a nested model. A new source takes the first's latents."""
+    theirs = list(parent.blueprint.rows().values())
+    for own, number in zip(child.blueprint.rows().values(), ends, strict=True):
+        before = (number or 0) * latents
+        yield from (None if row is None else row + before for row in rows[own])
+        yield from (theirs[number or 0].stop + before + latent for latent in range(latents))

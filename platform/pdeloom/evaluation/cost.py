@@ -1,7 +1,8 @@
 """What one step of one trajectory costs, for a model and for the solver that made the data."""
 
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -11,12 +12,14 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from pdeloom.base.threads import one_thread
+from pdeloom.data.manifest import Clip
+from pdeloom.data.reader import SourceReader
 from pdeloom.data.recipe import recipe_of
 from pdeloom.emulator.arguments import typical_inputs
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.stepper import Stepper
 from pdeloom.evaluation.evaluate import Case
-from pdeloom.evaluation.rollouts import batches
+from pdeloom.evaluation.rollouts import batches, evenly, inputs_of, windows
 
 # Rollouts are timed to this length, a multiple of the steps that a model may take at once.
 TIMED_STEPS, _REPEATS, _BATCH = 12, 3, 16
@@ -50,6 +53,14 @@ def time_steps(rollout: Rollout, batch: int, device: torch.device) -> Cost:
     return Cost(float(slope), max(0.0, float(start)))
 
 
+def _transform_flop(given: torch.Size, dims: list[int], *rest: Any, out_shape: torch.Size) -> int:
+    real = max(given, out_shape, key=math.prod)
+    return round(2.5 * math.prod(real) * math.log2(math.prod(real[dim] for dim in dims)))
+
+
+_TRANSFORMS = dict.fromkeys((torch.ops.aten._fft_r2c, torch.ops.aten._fft_c2r), _transform_flop)
+
+
 def count_mflop(rollout: Rollout) -> float:
     """Of a step after the first, so without encoding. It does not vary with the machine."""
     frames = rollout()
@@ -58,14 +69,14 @@ def count_mflop(rollout: Rollout) -> float:
     with (
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
-        FlopCounterMode(display=False) as counter,
+        FlopCounterMode(display=False, custom_mapping=_TRANSFORMS) as counter,
     ):
         steps = sum(1 for _ in frames)
     return counter.get_total_flops() / steps / 1e6
 
 
 def random_rollout(stepper: Stepper, history: int, batch: int, factor: int) -> Rollout:
-    """From made-up frames and inputs, which cost what any others do."""
+    """From made-up frames and inputs, which cost a network what any others do."""
     grid, known = stepper.description.grid, stepper.known
     noise = torch.randn(
         batch, history, *stepper.description.frame_shape, generator=torch.Generator()
@@ -75,10 +86,27 @@ def random_rollout(stepper: Stepper, history: int, batch: int, factor: int) -> R
     return lambda: stepper.frames(frames, TIMED_STEPS, inputs, factor)
 
 
+def stored_rollout(
+    stepper: Stepper, reader: SourceReader, starts: Sequence[Clip], factor: int | None
+) -> Rollout:
+    """From true histories, since a solver's steps depend on the state."""
+    frames, inputs = torch.from_numpy(reader.read(starts)), inputs_of(stepper, reader, starts)
+    held = torch.arange(frames.shape[1] + TIMED_STEPS).clamp(max=frames.shape[1] - 1)
+    inputs |= {
+        i.name: inputs[i.name][:, held] for i in stepper.known.description.inputs if i.in_time
+    }
+    return lambda: stepper.frames(frames, TIMED_STEPS, inputs, factor)
+
+
+def _histories(reader: SourceReader, found: Sequence[Clip], history: int, most: int) -> list[Clip]:
+    count = len(next(batches(reader, found, most)))
+    return [clip._replace(stop=clip.start + history) for clip in evenly(found, count)]
+
+
 def step_cost(case: Case) -> dict[str, Any]:
     emulator, source = case.emulator, case.reader.source
-    batch = len(next(batches(case.reader, case.windows, case.batch_size)))
-    rollout = random_rollout(case.stepper, emulator.history, batch, case.factor)
+    batch = len(starts := _histories(case.reader, case.windows, emulator.history, case.batch_size))
+    rollout = stored_rollout(case.stepper, case.reader, starts, case.factor)
     recipe = recipe_of(source)
     return {
         "model_seconds": time_steps(rollout, batch, emulator.device).ms_per_step / 1e3,
@@ -92,17 +120,20 @@ def step_cost(case: Case) -> dict[str, Any]:
 
 def mflop_per_step(emulator: Emulator) -> float:
     """On the grid that the model steps, as the mean over its sources."""
-    return fmean(map(count_mflop, _rollouts(emulator, 1)))
+    factor, names = emulator.model.resolutions.writes, emulator.blueprint.trained_on
+    return fmean(
+        count_mflop(random_rollout(emulator.stepper(name), emulator.history, 1, factor))
+        for name in names
+    )
 
 
-def ms_per_step(emulator: Emulator) -> float:
-    costs = (time_steps(one, _BATCH, emulator.device) for one in _rollouts(emulator, _BATCH))
-    return fmean(cost.ms_per_step for cost in costs)
-
-
-def _rollouts(emulator: Emulator, batch: int) -> list[Rollout]:
-    factor = emulator.model.resolutions.writes
-    return [
-        random_rollout(emulator.stepper(source), emulator.history, batch, factor)
-        for source in emulator.blueprint.trained_on
-    ]
+def ms_per_step(emulator: Emulator, readers: Sequence[SourceReader], factor: int | None) -> float:
+    """From their validation splits, as the mean over the sources."""
+    costs, (history, first) = [], (emulator.history, emulator.blueprint.scored_from)
+    for reader in readers:
+        clips = reader.source.clips("validation")
+        found = windows(reader.name, clips, history, first, emulator.horizon)
+        starts = _histories(reader, found, history, _BATCH)
+        rollout = stored_rollout(emulator.stepper(reader.name), reader, starts, factor)
+        costs.append(time_steps(rollout, len(starts), emulator.device).ms_per_step)
+    return fmean(costs)

@@ -134,11 +134,9 @@ def _of_solver(
                 frame = resample(torch.from_numpy(values), stored.description, 1, case.factor)
                 yield _look(frame, None, source)
 
-    size = 1 if recipe.drawn else len(starts)
     try:
         with torch.inference_mode():
-            groups = (range(first, first + size) for first in range(0, len(starts), size))
-            return _joined([_joined(solve(indices), 1) for indices in groups], 0)
+            return _joined(solve(range(len(starts))), 1)
     except RunError:  # the solver blew up
         return {}
 

@@ -29,11 +29,15 @@ def face_average(vector: Tensor, factor: int, ndim: int) -> Tensor:
     return _restrict_each(vector, face_offsets(ndim), factor)
 
 
-def coarsen(x: Tensor, description: Description, factor: int) -> Tensor:
-    """Along each axis, a field on faces keeps those of the coarse grid; any other is averaged."""
-    check_factor(description, factor)
-    if x.shape[-description.grid.ndim - 1 :] != description.frame_shape:
-        raise ValueError(f"expected frames of shape {description.frame_shape}, not {x.shape}")
+def coarsen(x: Tensor, description: Description, factor: int, have: int = 1) -> Tensor:
+    """Along each axis, a field on faces keeps those of the coarse grid; any other is averaged.
+
+    The frames may already be `have` times as coarse as the description.
+    """
+    check_factor(description, have * factor)
+    shape = (len(description.fields), *(size // have for size in description.grid.shape))
+    if x.shape[-len(shape) :] != shape:
+        raise ValueError(f"expected frames of shape {shape}, not {x.shape}")
     restrict = partial(
         _restrict_each, offsets=[f.offset for f in description.fields], factor=factor
     )
@@ -91,6 +95,8 @@ def check_factor(description: Description, factor: int) -> None:
 
 
 def _restrict_each(x: Tensor, offsets: Sequence[tuple[float, ...]], factor: int) -> Tensor:
+    if len(set(offsets)) == 1:
+        return _restrict(x, offsets[0], factor)
     dim = -len(offsets[0]) - 1
     pairs = zip(x.split(1, dim), offsets, strict=True)
     return torch.cat([_restrict(field, offset, factor) for field, offset in pairs], dim)

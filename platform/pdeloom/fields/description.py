@@ -161,6 +161,8 @@ class Description(Settings):
     unstated: tuple[Literal["dt", "domain"], ...] = ()
     equation: str | None = None
     coefficients: dict[str, float] = {}  # noqa: RUF012
+    # The equation's settings that are no numbers.
+    options: dict[str, str] = {}  # noqa: RUF012
     # Names of the vectors whose discrete divergence is zero.
     divergence_free: tuple[str, ...] = ()
     symmetries: tuple[Symmetry, ...] = ()

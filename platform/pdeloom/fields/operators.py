@@ -6,8 +6,11 @@ and a potential on its upper corner. Nothing here is a matrix product, so autoca
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from pdeloom.base.constants import constant
 
 
 def precise(x: Tensor) -> Tensor:
@@ -33,19 +36,32 @@ def divergence(vector: Tensor, spacing: Sequence[float]) -> Tensor:
 
 def without_divergence(vector: Tensor, spacing: Sequence[float]) -> Tensor:
     """The nearest vector [..., axis, x(, y)] that has none. It has the same means."""
-    ndim, vector = len(spacing), precise(vector)
-    dims, shape = tuple(range(-ndim, 0)), vector.shape[-ndim:]
-    laplacian = vector.new_zeros(())
-    for dim, size, h in zip(dims, shape, spacing, strict=True):
-        count = size // 2 + 1 if dim == -1 else size
-        turns = torch.arange(count, dtype=vector.dtype, device=vector.device) / size
-        laplacian = laplacian[..., None] - (2 * torch.sin(torch.pi * turns) / h) ** 2
-    sources = torch.fft.rfftn(divergence(vector, spacing), dim=dims)
-    potential = torch.fft.irfftn(sources / laplacian.where(laplacian != 0, 1), shape, dims)
-    slopes = [
-        (potential.roll(-1, dim) - potential) / h for dim, h in zip(dims, spacing, strict=True)
-    ]
-    return vector - torch.cat(slopes, -ndim - 1)
+    ndim, vector, unit = len(spacing), precise(vector), spacing[0]
+    dims, shape = tuple(range(-ndim, 0)), tuple(vector.shape[-ndim:])
+    axes = list(zip(vector.unbind(-ndim - 1), dims, spacing, strict=True))
+    outflow = difference(*axes[0][:2])
+    for component, dim, h in axes[1:]:
+        outflow.add_(difference(component, dim), alpha=unit / h)
+    inverse = _inverse_laplacian(shape, tuple(spacing), vector.device, vector.dtype)
+    spectrum = torch.view_as_real(torch.fft.rfftn(outflow, dim=dims)) * inverse
+    potential = torch.fft.irfftn(torch.view_as_complex(spectrum), shape, dims, "forward")
+    return torch.stack(
+        [c.sub(potential.roll(-1, d).sub_(potential), alpha=1 / (unit * h)) for c, d, h in axes],
+        -ndim - 1,
+    )
+
+
+@constant
+def _inverse_laplacian(
+    shape: tuple[int, ...], spacing: tuple[float, ...], device: torch.device, dtype: torch.dtype
+) -> Tensor:
+    """By the differences' own eigenvalues: the exact ones would leave some divergence."""
+    laplacian = np.zeros(())
+    for axis, (size, h) in enumerate(zip(shape, spacing, strict=True), 1):
+        turns = np.arange(size // 2 + 1 if axis == len(shape) else size) / size
+        laplacian = laplacian[..., None] - (2 * np.sin(np.pi * turns) / h) ** 2
+    inverse = 1 / np.where(laplacian == 0, np.inf, laplacian * np.prod(shape))
+    return torch.tensor(np.stack([inverse, inverse], -1)).to(device, dtype)
 
 
 def curl(potential: Tensor, spacing: Sequence[float]) -> Tensor:

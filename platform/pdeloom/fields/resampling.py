@@ -24,11 +24,11 @@ def resample(x: Tensor, stored: Description, have: int, want: int) -> Tensor:
         return x
     check_factor(stored, want)
     common = math.gcd(have, want)
-    between = coarsen_description(stored, common)
     if common < have:
+        between = coarsen_description(stored, common)
         interpolate = partial(_interpolate, fine=between, factor=have // common)
         x = over_valid(interpolate, x) if stored.masked else interpolate(x)
-    return coarsen(x, between, want // common)
+    return coarsen(x, stored, want // common, common)
 
 
 def refine_description(source: Description, factor: int) -> Description:

@@ -1,5 +1,6 @@
 """The driver's view of a run: a progress bar, MLflow, and signals that ask it to save and stop."""
 
+import math
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import Any
 from pdeloom.base.outage import outage
 from pdeloom.base.progress import Progress, console
 from pdeloom.tracking.run import Run
+from pdeloom.training.config import TrainConfig
 from pdeloom.training.events import Event
 
 # Sees every event, and returns True to have the run save and stop.
@@ -16,9 +18,11 @@ Listener = Callable[[Event], bool | None]
 
 
 class Monitor:
-    def __init__(self, run: Run, steps: int, listener: Listener | None) -> None:
+    def __init__(self, run: Run, config: TrainConfig, listener: Listener | None) -> None:
         self._run, self._listener = run, listener
-        self._progress = Progress("step", steps)
+        total = math.ceil(config.seconds or config.steps)
+        self._progress = Progress("second" if config.seconds else "step", total)
+        self._scale = total / config.steps
         self._figures: dict[str, str] = {}
         self._stop = False
 
@@ -45,9 +49,11 @@ class Monitor:
                 if (key, None) in event.metrics:
                     self._figures[label] = f"{label} {event.metrics[key, None]:.4g}"
             if ("train/loss", None) in event.metrics:
-                self._progress.update(event.step, "  ".join(self._figures.values()))
+                self._progress.update(
+                    round(event.progress * self._scale), "  ".join(self._figures.values())
+                )
         elif event.step >= 0:
-            self._progress.start_from(event.step)
+            self._progress.start_from(round(event.progress * self._scale))
         if self._listener and self._listener(event):
             self._stop = True
 

@@ -32,6 +32,10 @@ class Request:
         return [self.storage, *(entry.location for entry in self.data)]
 
     @property
+    def data_uris(self) -> list[str]:
+        return [entry.location.uri for entry in self.data]
+
+    @property
     def descriptions(self) -> list[Description]:
         """Of the sources that it trains on."""
         offered = (outline.description for entry in self.data for outline in entry.outlines)

@@ -86,7 +86,7 @@ def conclude(plan: Plan, run: Run) -> Result:
     if split == "test":
         for measure in ("nrmse", "persistence_nrmse", "rel_l2", "persistence_rel_l2"):
             run.log(
-                config.steps,
+                last.position.step,
                 {(f"test/{measure}", n): getattr(s, measure) for n, s in scores.items()},
             )
     run.attach(picture)
@@ -103,7 +103,7 @@ def conclude(plan: Plan, run: Run) -> Result:
 
 def _still_improving(plan: Plan, position: Position, model: Location) -> list[str]:
     config, now, before = plan.config, position.best_score, position.beaten_score
-    if position.best_step != config.steps or not now or not before or now > _IMPROVING * before:
+    if position.best_step != position.step or not now or not before or now > _IMPROVING * before:
         return []
     words = ["pdeloom", "train", str(Location.of(plan.folder) / CONFIG_FILE)]
     # The first rate would undo much of what the weights have settled into.

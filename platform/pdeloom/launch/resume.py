@@ -8,11 +8,12 @@ from mlflow.exceptions import MlflowException
 
 from pdeloom.base.documents import apply_overrides
 from pdeloom.base.errors import UsageError
+from pdeloom.base.source_code import REFERENCE
 from pdeloom.base.storage import redact
 from pdeloom.data.dataset import open_dataset
 from pdeloom.launch.request import make_request
 from pdeloom.launch.run import PLAN_FILE, run_folder
-from pdeloom.models.own import OWN_TYPE, check_allowed
+from pdeloom.models.own import check_allowed
 from pdeloom.tracking.server import tracking_uri
 from pdeloom.tracking.sync import alive_elsewhere, sync
 from pdeloom.training.config import OPERATIONAL, FittedConfig, TrainConfig
@@ -42,7 +43,7 @@ def resumed_plan(
         flags = {key: value for key, value in plan.typed.flags.items() if key not in OPERATIONAL}
         again = Typed(overrides=overrides, flags=flags | typed.flags)
         # The stored overrides are not the user's word of today, so they allow no import.
-        allowed = [*allow_import, *_named_classes(read_settings(reference, typed))]
+        allowed = [*allow_import, *_named_code(read_settings(reference, typed).get("model"))]
         check_allowed(read_config(reference, again).model, allowed, f"The model of run {run_id}")
         wanted = make_request(reference, again, allowed).config
     # A dataset is known by its digest, so it may have moved.
@@ -60,9 +61,10 @@ def resumed_plan(
     return plan.replace(config=wanted, datasets=datasets)
 
 
-def _named_classes(settings: dict[str, Any]) -> list[str]:
-    name = str(model.get("type")) if isinstance(model := settings.get("model"), dict) else ""
-    return [name] if OWN_TYPE.fullmatch(name) else []
+def _named_code(model: Any) -> list[str]:
+    if isinstance(model, dict):
+        return [name for value in model.values() for name in _named_code(value)]
+    return [model] if isinstance(model, str) and REFERENCE.fullmatch(model) else []
 
 
 def _stored_plan(client: MlflowClient, run_id: str) -> Plan:

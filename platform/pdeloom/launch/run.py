@@ -22,7 +22,6 @@ from pdeloom.launch.monitor import Listener, Monitor
 from pdeloom.launch.request import Request
 from pdeloom.launch.result import CONFIG_FILE, Result, conclude, doubts_of_parent
 from pdeloom.launch.sharing import check_shared, check_tracking
-from pdeloom.models.own import OwnArchitecture
 from pdeloom.tracking.run import Run
 from pdeloom.tracking.server import connect, experiment_id
 from pdeloom.tracking.sync import sync
@@ -60,9 +59,7 @@ def start_run(
             folder = request.storage / f"runs/{run.id}"
             plan = draft.replace(folder=folder.uri)
             count = sum(parameter.numel() for parameter in emulator.parameters())
-            console.print(
-                f"Run {run.id}: {count:,} parameters, {config.steps:,} steps, in {folder}"
-            )
+            console.print(f"Run {run.id}: {count:,} parameters, {config.length}, in {folder}")
             run.tag({FOLDER_TAG: str(folder), "parameters": str(count)})
             (folder / CONFIG_FILE).write(redact(to_yaml(settings)).encode())
             (folder / PLAN_FILE).write(redact(plan.model_dump_json(indent=1)).encode())
@@ -111,8 +108,7 @@ def workers_for(
         local_device(config.device)
         yield
         return
-    own = config.model.code() if isinstance(config.model, OwnArchitecture) else None
-    with ray_session([own] if own else []):
+    with ray_session(config.model.code()):
         from pdeloom.launch.nodes import await_workers, survey
 
         check_tracking(survey())
@@ -148,7 +144,7 @@ def _to_know(request: Request, data: RunData) -> Iterator[str]:
 
 
 def _train(plan: Plan, run: Run, listener: Listener | None) -> Result:
-    monitor = Monitor(run, plan.config.steps, listener)
+    monitor = Monitor(run, plan.config, listener)
     try:
         with monitor.watching():
             train_plan(plan, monitor)

@@ -1,8 +1,9 @@
 """The one interface that every architecture implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -11,9 +12,19 @@ from torch import Tensor, nn
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.settings import Settings
+from pdeloom.base.source_code import source_digest, source_of
 from pdeloom.fields.description import Description
 from pdeloom.fields.promises import Corrector
 from pdeloom.models.noise import Noise, noisy_frames
+
+
+class Units(NamedTuple):
+    """The way back from normalised values, for a model that runs a solver."""
+
+    # A field is scale * normalised + mean + its datum.
+    mean: Float[Tensor, "field *ones"]
+    scale: Float[Tensor, "field *ones"]
+    inputs: Mapping[str, Callable[[Tensor], Tensor]]
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,7 @@ class Context:
     valid: Bool[Tensor, "batch field *grid"] | None = None
     valid_written: Bool[Tensor, "batch field *written"] | None = None
     corrector: Corrector | None = None
+    units: Units | None = None
 
     def corrected(self, frame: Float[Tensor, "batch field *written"]) -> Tensor:
         """A predicted frame as the next step should read it: in bounds, conserved, 0 if masked."""
@@ -156,7 +168,13 @@ class Architecture(Settings):
 
     def code_tags(self) -> dict[str, str]:
         """What identifies those modules' source."""
-        return {}
+        sources = dict.fromkeys(map(source_of, self.imports))
+        return {"model.code": "+".join(map(source_digest, sources))} if sources else {}
+
+    def code(self) -> list[Path]:
+        """The files and packages that workers need, unless they are installed."""
+        sources = dict.fromkeys(map(source_of, self.imports))
+        return [path for path in sources if not {"site-packages", "dist-packages"} & {*path.parts}]
 
     def guarantee(self, source: Description) -> str | None:
         """The hard constraint that the architecture itself puts on a source."""

@@ -2,22 +2,17 @@
 
 import inspect
 import os
-import re
-import sys
 from collections.abc import Iterable, Sequence
-from importlib import import_module
-from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from pdeloom.base.errors import UsageError, suggest
-from pdeloom.base.source_code import source_digest
+from pdeloom.base.source_code import users_module
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Architecture, Model
 from pdeloom.models.layers.inputs import InputEmbedding
 
-OWN_TYPE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
 ALLOW_VARIABLE = "PDELOOM_ALLOW_IMPORT"
 
 
@@ -76,30 +71,8 @@ class OwnArchitecture(Architecture):
                     "told it. Define step(self, state, context=None)."
                 )
 
-    def code(self) -> Path | None:
-        """The file or package that workers need, unless it is installed."""
-        path = self._source()
-        return None if {"site-packages", "dist-packages"} & {*path.parts} else path
-
-    def code_tags(self) -> dict[str, str]:
-        return {"model.code": source_digest(self._source())}
-
-    def _source(self) -> Path:
-        self._class()
-        top = sys.modules[self.module.partition(".")[0]]
-        return Path(next(iter(getattr(top, "__path__", [])), None) or str(top.__file__)).resolve()
-
     def _class(self) -> type[Model]:
-        # As under `python -m`, but last, so that a file here hides no installed package.
-        if (here := str(Path.cwd())) not in sys.path:
-            sys.path.append(here)
-        try:
-            module = import_module(self.module)
-        except ImportError as error:
-            raise UsageError(
-                f"model.type is {self.type}, but it cannot be imported ({error}). Install it, or "
-                "run from the folder that holds it."
-            ) from None
+        module = users_module(self.type)
         found = {
             name: value
             for name, value in vars(module).items()

@@ -1,53 +1,52 @@
 """The built-in architectures, by the name that `model.type` gives."""
 
+from importlib import import_module
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from pdeloom.base.settings import by_type
+from pdeloom.base.errors import suggest
+from pdeloom.base.source_code import REFERENCE
 from pdeloom.data import version_1
-from pdeloom.models.baselines.dilresnet import DilresnetSettings
-from pdeloom.models.baselines.dino import DinoSettings
-from pdeloom.models.baselines.dpot import DpotSettings
-from pdeloom.models.baselines.factformer import FactformerSettings
-from pdeloom.models.baselines.fno import FnoSettings
-from pdeloom.models.baselines.latroll import LatrollSettings
-from pdeloom.models.baselines.sinenet import SinenetSettings
-from pdeloom.models.baselines.transolver import TransolverSettings
-from pdeloom.models.hre.model import HreSettings
-from pdeloom.models.in_context.model import InContextSettings
 from pdeloom.models.interface import Architecture
-from pdeloom.models.lattice.model import LatticeSettings
-from pdeloom.models.lno.settings import LnoSettings
-from pdeloom.models.munet.model import MunetSettings
-from pdeloom.models.own import OWN_TYPE, OwnArchitecture
+from pdeloom.models.own import OwnArchitecture
 
-ARCHITECTURES: dict[str, type[Architecture]] = {
-    "hre": HreSettings,
-    "lattice": LatticeSettings,
-    "in_context": InContextSettings,
-    "lno": LnoSettings,
-    "munet": MunetSettings,
-    "dilresnet": DilresnetSettings,
-    "dino": DinoSettings,
-    "dpot": DpotSettings,
-    "factformer": FactformerSettings,
-    "fno": FnoSettings,
-    "latroll": LatrollSettings,
-    "sinenet": SinenetSettings,
-    "transolver": TransolverSettings,
+# They are imported on use, since some hold others.
+ARCHITECTURES = {
+    "hre": "hre.model:HreSettings",
+    "hybrid": "hybrid.model:HybridSettings",
+    "lattice": "lattice.model:LatticeSettings",
+    "in_context": "in_context.model:InContextSettings",
+    "lno": "lno.settings:LnoSettings",
+    "munet": "munet.model:MunetSettings",
+    "dilresnet": "baselines.dilresnet:DilresnetSettings",
+    "dino": "baselines.dino:DinoSettings",
+    "dpot": "baselines.dpot:DpotSettings",
+    "factformer": "baselines.factformer:FactformerSettings",
+    "fno": "baselines.fno:FnoSettings",
+    "latroll": "baselines.latroll:LatrollSettings",
+    "sinenet": "baselines.sinenet:SinenetSettings",
+    "transolver": "baselines.transolver:TransolverSettings",
 }
 
 
-def _select(given: Any) -> Any:
-    name = str(given.get("type", "")) if isinstance(given, dict) else ""
-    if OWN_TYPE.fullmatch(name):
+def built_in(name: str) -> type[Architecture]:
+    if name not in ARCHITECTURES:
+        raise ValueError(f"there is no model type '{name}'. {suggest(name, ARCHITECTURES)}")
+    module, _, settings = ARCHITECTURES[name].partition(":")
+    return getattr(import_module(f"pdeloom.models.{module}"), settings)
+
+
+def architecture(given: Any) -> Any:
+    """A `model` section as the settings that its `type` names."""
+    if not isinstance(given, dict):
+        return given
+    if REFERENCE.fullmatch(name := str(given.get("type", ""))):
         return OwnArchitecture.model_validate(given)
     if set(name) & set(":./"):
         raise ValueError(f"'{name}' names no class. Write your own as my_package.module:Class.")
-    if isinstance(given, dict):
-        _check_form(given := version_1.architecture(given))
-    return by_type(given, ARCHITECTURES, "lno", "model")
+    _check_form(given := {"type": "lno"} | version_1.architecture(given))
+    return built_in(str(given["type"])).model_validate(given)
 
 
 def _check_form(given: dict[str, Any]) -> None:
@@ -58,10 +57,11 @@ def _check_form(given: dict[str, Any]) -> None:
             f"`type: {wanted}` (on the command line, model.type={wanted})."
         )
     if given.get("type") == "lattice":
-        for key in given.keys() & LnoSettings.model_fields.keys() - {*LatticeSettings.model_fields}:
+        of_lno, own = (built_in(name).model_fields.keys() for name in ("lno", "lattice"))
+        for key in given.keys() & of_lno - own:
             raise ValueError(
                 f"'{key}' is a setting of LNO, not of the lattice. Set model.type=lno."
             )
 
 
-AnyArchitecture = Annotated[SerializeAsAny[Architecture], BeforeValidator(_select)]
+AnyArchitecture = Annotated[SerializeAsAny[Architecture], BeforeValidator(architecture)]

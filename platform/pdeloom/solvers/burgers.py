@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pdeloom.fields.description import Field, Grid
 from pdeloom.fields.symmetry import Turn
-from pdeloom.solvers.equation import Equation, Frames, Scheme
+from pdeloom.solvers.equation import Equation, Frames, Given, PerTrajectory, Scheme
 from pdeloom.solvers.finite_volume import FiniteVolumeScheme, pad
 
 
@@ -19,8 +19,8 @@ class Burgers(Equation):
 
     diffusivity: NonNegativeFloat = 0.001 / torch.pi
 
-    def discretise(self, grid: Grid, like: Tensor) -> Scheme:
-        return _Scheme(grid, self.diffusivity)
+    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+        return _Scheme(grid, self.coefficient("diffusivity", given).to(like))
 
     def sign_under(self, turn: Turn) -> int | None:
         # u is a velocity along the diagonal, which one mirror would turn into the other diagonal.
@@ -28,14 +28,23 @@ class Burgers(Equation):
 
 
 class _Scheme(FiniteVolumeScheme):
+    per_trajectory = ("_diffusivity",)
+
+    def __init__(self, grid: Grid, diffusivity: Tensor) -> None:
+        super().__init__(grid)
+        self._diffusivity = diffusivity
+
+    def step_rate(self, state: Frames) -> PerTrajectory:
+        return super().step_rate(state) + self._diffusivity.flatten() * self.per_diffusivity
+
     def face_flux(self, below: Frames, above: Frames, axis: int) -> Frames:
         # Godunov's flux: the exact solution of the Riemann problem.
         upwind = torch.maximum(below, -above).clamp_(min=0)
-        return upwind.mul_(upwind).mul_(0.5)
+        return (upwind * upwind).mul_(0.5)
 
     def add_diffusion(self, flux: Frames, primitive: Frames, axis: int) -> None:
         jump = pad(primitive, 2 + axis, 1, periodic=True).diff(dim=2 + axis)
-        flux.sub_(jump, alpha=self.diffusivity / self.spacing[axis])
+        flux.addcmul_(jump, self._diffusivity, value=-1 / self.spacing[axis])
 
     def wave_speed(self, q: Frames) -> Tensor:
         return q.abs()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Field, Grid
-from pdeloom.solvers.equation import Equation, Frames, PerTrajectory, Scheme, largest
+from pdeloom.solvers.equation import Equation, Frames, Given, PerTrajectory, Scheme, largest
 from pdeloom.solvers.finite_volume import FiniteVolumeScheme, HancockScheme, neighbours, pad
 
 
@@ -29,8 +29,10 @@ class Compressible(Equation):
     shear_viscosity: NonNegativeFloat = 0.0
     bulk_viscosity: NonNegativeFloat = 0.0
 
-    def discretise(self, grid: Grid, like: Tensor) -> Scheme:
-        return _Scheme(self, grid)
+    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+        gamma, shear, bulk = (self.coefficient(n, given)[:, 0] for n in type(self).model_fields)
+        viscous = self.shear_viscosity or self.bulk_viscosity or given.keys() - {"gamma"}
+        return _Scheme(gamma.to(like), shear.to(like), bulk.to(like), bool(viscous), grid)
 
     def check(self, u0: Frames) -> None:
         rho, mx, my, energy = u0.unbind(1)
@@ -44,10 +46,13 @@ class Compressible(Equation):
 class _Scheme(HancockScheme):
     positive = (0, 3)
 
-    def __init__(self, equation: Compressible, grid: Grid) -> None:
+    per_trajectory = ("_gamma", "_shear", "_bulk")
+
+    def __init__(
+        self, gamma: Tensor, shear: Tensor, bulk: Tensor, viscous: bool, grid: Grid
+    ) -> None:
         super().__init__(grid)
-        self._gamma = equation.gamma
-        self._shear, self._bulk = equation.shear_viscosity, equation.bulk_viscosity
+        self._gamma, self._shear, self._bulk, self._viscous = gamma, shear, bulk, viscous
 
     def primitive(self, q: Frames) -> Frames:
         rho, mx, my, energy = q.unbind(1)
@@ -56,7 +61,7 @@ class _Scheme(HancockScheme):
         return torch.stack([rho, u, v, internal.mul_(self._gamma - 1)], 1)
 
     def step(self, state: Frames, dt: Tensor) -> Frames:
-        if self._shear or self._bulk:
+        if self._viscous:
             return FiniteVolumeScheme.step(self, state, dt)
         return super().step(state, dt)
 
@@ -65,7 +70,7 @@ class _Scheme(HancockScheme):
         fall[:, 0].addcmul_(w[:, 0], expansion)
         fall[:, 1].addcdiv_(along_x[:, 3], w[:, 0])
         fall[:, 2].addcdiv_(along_y[:, 3], w[:, 0])
-        fall[:, 3].addcmul_(w[:, 3], expansion, value=self._gamma)
+        fall[:, 3].addcmul_(w[:, 3], expansion * self._gamma)
 
     def face_flux(self, below: Frames, above: Frames, axis: int) -> Frames:
         # HLLC, which unlike Rusanov's flux does not smear shear layers at the speed of sound.
@@ -79,28 +84,28 @@ class _Scheme(HancockScheme):
         contact.addcmul_(swept_above, u_above, value=-1).div_(swept_below - swept_above)
 
         # The face lies on one side of the contact. Interpolating by 0 or 1 is faster than `where`.
-        is_below = contact.sign().clamp_(min=0)
+        is_below = contact.detach().sign().clamp_(min=0)
         upwind = torch.lerp(above, below, is_below[:, None])
         wave = torch.lerp(fastest, slowest, is_below)
         rho, u, v, pressure = upwind.unbind(1)
         normal, tangent = (v, u) if axis else (u, v)
         energy = (u * u).addcmul_(v, v).mul_(rho).mul_(0.5)
-        energy.add_(pressure, alpha=1 / (self._gamma - 1))
+        energy.addcdiv_(pressure, self._gamma - 1)
 
         # Where the flow is supersonic no wave has passed the face, and the state is unchanged.
-        passed = (slowest * fastest).sign_().neg_().clamp_(min=0)
+        passed = (slowest * fastest).detach().sign_().neg_().clamp_(min=0)
         speed = torch.lerp(normal, contact, passed)
-        ahead, behind = wave - normal, wave.sub_(speed)
+        ahead, behind = wave - normal, wave - speed
         pushed = torch.addcmul(pressure, rho * ahead, speed - normal)
         mass = (rho * ahead).div_(behind).mul_(speed)
         work = pushed * speed
         energy.mul_(ahead).addcmul_(pressure, normal, value=-1).add_(work).div_(behind)
-        along, across = pushed.addcmul_(mass, speed), mass * tangent
+        along, across = torch.addcmul(pushed, mass, speed), mass * tangent
         momentum = (across, along) if axis else (along, across)
         return torch.stack([mass, *momentum, work.addcmul_(energy, speed)], 1)
 
     def add_diffusion(self, flux: Frames, primitive: Frames, axis: int) -> None:
-        if not (self._shear or self._bulk):
+        if not self._viscous:
             return
         other = 1 - axis
         velocity = pad(primitive[:, 1:3], 2 + axis, 1, periodic=True)
@@ -109,7 +114,7 @@ class _Scheme(HancockScheme):
         across = on_face.roll(-1, 2 + other) - on_face.roll(1, 2 + other)
         across /= 2 * self.spacing[other]
         expansion = along[:, axis] + across[:, other]
-        stress = self._shear * along
+        stress = self._shear[:, None] * along
         stress[:, axis] += self._shear * along[:, axis]
         stress[:, axis] += (self._bulk - 2 / 3 * self._shear) * expansion
         stress[:, other] += self._shear * across[:, axis]
@@ -121,7 +126,7 @@ class _Scheme(HancockScheme):
         return torch.maximum(primitive[:, 1].abs(), primitive[:, 2].abs()) + self._sound(primitive)
 
     def step_rate(self, state: Frames) -> PerTrajectory:
-        viscous = (4 / 3 * self._shear + self._bulk) * sum(2 / h**2 for h in self.spacing)
+        viscous = (4 / 3 * self._shear + self._bulk).flatten() * self.per_diffusivity
         return super().step_rate(state) + viscous * largest(1 / state[:, 0])
 
     def _sound(self, primitive: Frames) -> Tensor:

@@ -1,7 +1,8 @@
-"""What every equation provides, and the loop that takes any of them from frame to frame."""
+"""What every equation provides, and the loops that take any of them from frame to frame."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -19,13 +20,21 @@ from pdeloom.fields.symmetry import Turn
 
 Frames = Float[Tensor, "batch field *grid"]
 PerTrajectory = Float[Tensor, " batch"]
+# Coefficients by name, in the place of the equation's own. Gradients reach them.
+Given = Mapping[str, PerTrajectory]
 
 # Between two frames. No sound solve comes near it, and one that blows up soon passes it.
 MAX_STEPS = 10_000_000
 
 
 class Scheme(ABC):
-    """An equation discretised on one grid. Its state has the batch on the first axis."""
+    """An equation discretised on one grid. Its state has the batch on the first axis.
+
+    A step leaves its arguments as they are, and overwrites nothing that its gradient needs.
+    """
+
+    # The attributes whose first axis is the batch, or has one entry for all trajectories.
+    per_trajectory: ClassVar[tuple[str, ...]] = ()
 
     def to_state(self, u: Frames) -> Tensor:
         return u
@@ -34,8 +43,10 @@ class Scheme(ABC):
         return state
 
     def restricted(self, rows: Tensor) -> Self:
-        """For those trajectories of the batch alone, where each has coefficients of its own."""
-        return self
+        """For those trajectories of the batch alone."""
+        some, own = copy(self), ((name, getattr(self, name)) for name in self.per_trajectory)
+        vars(some).update({name: values[rows] for name, values in own if len(values) > 1})
+        return some
 
     @abstractmethod
     def step_rate(self, state: Tensor) -> PerTrajectory:
@@ -58,8 +69,13 @@ class Equation(Settings, ABC):
     discards: ClassVar[bool] = False
 
     @abstractmethod
-    def discretise(self, grid: Grid, like: Tensor) -> Scheme:
+    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
         """The scheme on this grid, with the device and precision of `like`."""
+
+    def coefficient(self, name: str, given: Given) -> Float[Tensor, "#batch 1 *ones"]:
+        """In float64 on the CPU, where a scheme's constants are made."""
+        values = torch.as_tensor(given.get(name, getattr(self, name)), dtype=torch.float64)
+        return values.cpu().reshape(-1, 1, *[1] * len(self.default_domain))
 
     def check(self, u0: Frames) -> None:
         """Raise a UsageError if the equation has no meaning for this state."""
@@ -77,13 +93,15 @@ class Equation(Settings, ABC):
         return 1
 
 
-def march(equation: Equation, grid: Grid, u0: Frames, times: Sequence[float]) -> Iterator[Frames]:
+def march(
+    equation: Equation, grid: Grid, u0: Frames, times: Sequence[float], given: Given | None = None
+) -> Iterator[Frames]:
     """The fields at each of `times` in turn, `u0` first. Only the current state is held."""
     equation.check(u0)
     # Having freed a block this large, glibc keeps its memory between steps. Otherwise it may
     # return and fault in every temporary, which made the vorticity solver 1.6 times as slow.
     torch.empty(30 << 20, dtype=torch.uint8)
-    scheme = equation.discretise(grid, u0)
+    scheme = equation.discretise(grid, u0, given or {})
     state = scheme.to_state(u0)
     yield u0
     for start, stop in pairwise(times):
@@ -107,6 +125,15 @@ def largest(x: Tensor) -> PerTrajectory:
     return x.flatten(1).amax(1)
 
 
+def stepped(scheme: Scheme, state: Tensor, duration: float, substeps: int) -> Tensor:
+    """By equal steps, stable or not. Nothing here looks at the state's values."""
+    real = state.dtype.to_real()
+    dt = torch.full([1] * state.ndim, duration / substeps, dtype=real, device=state.device)
+    for _ in range(substeps):
+        state = scheme.step(state, dt)
+    return state
+
+
 def advance(scheme: Scheme, state: Tensor, duration: float, most: int = MAX_STEPS) -> Tensor:
     """Each trajectory takes its own steps and drops out on arrival, so none affects another.
 
@@ -117,10 +144,11 @@ def advance(scheme: Scheme, state: Tensor, duration: float, most: int = MAX_STEP
     remaining = torch.full_like(moving, duration, dtype=torch.float64)
     for taken in range(most):
         # The allowance keeps rounding from adding a step when the rate divides the time exactly.
-        steps = (remaining * scheme.step_rate(state) * (1 - 1e-6)).ceil().clamp(min=1)
+        with torch.no_grad():
+            steps = (remaining * scheme.step_rate(state) * (1 - 1e-6)).ceil().clamp(min=1)
         going = [1 < count <= most - taken for count in steps.tolist()]
         dt = remaining / steps
-        state = scheme.step(state, dt.to(state.dtype).view(-1, *[1] * (state.ndim - 1)))
+        state = scheme.step(state, dt.to(state.dtype.to_real()).view(-1, *[1] * (state.ndim - 1)))
         remaining = remaining - dt
         if not all(going):
             done, rows = steps == 1, torch.tensor(going, device=state.device)

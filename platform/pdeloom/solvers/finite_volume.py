@@ -1,7 +1,6 @@
 """Second-order finite volumes for conservation laws: limited slopes, face fluxes and time steps."""
 
 from abc import abstractmethod
-from itertools import product
 
 import torch
 from torch import Tensor
@@ -45,11 +44,10 @@ def face_values(x: Tensor, dim: int, periodic: bool) -> tuple[Tensor, Tensor]:
 
 
 class FiniteVolumeScheme(Scheme):
-    def __init__(self, grid: Grid, diffusivity: float = 0.0) -> None:
+    def __init__(self, grid: Grid) -> None:
         self.spacing, self.periodic = grid.spacing, grid.periodic
         self._per_speed = sum(1 / h for h in grid.spacing) / COURANT
-        self._per_diffusivity = sum(2 / h**2 for h in grid.spacing)
-        self.diffusivity = diffusivity
+        self.per_diffusivity = sum(2 / h**2 for h in grid.spacing)
 
     def primitive(self, q: Frames) -> Frames:
         """The variables to reconstruct: limiting those that must stay positive keeps them so."""
@@ -67,8 +65,7 @@ class FiniteVolumeScheme(Scheme):
         """Add the diffusive flux through the n + 1 faces along an axis, if there is one."""
 
     def step_rate(self, state: Frames) -> PerTrajectory:
-        advective = largest(self.wave_speed(state)) * self._per_speed
-        return advective + self.diffusivity * self._per_diffusivity
+        return largest(self.wave_speed(state)) * self._per_speed
 
     def step(self, state: Frames, dt: Tensor) -> Frames:
         return heun(self._tendency, state, dt)
@@ -103,17 +100,16 @@ class HancockScheme(FiniteVolumeScheme):
         fall = (along_x * w[:, 1:2]).addcmul_(along_y, w[:, 2:3])
         self.add_pressure_terms(fall, w, along_x, along_y)
         floors = [0.01 * w[:, index] for index in self.positive]
-        w.addcmul_(fall, dt, value=-1 / hx)
-        result = state.clone()
+        w, result = torch.addcmul(w, fall, dt, value=-1 / hx), state
         for axis, (slope, h) in enumerate(zip(slopes, self.spacing, strict=True)):
             dim, upper, lower = 2 + axis, w + slope, w - slope
             # At the foot of a tall front, half a step can overshoot zero.
-            for side, (index, floor) in product(
-                (upper, lower), zip(self.positive, floors, strict=True)
-            ):
-                side[:, index].clamp_(min=floor)
+            for index, floor in zip(self.positive, floors, strict=True):
+                upper[:, index].clamp_(min=floor)
+                lower[:, index].clamp_(min=floor)
             first, last = lower.narrow(dim, 0, 1), upper.narrow(dim, -1, 1)
             before, after = (last, first) if self.periodic[axis] else (first, last)
             below, above = torch.cat([before, upper], dim), torch.cat([lower, after], dim)
-            result.addcmul_(self.face_flux(below, above, axis).diff(dim=dim), dt, value=-1 / h)
+            outflow = self.face_flux(below, above, axis).diff(dim=dim)
+            result = torch.addcmul(result, outflow, dt, value=-1 / h)
         return result

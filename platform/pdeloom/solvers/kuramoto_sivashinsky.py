@@ -1,17 +1,15 @@
 """The Kuramoto-Sivashinsky equation on a periodic line."""
 
-import math
-
 from pydantic import PositiveFloat
 from torch import Tensor
 
 from pdeloom.fields.description import Field, Grid
 from pdeloom.fields.symmetry import Turn
-from pdeloom.solvers.equation import Equation, PerTrajectory, Scheme, largest
+from pdeloom.solvers.equation import Equation, Given, PerTrajectory, Scheme, largest
 from pdeloom.solvers.spectral import ExponentialRK4, Modes
 
 # At nu = 1 this step suits the attractor, where |u| stays below this amplitude.
-_STEP, _AMPLITUDE = 0.05, 5.0
+_STEP, _AMPLITUDE = 0.1, 5.0
 
 
 class KuramotoSivashinsky(Equation):
@@ -24,26 +22,29 @@ class KuramotoSivashinsky(Equation):
 
     nu: PositiveFloat = 1.0
 
-    def discretise(self, grid: Grid, like: Tensor) -> Scheme:
-        return _Scheme(self.nu, Modes(grid, like))
+    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+        return _Scheme(self.coefficient("nu", given), grid, like)
 
     def sign_under(self, turn: Turn) -> int:
         return turn.determinant
 
 
 class _Scheme(ExponentialRK4):
-    def __init__(self, nu: float, modes: Modes) -> None:
+    per_trajectory = (*ExponentialRK4.per_trajectory, "_nu")
+
+    def __init__(self, nu: Tensor, grid: Grid, like: Tensor) -> None:
+        modes = Modes(grid, like)
         (k,) = modes.k
-        super().__init__(modes, k**2 - nu * k**4)
-        self._nu = nu
-        self._kept = modes.constant(modes.kept)
+        super().__init__(modes, k**2 - nu * k**4, like)
+        self._nu = nu.flatten().to(like)
+        self._kept = modes.constant(modes.kept.double() / grid.points)
         self._derivative = modes.constant(-0.5j * k * modes.kept)
 
     def nonlinear(self, u_hat: Tensor) -> Tensor:
-        u = self.modes.inverse(u_hat * self._kept)
-        return self.modes.forward(u.mul_(u)).mul_(self._derivative)
+        u = self.modes.summed(u_hat * self._kept)
+        return self.modes.forward(u * u).mul_(self._derivative)
 
     def step_rate(self, state: Tensor) -> PerTrajectory:
         # Times scale with nu and amplitudes with 1/√nu. Powers of two keep the step sizes few.
-        excess = largest(self.to_fields(state).abs_()) * (math.sqrt(self._nu) / _AMPLITUDE)
+        excess = largest(self.to_fields(state).abs_()) * self._nu.sqrt() / _AMPLITUDE
         return (excess.clamp(min=1).log2() * 4 / 3).ceil().exp2() / (_STEP * self._nu)

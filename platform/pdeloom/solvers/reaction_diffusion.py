@@ -5,7 +5,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from pdeloom.fields.description import Field, Grid
-from pdeloom.solvers.equation import Equation, Frames, PerTrajectory, Scheme, largest
+from pdeloom.solvers.equation import Equation, Frames, Given, PerTrajectory, Scheme, largest
 from pdeloom.solvers.finite_volume import pad
 from pdeloom.solvers.runge_kutta import heun
 
@@ -24,17 +24,18 @@ class ReactionDiffusion(Equation):
     D2: NonNegativeFloat = 5e-3
     k: float = 5e-3
 
-    def discretise(self, grid: Grid, like: Tensor) -> Scheme:
-        return _Scheme(self, grid, like)
+    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+        *both, k = (self.coefficient(name, given).to(like) for name in ("D1", "D2", "k"))
+        return _Scheme(torch.cat(torch.broadcast_tensors(*both), 1), k[:, 0], grid)
 
 
 class _Scheme(Scheme):
-    def __init__(self, equation: ReactionDiffusion, grid: Grid, like: Tensor) -> None:
-        self._k = equation.k
-        diffusivity = like.new_tensor([equation.D1, equation.D2]).view(2, 1, 1)
-        self._coupling = [diffusivity / h**2 for h in grid.spacing]
+    per_trajectory = ("_diffusivity", "_k", "_diffusive")
+
+    def __init__(self, diffusivity: Tensor, k: Tensor, grid: Grid) -> None:
+        self._diffusivity, self._k, self._spacing = diffusivity, k, grid.spacing
         # Heun is stable from half this rate, but there the finest pattern would never decay.
-        self._diffusive = 3 * max(equation.D1, equation.D2) * sum(h**-2 for h in grid.spacing)
+        self._diffusive = 3 * largest(diffusivity) * sum(h**-2 for h in grid.spacing)
 
     def step_rate(self, state: Frames) -> PerTrajectory:
         # Large values stiffen the cubic term.
@@ -48,6 +49,7 @@ class _Scheme(Scheme):
         u, v = state.unbind(1)
         shared = u - v
         total = torch.stack([torch.addcmul(shared, u * u, u, value=-1).sub_(self._k), shared], 1)
-        for dim, coupling in enumerate(self._coupling, 2):
-            total.addcmul_(pad(state, dim, 1, periodic=False).diff(n=2, dim=dim), coupling)
+        for dim, h in enumerate(self._spacing, 2):
+            bend = pad(state, dim, 1, periodic=False).diff(n=2, dim=dim)
+            total.addcmul_(bend, self._diffusivity, value=h**-2)
         return total

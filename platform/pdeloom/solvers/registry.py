@@ -13,7 +13,7 @@ from pdeloom.fields.operators import precise
 from pdeloom.solvers import initial_states
 from pdeloom.solvers.burgers import Burgers
 from pdeloom.solvers.compressible import Compressible
-from pdeloom.solvers.equation import Equation, march
+from pdeloom.solvers.equation import Equation, Given, march
 from pdeloom.solvers.incompressible import Incompressible
 from pdeloom.solvers.kuramoto_sivashinsky import KuramotoSivashinsky
 from pdeloom.solvers.ns_vorticity import NavierStokesVorticity
@@ -80,17 +80,35 @@ def solve(equation: str, u0: Any, times: Any, domain: Any = None, **coefficients
 
     `u0` is [field, x(, y)]; a batch axis in front of it stays in front of the result. A tensor
     gives a tensor on the same device, and anything else a NumPy array. Float64 is solved in
-    float64 and all else in float32. No gradients are recorded.
+    float64 and all else in float32. A coefficient may be a tensor, with one value or one for each
+    trajectory. Gradients reach `u0` and such coefficients.
     """
-    pde = find_system(equation).equation.parse(coefficients, equation)
+    given = {k: v.flatten() for k, v in coefficients.items() if isinstance(v, Tensor)}
+    pde = _checked(find_system(equation).equation, coefficients, given)
     state = _initial_state(pde, u0)
     ndim = len(pde.default_domain)
     grid = grid_for(pde, tuple(state.shape[-ndim:]), domain)
     batched = state.ndim == ndim + 2
-    frames = march(pde, grid, state if batched else state[None], _instants(times))
+    state = state if batched else state[None]
+    for name in (name for name, values in given.items() if len(values) not in (1, len(state))):
+        raise UsageError(
+            f"{name} has {len(given[name])} values for {len(state)} initial state(s). "
+            "Give one, or one for each."
+        )
+    frames = march(pde, grid, state, _instants(times), given)
     solution = torch.stack(list(frames), 1)
     solution = solution if batched else solution[0]
-    return solution if isinstance(u0, Tensor) else solution.numpy()
+    return solution if isinstance(u0, Tensor) or solution.requires_grad else solution.numpy()
+
+
+def _checked(kind: type[Equation], coefficients: dict[str, Any], given: Given) -> Equation:
+    """With each tensor at its least and at its greatest, which must both be allowed."""
+    for end in (min, max):
+        ends = {name: end(values.tolist(), default=None) for name, values in given.items()}
+        pde = kind.parse(coefficients | ends, kind.name)
+    for name in (name for name in given if not isinstance(getattr(pde, name), float)):
+        raise UsageError(f"{kind.name}: {name} is no real number, so it cannot be a tensor.")
+    return pde
 
 
 def _initial_state(equation: Equation, u0: Any) -> Tensor:
@@ -109,7 +127,7 @@ def _initial_state(equation: Equation, u0: Any) -> Tensor:
         )
     if u0.is_complex() or not u0.isfinite().all():
         raise UsageError("u0 holds NaN, infinite or complex values. Give finite real numbers.")
-    return precise(u0.detach()).contiguous()
+    return precise(u0).contiguous()
 
 
 def _instants(times: Any) -> list[float]:

@@ -20,5 +20,5 @@ def projected_rk4(tendency: Operator, project: Operator, u: Tensor, dt: Tensor) 
     total = slope = tendency(u)
     for reach, weight in ((0.5, 2), (0.5, 2), (1.0, 1)):
         slope = tendency(project(torch.addcmul(u, slope, dt * reach)))
-        total.add_(slope, alpha=weight)
+        total = torch.add(total, slope, alpha=weight)
     return project(torch.addcmul(u, total, dt / 6))

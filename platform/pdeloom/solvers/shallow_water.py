@@ -6,8 +6,11 @@ from torch import Tensor
 
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Field, Grid
-from pdeloom.solvers.equation import Equation, Frames, Scheme
-from pdeloom.solvers.finite_volume import HancockScheme
+from pdeloom.solvers.equation import Equation, Frames, Given, PerTrajectory, Scheme
+from pdeloom.solvers.finite_volume import COURANT, HancockScheme
+
+# Hancock's method is stable up to 1.
+_COURANT = 0.9
 
 
 class ShallowWater(Equation):
@@ -25,8 +28,8 @@ class ShallowWater(Equation):
 
     gravity: PositiveFloat = 1.0
 
-    def discretise(self, grid: Grid, like: Tensor) -> Scheme:
-        return _Scheme(grid, self.gravity)
+    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+        return _Scheme(grid, self.coefficient("gravity", given).to(like))
 
     def check(self, u0: Frames) -> None:
         if (depth := u0[:, 0].min()) <= 0:
@@ -37,17 +40,22 @@ class ShallowWater(Equation):
 
 
 class _Scheme(HancockScheme):
-    def __init__(self, grid: Grid, gravity: float) -> None:
+    per_trajectory = ("_gravity", "_root")
+
+    def __init__(self, grid: Grid, gravity: Tensor) -> None:
         super().__init__(grid)
-        self._gravity = gravity
+        self._gravity, self._root = gravity, gravity.sqrt()
+
+    def step_rate(self, state: Frames) -> PerTrajectory:
+        return super().step_rate(state) * (COURANT / _COURANT)
 
     def primitive(self, q: Frames) -> Frames:
         return torch.cat([q[:, :1], q[:, 1:] / q[:, :1]], 1)
 
     def add_pressure_terms(self, fall: Frames, w: Frames, along_x: Frames, along_y: Frames) -> None:
         fall[:, 0].addcmul_(w[:, 0], along_x[:, 1] + along_y[:, 2])
-        fall[:, 1].add_(along_x[:, 0], alpha=self._gravity)
-        fall[:, 2].add_(along_y[:, 0], alpha=self._gravity)
+        fall[:, 1:2].addcmul_(along_x[:, :1], self._gravity)
+        fall[:, 2:].addcmul_(along_y[:, :1], self._gravity)
 
     def face_flux(self, below: Frames, above: Frames, axis: int) -> Frames:
         # Rusanov's flux, as the sum of what each side sends: q (u ± speed) / 2, and its pressure.
@@ -59,11 +67,14 @@ class _Scheme(HancockScheme):
         downward = (u_above - speed).mul_(h_above).mul_(0.5)
         momentum = (below[:, 1:] * upward).addcmul_(above[:, 1:], downward)
         squares = (h_below * h_below).addcmul_(h_above, h_above)
-        momentum[:, axis : axis + 1].add_(squares, alpha=self._gravity / 4)
-        return torch.cat([upward.add_(downward), momentum], 1)
+        momentum[:, axis : axis + 1].addcmul_(squares, self._gravity, value=0.25)
+        return torch.cat([upward + downward, momentum], 1)
 
     def wave_speed(self, q: Frames) -> Tensor:
-        return self._signal(q[:, 0], torch.maximum(q[:, 1].abs(), q[:, 2].abs()).div_(q[:, 0]))
+        """The mean over the axes, by their shares of the Courant number."""
+        hx, hy = self.spacing
+        momentum = torch.lerp(q[:, 1:2].abs(), q[:, 2:].abs(), hx / (hx + hy))
+        return self._signal(q[:, :1], momentum / q[:, :1])
 
     def _signal(self, depth: Tensor, velocity: Tensor) -> Tensor:
-        return velocity.abs().add_(depth.sqrt(), alpha=self._gravity**0.5)
+        return velocity.abs().addcmul_(depth.sqrt(), self._root)

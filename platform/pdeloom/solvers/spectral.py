@@ -1,8 +1,8 @@
-"""Pseudo-spectral schemes for u_t = Lu + N(u) on a periodic grid, with L real and diagonal."""
+"""Pseudo-spectral schemes for u_t = Lu + N(u) on a periodic grid, with L diagonal."""
 
 import math
 from abc import abstractmethod
-from functools import lru_cache
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -35,6 +35,10 @@ class Modes:
     def inverse(self, u_hat: Tensor) -> Tensor:
         return torch.fft.irfftn(u_hat, self._shape, self._dims)
 
+    def summed(self, amplitudes: Tensor) -> Tensor:
+        """The inverse, less the pass that divides by the number of points."""
+        return torch.fft.irfftn(amplitudes, self._shape, self._dims, "forward")
+
     def constant(self, values: Tensor) -> Tensor:
         """Complex, in the solver's precision and on its device."""
         return values.to(self._device, self._real.to_complex())
@@ -65,7 +69,9 @@ class SpectralScheme(Scheme):
 
 
 class IntegratingFactorRK4(SpectralScheme):
-    """Lawson's method, for a mild L. A new step size costs it one exponential."""
+    """Lawson's method, for a mild, real L. A new step size costs it one exponential."""
+
+    per_trajectory: ClassVar[tuple[str, ...]] = ("_linear",)
 
     def __init__(self, modes: Modes, linear: Tensor) -> None:
         super().__init__(modes)
@@ -79,44 +85,73 @@ class IntegratingFactorRK4(SpectralScheme):
         b = self._slope(torch.addcmul(midway, a, dt / 2))
         c = self._slope(torch.addcmul(midway, b, dt / 2))
         d = self._slope(torch.addcmul(midway, c, dt).mul_(half))
-        midway.addcmul_(a.add_(b.add_(c), alpha=2), dt / 6)
-        return midway.mul_(half).addcmul_(d, dt / 6)
+        total = torch.addcmul(midway, (b + c).add_(a, alpha=0.5), dt / 3)
+        return total.mul_(half).addcmul_(d, dt / 6)
 
 
 class ExponentialRK4(SpectralScheme):
     """Cox and Matthews' ETDRK4, for a stiff L. Its weights are dear: keep to a few step sizes."""
 
-    def __init__(self, modes: Modes, linear: Tensor) -> None:
+    per_trajectory: ClassVar[tuple[str, ...]] = ("_linear", "_dt", "_weights")
+
+    def __init__(self, modes: Modes, linear: Tensor, like: Tensor) -> None:
         super().__init__(modes)
-        self._linear = linear
-        self._weights = lru_cache(maxsize=32)(self._compute_weights)
+        self._linear = linear.to(like.device)
+        self._dt = self._weights = like.new_zeros(0)
 
     def step(self, state: Tensor, dt: Tensor) -> Tensor:
-        sizes = [float(f"{size:.13g}") for size in dt.flatten().tolist()]
-        if len(set(sizes)) == 1:
-            weights = self._weights(sizes[0])
-        else:
-            weights = torch.stack([self._weights(size) for size in sizes], 1).unsqueeze(2)
-        whole, half, reach, first, middle, last = weights
-        midway = half * state
-        at_start = self._slope(state)
-        a = torch.addcmul(midway, reach, at_start)
+        whole, half, reach, first, middle, last = self._weights_for(dt.flatten()).unbind(1)
+        midway, at_start = _times(half, state), self._slope(state)
+        a = _plus(midway, reach, at_start)
         at_a = self._slope(a)
-        at_b = self._slope(midway.addcmul_(reach, at_a))
-        at_c = self._slope(a.mul_(half).addcmul_(reach, 2 * at_b - at_start))
-        result = (whole * state).addcmul_(first, at_start).addcmul_(middle, at_a.add_(at_b))
-        return result.addcmul_(last, at_c)
+        at_b = self._slope(_plus(midway, reach, at_a))
+        at_c = self._slope(_plus(_times(half, a), reach, at_b.mul(2).sub_(at_start)))
+        result = _plus(_plus(_times(whole, state), first, at_start), middle, at_a + at_b)
+        return _plus(result, last, at_c)
 
-    def _compute_weights(self, dt: float) -> Tensor:
-        # The formulas cancel near z = 0; their mean over a circle around z does not.
-        angles = (torch.arange(16, dtype=torch.float64) + 0.5) * (math.pi / 16)
-        centre = dt * self._linear
-        z = centre[..., None] + torch.exp(1j * angles)
-        integrals = [
-            ((z / 2).exp() - 1) / z,
-            (-4 - z + z.exp() * (4 - 3 * z + z**2)) / z**3,
-            2 * (2 + z + z.exp() * (z - 2)) / z**3,
-            (-4 - 3 * z - z**2 + z.exp() * (4 - z)) / z**3,
-        ]
-        decays = [(centre * share).clamp(min=-30).exp() for share in (1, 0.5)]
-        return self.modes.paired(torch.stack(decays + [dt * f.mean(-1).real for f in integrals]))
+    def _weights_for(self, dt: Tensor) -> Tensor:
+        """Those of the last step serve each trajectory whose step has kept its size."""
+        shared = len(self._linear) == 1 and (len(dt) == 1 or bool((dt == dt[0]).all()))
+        dt = dt[:1] if shared else dt.expand(max(len(dt), len(self._linear)))
+        linear = self._linear.expand(len(dt), *self._linear.shape[1:])
+        if dt.shape != self._dt.shape:
+            self._dt, self._weights = dt, self._made(linear, dt)
+        elif (new := (dt - self._dt).abs() > 8 * torch.finfo(dt.dtype).eps * dt).any():
+            self._dt = torch.where(new, dt, self._dt)
+            self._weights = self._weights.index_put((new,), self._made(linear[new], dt[new]))
+        return self._weights
+
+    def _made(self, linear: Tensor, dt: Tensor) -> Tensor:
+        weights = _exponential_weights(linear.to(torch.complex128), dt)
+        return (
+            self.modes.constant(weights) if linear.is_complex() else self.modes.paired(weights.real)
+        )
+
+
+def _times(weight: Tensor, pairs: Tensor) -> Tensor:
+    if weight.is_complex():
+        return torch.view_as_real(weight * torch.view_as_complex(pairs))
+    return weight * pairs
+
+
+def _plus(total: Tensor, weight: Tensor, pairs: Tensor) -> Tensor:
+    if weight.is_complex():
+        return _times(weight, pairs).add_(total)
+    return torch.addcmul(total, weight, pairs)
+
+
+def _exponential_weights(linear: Tensor, dt: Tensor) -> Tensor:
+    """[batch, 6, field, ...]. Near 0 the formulas cancel, and a series serves."""
+    dt = dt.double().view(-1, *[1] * (linear.ndim - 1))
+    z = dt * linear
+    # The floor keeps the most damped modes out of denormal numbers, which are slow.
+    half = torch.polar((z.real / 2).clamp(min=-15).exp(), z.imag / 2)
+    whole, small = half * half, z.abs() < 0.02
+    inverse = torch.where(small, 1, z).reciprocal()
+    third = (((whole - 1) * inverse - 1) * inverse - 0.5) * inverse
+    third = torch.where(small, 1 / 6 + z * (1 / 24 + z * (1 / 120 + z / 720)), third)
+    second = 0.5 + z * third
+    first = 1 + z * second
+    reach = torch.where(small, first / (half + 1), (half - 1) * inverse)
+    rest = reach, first - 3 * second + 4 * third, 2 * second - 4 * third, 4 * third - second
+    return torch.stack([whole, half, *(dt * weight for weight in rest)], 1)

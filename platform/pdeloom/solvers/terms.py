@@ -10,7 +10,7 @@ from torch import Tensor
 from pdeloom.base.errors import suggest
 from pdeloom.fields.description import AXES, Boundary, Field, Grid
 from pdeloom.fields.symmetry import Turn
-from pdeloom.solvers.equation import Equation, Scheme
+from pdeloom.solvers.equation import Equation, Given, Scheme
 
 FIELDS = "uvw"
 # How many derivatives each has.
@@ -33,6 +33,7 @@ class Term(NamedTuple):
     kind: str
     # An axis, or none for all of them; for a reaction, its factors.
     detail: str
+    name: str
     value: float
 
 
@@ -77,10 +78,9 @@ class Terms(Equation):
         return self
 
     def terms(self) -> Iterator[Term]:
-        """With `speed` and `length` multiplied in."""
         for name, value in self.__pydantic_extra__.items():
             field, kind, detail = _NAME.fullmatch(name).groups()  # type: ignore[union-attr]
-            yield Term(field, kind, detail or "", value * self.speed * self.length ** ORDERS[kind])
+            yield Term(field, kind, detail or "", name, value)
 
     @property
     def fields(self) -> tuple[Field, ...]:  # type: ignore[override]
@@ -100,10 +100,10 @@ class Terms(Equation):
     def boundary(self) -> Boundary:  # type: ignore[override]
         return "periodic" if self.walls == "none" else "wall"
 
-    def discretise(self, grid: Grid, like: Tensor) -> Scheme:
+    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
         from pdeloom.solvers.terms_scheme import TermsScheme
 
-        return TermsScheme([self] * len(like), grid, like)
+        return TermsScheme(self, grid, like, given)
 
     def sign_under(self, turn: Turn) -> int | None:
         terms = [term for term in self.terms() if term.value]

@@ -16,7 +16,8 @@ from pdeloom.launch.run import experiment_of, open_data, workers_for
 from pdeloom.sweep.ledger import Ledger, Trial
 from pdeloom.sweep.report import pareto_front, pareto_picture, trials_csv
 from pdeloom.sweep.request import SweepRequest
-from pdeloom.sweep.trial import Shared, run_trial
+from pdeloom.sweep.solvers import Solved, solver_points
+from pdeloom.sweep.trial import Shared, run_trial, validated_sources
 from pdeloom.tracking.run import Run
 from pdeloom.tracking.server import connect
 from pdeloom.tracking.sync import alive_elsewhere, sync
@@ -30,6 +31,7 @@ class SweepResult(NamedTuple):
     trials: list[Trial]
     # From the cheapest trial to the winner.
     front: list[Trial]
+    solvers: list[Solved]
     importances: dict[str, float]
     table: Location
     picture: Location
@@ -47,7 +49,8 @@ def run_sweep(request: SweepRequest) -> SweepResult:
             # A cluster's nodes have the package but not its recipes.
             document = request.document | {"data": [dataset.root.uri for dataset in datasets]}
             _run_trials(request, Shared(request.settings, document, ledger, parent.id))
-            return _conclude(request, ledger, parent)
+            solvers = solver_points(config, validated_sources(datasets, config))
+            return _conclude(request, ledger, parent, solvers)
 
 
 def _parent_run(client: MlflowClient, request: SweepRequest, datasets: Sequence[Dataset]) -> Run:
@@ -94,7 +97,9 @@ def _run_trials(request: SweepRequest, shared: Shared) -> None:
         raise StoppedError(f"The sweep has stopped. {_HOW_TO_RESUME}")
 
 
-def _conclude(request: SweepRequest, ledger: Ledger, parent: Run) -> SweepResult:
+def _conclude(
+    request: SweepRequest, ledger: Ledger, parent: Run, solvers: list[Solved]
+) -> SweepResult:
     config, trials = request.base.config, ledger.trials()
     table, picture = ledger.folder / "trials.csv", ledger.folder / "pareto.png"
     table.write(trials_csv(trials))
@@ -107,10 +112,12 @@ def _conclude(request: SweepRequest, ledger: Ledger, parent: Run) -> SweepResult
         f"{config.name}: {config.horizon} steps ahead, on the stored grid coarsened by "
         f"{config.validation_factor}"
     )
-    picture.write(pareto_picture(trials, importances, title))
+    picture.write(pareto_picture(trials, solvers, importances, title))
     parent.attach(picture)
     parent.log(len(trials), {("sweep/score", None): float(winner.score or 0)})
     parent.tag({"pdeloom.winner": str(winner.run_id), "importances": json.dumps(importances)})
     with Run(parent.client, str(winner.run_id)) as run:
         run.register(config.name, Location.of(str(winner.model)))
-    return SweepResult(parent.id, trials, front, importances, table, picture, run.registered)
+    return SweepResult(
+        parent.id, trials, front, solvers, importances, table, picture, run.registered
+    )

@@ -14,6 +14,7 @@ from pdeloom.evaluation.cost import mflop_per_step
 from pdeloom.launch.request import Request, request_for
 from pdeloom.models.factors import possible_factors
 from pdeloom.models.hre.model import HreSettings
+from pdeloom.models.hybrid.model import HybridSettings
 from pdeloom.sweep.settings import Params, Range, SweepSettings
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.plan import Typed
@@ -89,6 +90,8 @@ class Space:
     def _around(self, key: str, config: TrainConfig) -> list[int]:
         """Three values at and beside the config's own."""
         model, factors = config.model, possible_factors(self.sources)
+        if key == "model.factor" and isinstance(model, HybridSettings):
+            return factors[:3]
         if not isinstance(model, HreSettings):
             raise UsageError(
                 f"space: '{key}: auto' is for HRE, and this model is '{model.type}'. Say what "

@@ -1,6 +1,7 @@
 """One trial: an ordinary training run, watched so that ASHA can stop it."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,8 @@ from mlflow.entities import Run as Recorded
 from pdeloom.base.errors import DivergedError, StoppedError
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location, redact
-from pdeloom.data.dataset import open_dataset
+from pdeloom.data.dataset import Dataset, open_dataset
+from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import load_emulator
 from pdeloom.evaluation.cost import ms_per_step
@@ -62,12 +64,12 @@ class _Judge:
         if self.cut:
             return True
         score = (event.metrics or {}).get(("validation/nrmse", None), math.inf)
-        counts = any(event.step - 1 in steps for steps in self._comparable)
+        counts = any(steps.start < event.progress <= steps.stop for steps in self._comparable)
         if counts and score < (math.inf if trial.score is None else trial.score):
             self.trial = ledger.write(trial.replace(score=score))
         # An event without metrics opens a stage, however early the one before it has ended.
         due = self._rungs[len(trial.rungs) :]
-        if event.metrics is None and due and event.step >= due[0]:
+        if event.metrics is None and due and event.step >= 0 and event.progress >= due[0]:
             self.trial = ledger.write(trial.replace(rungs=(*trial.rungs, trial.score)))
             self.cut = is_cut(self.trial, ledger.trials(), self._shared.settings)
         return self.cut
@@ -111,12 +113,7 @@ def _train(client: MlflowClient, shared: Shared, request: Request, judge: _Judge
 
     # The last validations of a run with a decoder were on the decoder's grid, so score it afresh.
     emulator = load_emulator(result.model, config.model.imports).to(driver_device(config))
-    readers = [
-        dataset.source(name)
-        for dataset in datasets
-        for name in dataset.sources
-        if name in emulator.blueprint.trained_on and dataset.source(name).source.clips("validation")
-    ]
+    readers = validated_sources(datasets, config)
     scores = evaluate(emulator, readers, "validation", factor=config.validation_factor)
     score = over_sources(found.nrmse for found in scores.values())
     if not math.isfinite(score):
@@ -140,13 +137,21 @@ def _timed(folder: Location, request: Request) -> float:
     """Where the trial trained: its driver may be on a head without a GPU."""
     config = request.config
     if config.engine == "plain":
-        return _time_here(folder, config)
+        return _time_here(folder, request.data_uris, config)
     from pdeloom.launch.nodes import on_a_worker
 
-    return on_a_worker(Wish.of(config, request.descriptions), _time_here, folder, config)
+    return on_a_worker(
+        Wish.of(config, request.descriptions), _time_here, folder, request.data_uris, config
+    )
 
 
-def _time_here(folder: Location, config: TrainConfig) -> float:
+def _time_here(folder: Location, data: list[str], config: TrainConfig) -> float:
     last = Checkpoints(folder).latest(console.print)
     emulator = Emulator.with_weights(last.blueprint, last.weights)
-    return ms_per_step(emulator.to(driver_device(config)))
+    readers = validated_sources(map(open_dataset, data), config)
+    return ms_per_step(emulator.to(driver_device(config)), readers, config.validation_factor)
+
+
+def validated_sources(datasets: Iterable[Dataset], config: TrainConfig) -> list[SourceReader]:
+    readers = (reader for dataset in datasets for reader in dataset.sources.values())
+    return [r for r in readers if config.weight(r.name) and r.source.clips("validation")]

@@ -28,6 +28,8 @@ class Position(Settings):
 
     step: int = 0
     stage: int = 0
+    # Under a budget of seconds: how far it is in the config's steps, and where its stage began.
+    by_clock: tuple[float, int] | None = None
     # The best validation nRMSE so far, and the validations since then.
     best_score: float | None = None
     best_step: int | None = None
@@ -40,6 +42,10 @@ class Position(Settings):
     seconds: float = 0.0
     timed: bool = True
     hardware: str | None = None
+
+    @property
+    def progress(self) -> float:
+        return self.step if self.by_clock is None else self.by_clock[0]
 
 
 @dataclass(frozen=True)

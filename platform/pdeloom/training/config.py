@@ -89,6 +89,8 @@ class TrainConfig(Settings):
     scored_from: Count = "auto"
 
     steps: PositiveInt
+    # A budget of wall time in training steps. `steps` then only sets the scale of `validate_every`.
+    seconds: PositiveFloat | None = None
     seed: NonNegativeInt = 0
     batch_size: Annotated[int, Field(gt=0, le=65_536)] = 16
     micro_batches: PositiveInt = 1
@@ -123,6 +125,12 @@ class TrainConfig(Settings):
     max_failures: NonNegativeInt = 3
     cache_mb: NonNegativeFloat = 1024
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_steps(cls, given: Any) -> Any:
+        timed = isinstance(given, dict) and given.get("seconds") and given.get("steps") is None
+        return given | {"steps": 1000} if timed else given
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.batch_size % self.micro_batches:
@@ -148,6 +156,10 @@ class TrainConfig(Settings):
         if self.as_source and not self.init_from:
             raise ValueError("as_source borrows from a model. Name one with --init-from.")
         return self
+
+    @property
+    def length(self) -> str:
+        return f"{self.seconds:,g} seconds" if self.seconds else f"{self.steps:,} steps"
 
     def weight(self, source: str) -> float:
         if not self.sources:

@@ -18,6 +18,8 @@ class Event(NamedTuple):
     metrics: Metrics | None = None
     message: str = ""
     tags: dict[str, str] | None = None
+    # In the config's steps, which under a budget of seconds are not those that were taken.
+    progress: float = -1
 
 
 class Reporter(Protocol):

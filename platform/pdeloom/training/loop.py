@@ -1,6 +1,7 @@
 """The training loop. It always goes on from the run's newest checkpoint."""
 
 import math
+import sys
 from contextlib import closing
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from pdeloom.data.stream import Stream
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.models.own import check_allowed
 from pdeloom.objectives.objective import Objective
+from pdeloom.training.budget import Budget
 from pdeloom.training.checkpoints import Checkpoint, Checkpoints
 from pdeloom.training.config import Stage
 from pdeloom.training.engines.plain import Engine
@@ -56,7 +58,7 @@ class Trainer:
         self._move(hardware=describe_hardware(self.group.device, self.group.size))
         try:
             for index, steps in enumerate(self.config.stage_steps()):
-                if steps and self.state.position.step < steps.stop:
+                if steps and self.state.position.progress < steps.stop:
                     self._train_stage(index, steps)
                     self._save()
         except (MemoryError, RuntimeError) as error:
@@ -86,8 +88,10 @@ class Trainer:
         objective = stage_objective(emulator, stage, self.bfloat16)
         schedule, peak = stage.schedule or config.schedule, config.optimizer.lr * stage.lr_scale
         log_every = min(max(config.steps // 200, 1), 100)
-        intervals = log_every, config.validate_every, config.checkpoint_every
-        remaining = range(self.state.position.step, steps.stop)
+        position = self.state.position
+        budget = Budget(config, steps, position.progress)
+        first = position.by_clock[1] if position.by_clock else steps.start
+        remaining = range(position.step, sys.maxsize if config.seconds else steps.stop)
 
         with (
             closing(self.engine_type(objective, config, self.state.optimizer)) as engine,
@@ -97,36 +101,44 @@ class Trainer:
             self._report(Event(remaining.start))
             meter, tally = Meter(), Tally(self.group)
             for step, batches in enumerate(meter.waiting_on(prefetched), remaining.start + 1):
-                done = step - 1 - steps.start
-                rate = peak * schedule.factor(done, len(steps))
-                losses = engine.step([batch.to(device) for batch in batches], rate, done)
+                rate = peak * schedule.factor(*budget.in_stage)
+                losses = engine.step([one.to(device) for one in batches], rate, step - 1 - first)
                 tally.add(step, [batch.source for batch in batches], losses)
-                if not tally.is_due and step < steps.stop and all(step % n for n in intervals):
+                budget.count_step()
+                saves = step % config.checkpoint_every == 0
+                due = any(map(budget.has_passed, (log_every, config.validate_every)))
+                if not (tally.is_due or saves or due or budget.is_spent):
                     continue
-                counted, stop = tally.read(self.reporter.wants_stop())
+                counted, stop, seconds = tally.read(self.reporter.wants_stop(), meter.lap())
+                budget.settle(seconds)
                 for one in counted:
                     if not all(map(math.isfinite, one.losses)):
                         raise self._diverged(one.step)
                     meter.add(one.sources, one.losses, config.batch_size * stage.windows)
-                self._move(step=step, seconds=self.state.position.seconds + meter.lap())
+                self._move(step=step, seconds=self.state.position.seconds + seconds)
+                if config.seconds:
+                    self._move(by_clock=(min(budget.progress, steps.stop), first))
 
-                if step % log_every == 0 or step == steps.stop:
+                if budget.has_passed(log_every) or budget.is_spent:
                     self._report(Event(step, meter.read() | {("lr", None): rate}))
-                if step % config.validate_every == 0 or step == steps.stop:
+                if budget.has_passed(config.validate_every) or budget.is_spent:
                     with meter.paused():
                         self._validate(engine.weights(), stage)
-                if step == steps.stop or self.state.position.stale == stage.patience:
+                budget.mark()
+                if budget.is_spent or self.state.position.stale == stage.patience:
                     break
-                if step % config.checkpoint_every == 0 or stop:
+                if saves or stop:
                     self._save(engine)
                 if stop:
                     self.group.from_leader(self.checkpoints.wait)
                     raise StoppedError(f"Stopped at step {step}, with a checkpoint.")
-            self._leave_stage(engine, steps)
+            self._leave_stage(engine, steps, early=not budget.is_spent)
 
     def _enter_stage(self, index: int, steps: range) -> None:
-        if self.state.position.step > steps.start:
+        if self.state.position.progress > steps.start:
             return
+        if self.config.seconds:
+            self._move(by_clock=(steps.start, self.state.position.step))
         stages = self.config.stages
         now, before = stages[index], stages[self.state.position.stage]
         if (now.objective, now.horizon) != (before.objective, before.horizon):
@@ -135,16 +147,21 @@ class Trainer:
             self._move(best_score=None, best_step=None, best_blows_up=None, beaten_score=None)
         self._move(stage=index, stale=0)
         if len(stages) > 1:
+            share = steps.stop / self.config.steps
+            end = f"{share:.0%} of the time" if self.config.seconds else f"step {steps.stop}"
             self._say(
                 f"Stage {index + 1} of {len(stages)}: {stages[index].objective}, "
-                f"{stages[index].rollout} step(s) ahead, until step {steps.stop}."
+                f"{stages[index].rollout} step(s) ahead, until {end}."
             )
 
-    def _leave_stage(self, engine: Engine, steps: range) -> None:
-        if self.state.position.step < steps.stop:
+    def _leave_stage(self, engine: Engine, steps: range, early: bool) -> None:
+        if early:
             self._say(f"No new best in {self.state.position.stale} validations: the stage ends.")
         self.state = replace(self.state, weights=self.state.best or engine.weights())
-        self._move(step=steps.stop)
+        if self.config.seconds:
+            self._move(by_clock=(steps.stop, self.state.position.step))
+        else:
+            self._move(step=steps.stop)
 
     def _validate(self, weights: dict[str, torch.Tensor], stage: Stage) -> None:
         if stage.objective == "reconstruction" or not (found := self._errors(weights, stage)):
@@ -214,7 +231,7 @@ class Trainer:
             "precision=fp32."
         )
 
-    def _move(self, **changes: float | str | None) -> None:
+    def _move(self, **changes: object) -> None:
         self.state = replace(self.state, position=self.state.position.model_copy(update=changes))
 
     def _say(self, message: str) -> None:
@@ -222,4 +239,4 @@ class Trainer:
 
     def _report(self, event: Event) -> None:
         if self.group.leads:
-            self.reporter.report(event)
+            self.reporter.report(event._replace(progress=self.state.position.progress))

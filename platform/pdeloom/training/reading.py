@@ -6,7 +6,7 @@ from typing import Any
 
 from pdeloom.base.documents import read_document, set_key
 from pdeloom.data import version_1
-from pdeloom.models.registry import ARCHITECTURES
+from pdeloom.models.registry import ARCHITECTURES, built_in
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.plan import Typed
 
@@ -21,6 +21,8 @@ def read_settings(reference: str, typed: Typed) -> dict[str, Any]:
     if isinstance(model := document.get("model"), dict):
         model = version_1.architecture(model)
         document["model"] = {} if _outgrown(model, dict(assignments).get("model.type")) else model
+    if "steps" in dict(assignments):
+        document.pop("seconds", None)
     for key, value in assignments:
         assign(document, key, value)
     return {"name": name} | document | typed.flags
@@ -38,5 +40,4 @@ def _outgrown(model: dict[str, Any], asked: Any) -> bool:
     """Whether `model.type=...` asks for a model that a config's own settings are not meant for."""
     if asked is None or asked == model.get("type"):
         return False
-    kind = ARCHITECTURES.get(str(asked))
-    return kind is None or not model.keys() <= kind.model_fields.keys()
+    return str(asked) not in ARCHITECTURES or not model.keys() <= {*built_in(asked).model_fields}

@@ -21,11 +21,11 @@ class Schedule(Settings):
     start: Fraction = 0.05
     end: Fraction = 0.01
 
-    def factor(self, step: int, steps: int) -> float:
+    def factor(self, step: float, steps: int) -> float:
         peak = max(0.0, self.warmup * steps - 1)
         if step < peak:
             return self._ramp(self.start, 1, step / peak)
-        return self._ramp(1, self.end, (step - peak) / max(steps - 1 - peak, 1))
+        return self._ramp(1, self.end, min(1, (step - peak) / max(steps - 1 - peak, 1)))
 
     def _ramp(self, first: float, last: float, progress: float) -> float:
         if self.shape == "cosine":

@@ -94,7 +94,7 @@ def _leaderboard(
 ) -> Leaderboard:
     source, standings = course.reader.source, []
     rivals = [
-        *contenders.coarse_solvers(source, course.factor),
+        *contenders.coarse_solvers(course.reader, course.factor),
         contenders.persistence(source.description, course.factor),
     ]
     if course.windows[0].stop - course.windows[0].start - course.steps > 1:

@@ -15,7 +15,7 @@ from pdeloom.data.reader import SourceReader
 from pdeloom.evaluation.comparison.contenders import Contender
 from pdeloom.evaluation.cost import Cost, time_steps
 from pdeloom.evaluation.measures import Yardstick, relative_l2, rmse_by_field
-from pdeloom.evaluation.rollouts import batches, firsts
+from pdeloom.evaluation.rollouts import batches, evenly, firsts
 from pdeloom.fields.resampling import resample
 
 CONFIDENCE = 0.95
@@ -75,9 +75,11 @@ class Course:
                 prediction = torch.full_like(truth, math.inf)
             errors += relative_l2(prediction, truth, source).tolist()
             by_window += yardstick.nrmse(rmse_by_field(prediction, truth)).tolist()
-            if timing is None and contender.timed:
-                with suppress(RunError):
-                    timing = time_steps(contender.timed(history), len(history), self.device)
+        if contender.timed:
+            some = evenly(self.windows, len(next(batches(self.reader, self.windows))))
+            starts = [clip._replace(stop=clip.stop - self.steps) for clip in some]
+            with suppress(RunError):
+                timing = time_steps(contender.timed(starts, self.device), len(some), self.device)
         errors = [errors[place] for place in firsts(self.windows)]
         cards = contender.card.with_ancestors()
         seconds = [card.training_seconds for card in cards if card.training_seconds is not None]

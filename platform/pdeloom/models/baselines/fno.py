@@ -25,6 +25,8 @@ class FnoSettings(NetworkSettings):
     projection_width: PositiveInt = 64
     # Of an MLP after each Fourier layer, relative to `width`. The original has none.
     mlp_ratio: NonNegativeFloat = 0.5
+    # Zeros after each axis that is not periodic, as a share of it, which keep its ends apart.
+    padding: NonNegativeFloat = 0.125
 
     def fitted(self, sources: Sequence[Description]) -> Self:
         """Without the modes that no source's grid has."""
@@ -43,6 +45,7 @@ class Fno(Network):
 
     def __init__(self, s: FnoSettings) -> None:
         super().__init__()
+        self.padding = s.padding
         self.inputs, self.outputs = s.lifting_width or s.width, s.projection_width
         self.lift = Linear(s.lifting_width, s.width) if s.lifting_width else None
         self.layers = nn.ModuleList(_Layer(s, last=n == s.depth - 1) for n in range(s.depth))
@@ -50,8 +53,17 @@ class Fno(Network):
 
     def forward(self, x: Tensor, grid: Grid) -> Tensor:
         x = x if self.lift is None else self.lift(gelu(x))
+        shape = x.shape[1:-1]
+        added = [
+            0 if wraps else round(self.padding * n)
+            for n, wraps in zip(shape, grid.periodic, strict=True)
+        ]
+        if any(added):
+            x = nn.functional.pad(x, [0, 0, *(n for count in reversed(added) for n in (0, count))])
         for layer in self.layers:
             x = layer(x)
+        if any(added):
+            x = x[(slice(None), *map(slice, shape))]
         return gelu(self.project(x))
 
 

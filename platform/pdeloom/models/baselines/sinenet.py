@@ -1,7 +1,6 @@
 """SineNet, from "SineNet: Learning Temporal Dynamics in Time-Dependent Partial Differential
 Equations": several U-Nets in a row, each of which advances the features a little."""
 
-from functools import lru_cache
 from itertools import pairwise
 from typing import Annotated
 
@@ -10,6 +9,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, gelu
 
+from pdeloom.base.constants import constant
 from pdeloom.fields.description import Grid
 from pdeloom.fields.interpolation import interpolate_cells
 from pdeloom.models.baselines.frame import Network, NetworkSettings
@@ -93,8 +93,7 @@ def _doubled(x: Tensor, shape: torch.Size, periodic: Periodic) -> Tensor:
     return x
 
 
-@lru_cache(maxsize=64)
-@torch.inference_mode(False)
+@constant
 def _doubling(size: int, wraps: bool, device: torch.device) -> Tensor:
     """Linear interpolation as a matrix [fine, coarse], whose gradient is as cheap as itself."""
     return interpolate_cells(torch.eye(size), 2, [wraps]).T.contiguous().to(device)

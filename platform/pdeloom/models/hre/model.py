@@ -37,6 +37,10 @@ class HreSettings(MunetSettings):
     # Without a constraint: where the interpolation that the decoder adds to takes values to lie.
     decodes_from: Literal["offsets", "centres"] = "offsets"
 
+    @property
+    def latent_count(self) -> int:
+        return self.latents
+
     def fitted(self, sources: Sequence[Description]) -> Self:
         settings = super().fitted(sources)
         factor, reads = int(settings.factor), self.encoder_factor
@@ -60,7 +64,7 @@ class HreSettings(MunetSettings):
 
 class Hre(Munet):
     def __init__(self, settings: HreSettings, sources: Sequence[Description], history: int) -> None:
-        super().__init__(settings, sources, history, settings.latents)
+        super().__init__(settings, sources, history)
         self.settings = s = settings
         factor = int(s.factor)
         reads = int(s.encoder_factor) if s.latents else factor
@@ -74,12 +78,11 @@ class Hre(Munet):
         state = super().encode(history, context)
         if not self.settings.latents:
             return state
-        physics, (reads, writes, _) = state.physics, self.resolutions
-        return replace(
-            state,
-            window=_resampled(history, context.valid, physics.description, reads, writes),
-            latents=self.encoder(history, context, physics.periodic),
-        )
+        return replace(state, latents=self.encoder(history, context, state.physics.periodic))
+
+    def _coarse(self, history: Tensor, context: Context) -> Tensor:
+        source, (reads, writes, _) = self._physics[context.number].description, self.resolutions
+        return _resampled(history, context.valid, source, reads, writes)
 
     def decode(self, state: State) -> Float[Tensor, "batch field *fine"]:
         fields, physics, (_, writes, decodes) = self.read(state), state.physics, self.resolutions
@@ -97,7 +100,7 @@ def _resampled(
     frames: Tensor, valid: Tensor | None, source: Description, have: int, want: int
 ) -> Tensor:
     """The zeros that stand for masked points must not enter an average."""
-    if valid is None:
+    if valid is None or have == want:
         return resample(frames, source, have, want)
     moved = resample(torch.where(valid[:, None], frames, torch.nan), source, have, want)
     return torch.where(moved.isnan(), 0, moved)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Annotated
 
 import torch
@@ -10,6 +9,7 @@ from jaxtyping import Float
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from pdeloom.base.constants import constant
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Architecture, Context, Model, Window
 from pdeloom.models.lattice.multiscale import MultiscalePropagator
@@ -142,8 +142,7 @@ class _Output(nn.Module):
         return self.fields(shares * terms, context.rows)
 
 
-@lru_cache(maxsize=32)
-@torch.inference_mode(False)
+@constant
 def _coordinates(slots: tuple[int, ...], device: torch.device) -> Float[Tensor, "*lattice 6"]:
     """Of the fine lattice in the unit square. A line lies along its middle."""
     axes = [(torch.arange(count) + 0.5) / count for count in slots]

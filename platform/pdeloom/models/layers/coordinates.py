@@ -1,17 +1,16 @@
 """Where the points of a grid lie, as features."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from pdeloom.base.constants import constant
 from pdeloom.fields.description import Grid
 
 
-@lru_cache(maxsize=64)
-@torch.inference_mode(False)
+@constant
 def unit_axes(grid: Grid, shape: Sequence[int], device: torch.device) -> tuple[Tensor, ...]:
     """Along each axis, from 0 to 1, the centres of `shape`: the grid or a coarsening of it."""
     return tuple(

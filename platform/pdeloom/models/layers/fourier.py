@@ -4,17 +4,15 @@ Few modes are kept, so the transforms are small real matrices. These beat an FFT
 transposition, and keep every parameter real, as DeepSpeed requires.
 """
 
-from functools import lru_cache
-
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from pdeloom.base.constants import constant
 from pdeloom.models.layers.linear import matmul_along
 
 
-@lru_cache(maxsize=64)
-@torch.inference_mode(False)
+@constant
 def _transforms(
     shape: tuple[int, int], modes: tuple[int, int], device: torch.device, dtype: torch.dtype
 ) -> tuple[Tensor, ...]:

@@ -4,13 +4,13 @@ The weights depend on coordinates alone, as PhCA's do, so the same tokens serve 
 """
 
 import math
-from functools import lru_cache
 
 import torch
 from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
+from pdeloom.base.constants import constant
 from pdeloom.fields.description import Description
 from pdeloom.models.layers.linear import matmul_along
 from pdeloom.models.layers.tiling import token_sides
@@ -48,8 +48,7 @@ def pool_and_spread(
     return pool, spread
 
 
-@lru_cache(maxsize=64)
-@torch.inference_mode(False)
+@constant
 def _along_an_axis(
     slots: int, points: int, shift: float, wraps: bool, device: torch.device
 ) -> tuple[Tensor | None, Tensor | None]:

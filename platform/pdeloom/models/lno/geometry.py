@@ -1,12 +1,12 @@
 """Where grid points and tokens lie. It depends on the grid alone, so it is computed once."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from pdeloom.base.constants import constant
 from pdeloom.fields.description import Grid
 from pdeloom.models.layers.tiling import token_sides
 
@@ -28,8 +28,7 @@ class Geometry:
     token_offset: Int[Tensor, "token token"]
 
 
-@lru_cache(maxsize=32)
-@torch.inference_mode(False)
+@constant
 def geometry(grid: Grid, offset: tuple[float, ...], tokens: int, device: torch.device) -> Geometry:
     axes = [
         torch.tensor((grid.positions(axis, offset[axis]) - low) / (high - low)).float()

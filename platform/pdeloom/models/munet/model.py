@@ -2,24 +2,36 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from jaxtyping import Float
-from pydantic import PositiveInt
+from pydantic import BeforeValidator, PositiveInt, SerializeAsAny
 from torch import Tensor
 
+from pdeloom.base.settings import by_type
 from pdeloom.fields.constraints import CurlConstraint, constraint_for, supported_constraint
 from pdeloom.fields.description import Description
 from pdeloom.models.factors import fitted_factor
 from pdeloom.models.interface import Architecture, Context, Model, Resolutions
-from pdeloom.models.layers.processors import AnyProcessor, UnetSettings
+from pdeloom.models.layers.processors import PROCESSORS, ProcessorSettings, UnetSettings
+from pdeloom.models.munet.nested import NestedUpdate
 from pdeloom.models.munet.update import Physics, State, Update
+from pdeloom.models.nesting import as_seen_inside
 from pdeloom.models.noise import Noise, noisy_latents
+from pdeloom.models.registry import architecture
 
 Kind = Literal["none", "flux", "curl"]
 # `auto` is stored as what it chose for each source, by name.
 ConstraintChoice = Literal["auto"] | Kind | dict[str, Kind]
+
+
+def _processor(given: Any) -> Any:
+    is_network = isinstance(given, dict) and str(given.get("type", "unet")) in PROCESSORS
+    return by_type(given, PROCESSORS, "unet", "processor") if is_network else architecture(given)
+
+
+Processor = Annotated[SerializeAsAny[ProcessorSettings | Architecture], BeforeValidator(_processor)]
 
 
 class MunetSettings(Architecture):
@@ -27,18 +39,29 @@ class MunetSettings(Architecture):
 
     type: str = "munet"
     factor: PositiveInt | Literal["auto"] = "auto"
-    processor: AnyProcessor = UnetSettings()
+    processor: Processor = UnetSettings()
     constraint: ConstraintChoice = "none"
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        return self.processor.imports if isinstance(self.processor, Architecture) else ()
+
+    @property
+    def latent_count(self) -> int:
+        return 0
 
     def fitted(self, sources: Sequence[Description]) -> Self:
         factor = fitted_factor(sources, self.factor)
         kinds = {source.name: self.constraint_of(source) for source in sources}
         for source in sources:
             constraint_for(source, kinds[source.name])
+        decided: dict[str, Any] = {"factor": factor}
         if self.constraint == "auto" or isinstance(self.constraint, dict):
-            earlier = {} if self.constraint == "auto" else self.constraint
-            return self.replace(factor=factor, constraint={**earlier, **kinds})
-        return self.replace(factor=factor)
+            decided["constraint"] = ({} if self.constraint == "auto" else self.constraint) | kinds
+        if isinstance(self.processor, Architecture):
+            inner = [as_seen_inside(source, factor, self.latent_count) for source in sources]
+            decided["processor"] = self.processor.fitted(inner)
+        return self.replace(**decided)
 
     def constraint_of(self, source: Description) -> str:
         """A source that the settings do not name, as in fine-tuning, gets what it supports."""
@@ -50,6 +73,8 @@ class MunetSettings(Architecture):
         return None if (kind := self.constraint_of(source)) == "none" else f"the {kind} constraint"
 
     def gains_from_bfloat16(self) -> bool:
+        if isinstance(self.processor, Architecture):
+            return self.processor.gains_from_bfloat16()
         return self.processor.channels >= 64
 
     def build(self, sources: Sequence[Description], history: int) -> "Munet":
@@ -60,20 +85,26 @@ class Munet(Model):
     corrects = True
 
     def __init__(
-        self,
-        settings: MunetSettings,
-        sources: Sequence[Description],
-        history: int,
-        latents: int = 0,
+        self, settings: MunetSettings, sources: Sequence[Description], history: int
     ) -> None:
         super().__init__()
         assert settings.factor != "auto"
         self.resolutions = Resolutions(reads=settings.factor, writes=settings.factor)
-        self.processor = Update(settings.processor, sources, history, latents)
+        inner, latents = settings.processor, settings.latent_count
+        self.processor = (
+            NestedUpdate(inner, sources, history, settings.factor, latents)
+            if isinstance(inner, Architecture)
+            else Update(inner, sources, history, latents)
+        )
         self._physics = [Physics.of(source, settings.constraint_of(source)) for source in sources]
 
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
-        return State(context, self._physics[context.number], history)
+        return self.processor.begun(
+            State(context, self._physics[context.number], self._coarse(history, context))
+        )
+
+    def _coarse(self, history: Tensor, context: Context) -> Tensor:
+        return history
 
     def astray(self, history: Tensor, context: Context, noise: Noise) -> State:
         state = self.encode(history, context)
@@ -95,7 +126,7 @@ class Munet(Model):
     def step(self, state: State, context: Context | None = None) -> State:
         state = replace(state, context=context) if context else state
         fields, *latents = self.processor(state.window, state.latents, state)
-        window = torch.cat([state.window[:, 1:], state.context.corrected(fields)[:, None]], 1)
+        window = torch.cat([state.window[:, 1:], state.corrected(fields)[:, None]], 1)
         return replace(state, window=window, latents=latents[0] if latents else None)
 
     def read(self, state: State) -> Float[Tensor, "batch field *grid"]:

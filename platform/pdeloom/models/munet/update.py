@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pdeloom.fields.constraints import Constraint, constraint_for
 from pdeloom.fields.description import Description
+from pdeloom.fields.promises import Corrector
 from pdeloom.models.interface import Context
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.processors import ProcessorSettings
@@ -42,6 +43,12 @@ class State:
     physics: Physics
     window: Float[Tensor, "batch time field *grid"]
     latents: Float[Tensor, "batch *grid latent"] | None = None
+    # For a whole model as the processor: what it is told, and what its frames are held to.
+    inner: Context | None = None
+    corrector: Corrector | None = None
+
+    def corrected(self, frame: Tensor) -> Tensor:
+        return (self.corrector or self.context.corrected)(frame)
 
 
 class Update(nn.Module):
@@ -63,6 +70,9 @@ class Update(nn.Module):
         self.latents_in = nn.Linear(latents, width, bias=False) if latents else None
         self.latents_out = nn.Linear(width, latents) if latents else None
         self.inputs = InputEmbedding(sources, width)
+
+    def begun(self, state: State) -> State:
+        return state
 
     def forward(self, window: Tensor, latents: Tensor | None, state: State) -> tuple[Tensor, ...]:
         """The next fields, and the next latents if there are any.

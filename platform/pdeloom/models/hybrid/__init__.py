@@ -1,0 +1,1 @@
+"""A coarse solver's step, then a learned correction."""

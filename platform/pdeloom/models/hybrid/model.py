@@ -1,0 +1,97 @@
+"""The correction is any other model, which reads the solver's guess as its newest frame."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import torch
+from jaxtyping import Float
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from pdeloom.fields.description import Description
+from pdeloom.models.factors import fitted_factor
+from pdeloom.models.hybrid.solver import Solver, SolverSettings
+from pdeloom.models.interface import Architecture, Context, Model, Resolutions, Window
+from pdeloom.models.layers.tables import FieldTable
+from pdeloom.models.nesting import Nested, as_seen_inside
+from pdeloom.models.registry import AnyArchitecture
+
+
+class HybridSettings(Architecture):
+    """docs/hybrid.md explains each."""
+
+    type: str = "hybrid"
+    factor: PositiveInt | Literal["auto"] = 1
+    solver: SolverSettings = SolverSettings()
+    correction: AnyArchitecture = Field({"type": "lattice"}, validate_default=True)  # type: ignore[assignment]
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        own = [self.solver.function.partition(":")[0]] if self.solver.function else []
+        return (*own, *self.correction.imports)
+
+    @property
+    def frames_read(self) -> int:
+        return max(1, (self.correction.frames_read or 3) - 1)
+
+    def fitted(self, sources: Sequence[Description]) -> Self:
+        factor = fitted_factor(sources, self.factor)
+        coarse = [as_seen_inside(source, factor, 0) for source in sources]
+        return self.replace(factor=factor, correction=self.correction.fitted(coarse))
+
+    def gains_from_bfloat16(self) -> bool:
+        return self.correction.gains_from_bfloat16()
+
+    def build(self, sources: Sequence[Description], history: int) -> Model:
+        return Hybrid(self.fitted(sources), sources, history)
+
+
+@dataclass(frozen=True)
+class State:
+    window: Window
+    inner: Context
+
+
+class _Share(FieldTable):
+    """How much of the correction each field takes. Untrained, the model is its solver."""
+
+    def __init__(self, sources: Sequence[Description]) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.zeros(sum(len(source.fields) for source in sources), 1))
+
+    def forward(self, guess: Tensor, corrected: Tensor, rows: slice) -> Tensor:
+        return torch.lerp(guess, corrected, self.table[rows].view(-1, *[1] * (guess.ndim - 2)))
+
+
+class Hybrid(Model):
+    corrects = reads_inputs = True
+
+    def __init__(self, s: HybridSettings, sources: Sequence[Description], history: int) -> None:
+        super().__init__()
+        self.resolutions = Resolutions(int(s.factor), int(s.factor))
+        self.correction = Nested(s.correction, sources, history + 1, int(s.factor))
+        self.share = _Share(sources)
+        self._solvers = [Solver(s.solver, source) for source in self.correction.sources]
+        self._learns_through = s.solver.gradients and (
+            not s.solver.function or s.solver.arrays == "torch"
+        )
+
+    def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
+        return State(Window(history, context), self.correction.inside(context))
+
+    def step(self, state: State, context: Context | None = None) -> State:
+        window, inner = state.window.under(context), self.correction.driven(state.inner, context)
+        newest, solver = window.frames[:, -1], self._solvers[inner.number]
+        if self.training and not self._learns_through:
+            # The gradient then takes the solver's change to be the same from any state.
+            with torch.no_grad():
+                change = solver(newest.detach(), inner) - newest
+            guess = newest + change
+        else:
+            guess = solver(newest, inner)
+        corrected = self.correction(torch.cat([window.frames, guess[:, None]], 1), inner)
+        return State(window.followed_by(self.share(guess, corrected, inner.rows)), inner)
+
+    def read(self, state: State) -> Float[Tensor, "batch field *grid"]:
+        return state.window.frames[:, -1]

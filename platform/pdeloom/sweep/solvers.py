@@ -1,0 +1,40 @@
+"""The data's own solver on coarse grids, scored and timed as a sweep's trials are."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+import torch
+
+from pdeloom.data.reader import SourceReader
+from pdeloom.evaluation.comparison.contenders import coarse_solvers
+from pdeloom.evaluation.comparison.standing import Course, Standing
+from pdeloom.evaluation.measures import over_sources
+from pdeloom.evaluation.rollouts import windows
+from pdeloom.training.config import FittedConfig
+from pdeloom.training.hardware import driver_device
+
+
+class Solved(NamedTuple):
+    name: str
+    score: float
+    ms_per_step: float
+
+
+def solver_points(config: FittedConfig, readers: Sequence[SourceReader]) -> list[Solved]:
+    """For each grid on which every source has a solver that lasts."""
+    factor, device = config.validation_factor or 1, driver_device(config)
+    by_name: dict[str, list[Standing]] = defaultdict(list)
+    for reader in readers:
+        clips = reader.source.clips("validation")
+        scored = windows(reader.name, clips, config.history, config.scored_from, config.horizon)
+        course = Course(reader, clips, scored, config.horizon, factor, device)
+        for solver in coarse_solvers(reader, factor):
+            with torch.no_grad():
+                by_name[solver.name].append(course.run(solver))
+    return [
+        Solved(name, over_sources(s.nrmse for s in found), fmean(s.ms_per_step or 0 for s in found))
+        for name, found in by_name.items()
+        if len(found) == len(readers) and all(s.ms_per_step for s in found)
+    ]
