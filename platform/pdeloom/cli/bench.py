@@ -29,7 +29,7 @@ def bench(
         duration = timedelta(seconds=round(found.projected_seconds))
         output.show(f"{found.parameters:,} parameters, {found.precision} on {found.device}")
         output.show(f"{found.samples_per_s:,.1f} samples a second")
-        output.show(f"{request.config.steps:,} steps in one process: {duration}, before validation")
+        output.show(f"{request.config.length} in one process: {duration}, before validation")
         output.show(
             f"Peak memory: {found.peak_memory_mb:,.0f} MB, and up to "
             f"{request.config.cache_mb:,.0f} MB of cached data for each worker"

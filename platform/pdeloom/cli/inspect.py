@@ -72,7 +72,12 @@ def _dataset(
     # A dataset is immutable and may be read-only, so its picture is kept elsewhere.
     place = picture or Location.of(home() / "pictures" / f"{dataset.digest}.png")
     subjects = [
-        Subject(reader.description, [clip.stop for clip in reader.source.clips()], reader.pieces)
+        Subject(
+            reader.description,
+            [clip.stop for clip in reader.source.clips()],
+            reader.pieces,
+            reader.mesh,
+        )
         for reader in dataset.sources.values()
     ]
     _draw(output, subjects, place, outputs)
@@ -112,7 +117,7 @@ def _files(
 
             _draw(
                 output,
-                [Subject(intake.description, intake.lengths, intake.pieces)],
+                [Subject(intake.description, intake.lengths, intake.pieces, intake.mesh)],
                 picture,
                 outputs,
             )

@@ -20,7 +20,7 @@ def predict(
     input_: Annotated[
         str, typer.Option("--input", metavar="FILE", help="The history: a file or a dataset.")
     ],
-    out: Annotated[str, typer.Option(metavar="FILE", help="An .npz or .nc file to write.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="An .npz, .nc or .pvd file to write.")],
     flags: dict[str, Any],
     steps: Annotated[int | None, typer.Option(min=1, help="Default: the model's horizon.")] = None,
     source: Annotated[
@@ -56,16 +56,21 @@ def predict(
         from pdeloom.base.outputs import Outputs
         from pdeloom.base.storage import Location
         from pdeloom.emulator.emulator import check_steps
+        from pdeloom.importers.containers.vtk import need_pyvista
         from pdeloom.importers.dates import spell_time
         from pdeloom.importers.options import ImportOptions
         from pdeloom.loading import load
         from pdeloom.prediction.forecast import forecast
+        from pdeloom.prediction.paraview import write_series
         from pdeloom.prediction.reading import read_start
         from pdeloom.prediction.start import Choice
         from pdeloom.prediction.writing import writer_for
 
         origin, target = Location.of(input_), Location.of(out)
-        write, options = writer_for(target), ImportOptions.parse(flags, "predict")
+        write = None if target.name.lower().endswith(".pvd") else writer_for(target)
+        if write is None:
+            need_pyvista(f"Writing {target}")
+        options = ImportOptions.parse(flags, "predict")
         check_steps(steps or 1)
         if target.uri.startswith(f"{origin.uri}/"):
             raise UsageError(f"--out {target} would write over the input. Choose another place.")
@@ -74,9 +79,12 @@ def predict(
         choice = Choice(source, as_source, split, trajectory, start, steps, allowed(allow))
         history = read_start(emulator, origin, choice, options, console.print)
         result = forecast(emulator, history, resolution, interval)
-        with outputs.create(target) as file:
-            counted = replace(result, frames=_counted(result.frames, len(result.times)))
-            write(counted, file, Path(target.uri).parent if target.is_local else None)
+        counted = replace(result, frames=_counted(result.frames, len(result.times)))
+        if write is None:
+            write_series(counted, target, outputs)
+        else:
+            with outputs.create(target) as file:
+                write(counted, file, Path(target.uri).parent if target.is_local else None)
         fields, (first, last) = result.description.field_names, result.times[[0, -1]].tolist()
         span = " to ".join(spell_time(time, result.description.clock) for time in (first, last))
         for warning in result.warnings:

@@ -10,7 +10,9 @@ import typer
 # By the name of the setting in ImportOptions: its type, how its value is written, and its help.
 _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "key": (list[str], "NAME", "The array to read. Repeat it, or use commas, for several fields."),
-    "axes": (str, "AXES", "The array's axes in order, of sample,time,field,x,y."),
+    "axes": (str, "AXES", "The array's axes in order, of sample,time,field,x,y,z or point."),
+    "points": (str, "NAME", "A mesh's coordinates: an array [point, dimension], or one per axis."),
+    "cells": (str, "NAME", "A mesh's cells, as [cell, corner]."),
     "dt": (float, "DT", "Time between the file's frames."),
     "boundary": (str, "KIND", "periodic, wall, open or unknown; or one per axis: periodic,wall."),
     "domain": (str, "LOW:HIGH", "The domain; or one per axis: 0:1,-2:2."),
@@ -33,6 +35,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "frames": (str, "SLICE", "Frames to keep, as START:STOP:STEP."),
     "x": (str, "SLICE", "Points to keep along x, as START:STOP:STEP."),
     "y": (str, "SLICE", "Points to keep along y, as START:STOP:STEP."),
+    "z": (str, "SLICE", "Points to keep along z, as START:STOP:STEP."),
     "end_point": (str, "WHAT", "A repeated periodic end point: auto, drop or keep."),
     "validation_share": (float, "SHARE", "Share for validation, if the files have none."),
     "test_share": (float, "SHARE", "Share for testing, if the files have none."),

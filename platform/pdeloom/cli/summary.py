@@ -37,7 +37,12 @@ def show_source(
     frames = " to ".join(map(str, sorted({min(lengths), max(lengths)})))
     count = f"{len(lengths)} {'trajectory' if len(lengths) == 1 else 'trajectories'}"
     output.show(f"\n{description.name}: {count} of {frames} frames, dt {dt}")
-    for axis, (low, high) in enumerate(grid.domain):
+    if grid.mesh:
+        box = " x ".join(f"[{low:g}, {high:g}]" for low, high in grid.mesh.extent)
+        output.show(
+            f"  {grid.spelled_kind}: {'up to ' * grid.mesh.ragged}{grid.points} points in {box}"
+        )
+    for axis, (low, high) in enumerate(() if grid.mesh else grid.domain):
         where = f"[{low:g}, {high:g}], boundary {grid.boundary[axis]}"
         output.show(f"  {grid.axes[axis]}: {grid.shape[axis]} points in {where}")
     output.show("  splits: " + ", ".join(f"{name} {len(clips)}" for name, clips in splits.items()))

@@ -1,5 +1,7 @@
 """More training clips for free: a mirrored or shifted solution is a solution too."""
 
+from bisect import bisect_right
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
@@ -27,19 +29,31 @@ class Symmetries:
         allowed = [moves_of(symmetry, grid.shape) for symmetry in known] or [
             (Turn(False, (False,) * grid.ndim), np.ones(grid.shape, bool))
         ]
-        self._turns = [turn for turn, _ in allowed]
-        # Each row is the number of a turn, then a shift along each axis.
-        self._moves = np.argwhere(np.stack([shifts[reach] for _, shifts in allowed]))
+        self._turns, self._reach = [turn for turn, _ in allowed], allowed[0][1][reach].shape
+        # For each turn, the positions of its shifts in a flattened array of that shape.
+        self._shifts = [
+            range(found.size) if (found := shifts[reach]).all() else np.flatnonzero(found)
+            for _, shifts in allowed
+        ]
+        self._firsts = [0, *accumulate(map(len, self._shifts))]
 
     def __len__(self) -> int:
-        return len(self._moves)
+        return self._firsts[-1]
 
-    def apply(self, clip: np.ndarray, key: int, of: Description | None = None) -> np.ndarray:
+    def move(self, key: int) -> tuple[Turn, list[int]]:
+        """The turn that `key` picks, and its shift in the stored grid's cells."""
+        number = bisect_right(self._firsts, place := key % len(self)) - 1
+        steps = np.unravel_index(self._shifts[number][place - self._firsts[number]], self._reach)
+        return self._turns[number], [int(step) * self._unit for step in steps]
+
+    def apply(
+        self, clip: np.ndarray, key: int, of: Description | None = None, cropped: bool = False
+    ) -> np.ndarray:
         """The move that `key` picks, on frames of the stored grid or of a coarsening of it.
 
-        `of` describes frames other than the source's fields, such as those of an input.
+        `of` describes frames other than the source's fields, such as those of an input. A crop is
+        only turned: its shift moves its origin.
         """
-        number, *steps = self._moves[key % len(self)].tolist()
+        turn, shift = self.move(key)
         factor = self._source.grid.shape[-1] // clip.shape[-1]
-        shift = [step * self._unit // factor for step in steps]
-        return moved(clip, of or self._source, self._turns[number], shift)
+        return moved(clip, of or self._source, turn, [0 if cropped else n // factor for n in shift])

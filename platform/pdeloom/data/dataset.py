@@ -62,22 +62,34 @@ class Dataset:
 
         They are those of one source or all; of one split, or with None all of them, whole.
         """
-        return PerTrajectory(
-            self._clips(source, split), lambda r, clip: r.description.physical(r.read([clip])[0])
-        )
+
+        def read(reader: SourceReader, clip: Clip) -> np.ndarray:
+            return reader.description.physical(_own_points(reader, clip, reader.read([clip])[0]))
+
+        return PerTrajectory(self._clips(source, split), read)
 
     def inputs(
         self, source: str | None = None, split: str | None = None
     ) -> Sequence[dict[str, Any]]:
         """For each of `trajectories`, its inputs by name, as `rollout` takes them."""
-        return PerTrajectory(
-            self._clips(source, split),
-            lambda r, clip: {name: values[0] for name, values in r.inputs([clip]).items()},
-        )
+
+        def read(reader: SourceReader, clip: Clip) -> dict[str, Any]:
+            found = {one: reader.input(one, [clip])[0] for one in reader.description.inputs}
+            return {
+                i.name: _own_points(reader, clip, v) if i.in_space else v for i, v in found.items()
+            }
+
+        return PerTrajectory(self._clips(source, split), read)
 
     def _clips(self, source: str | None, split: str | None) -> list[tuple[SourceReader, Clip]]:
         readers = self.sources.values() if source is None else [self.source(source)]
         return [(reader, clip) for reader in readers for clip in reader.source.clips(split)]
+
+
+def _own_points(reader: SourceReader, clip: Clip, values: np.ndarray) -> np.ndarray:
+    """Without those that fill a smaller mesh up."""
+    mesh = reader.source.stored_mesh(clip.trajectory)
+    return values[..., : mesh.points] if mesh else values
 
 
 def read_manifest(root: Location) -> Manifest:
@@ -88,9 +100,13 @@ def read_manifest(root: Location) -> Manifest:
     file = root / FILE_NAME
     content = version_1.manifest(read_header(file, FORMAT, VERSION, missing), file)
     manifest = Manifest.parse(content, str(file))
-    for shard in (shard for source in manifest.sources for shard in source.all_shards):
-        if shard.path.startswith("/") or ".." in PurePosixPath(shard.path).parts:
-            raise UsageError(f"{file} points outside its dataset, to {shard.path}. Do not use it.")
+    for source in manifest.sources:
+        for path in [
+            *(one.path for one in source.all_shards),
+            *(one.path for one in source.meshes),
+        ]:
+            if path.startswith("/") or ".." in PurePosixPath(path).parts:
+                raise UsageError(f"{file} points outside its dataset, to {path}. Do not use it.")
     return manifest
 
 

@@ -106,6 +106,14 @@ class StoredInput(Settings):
     shards: tuple[Shard, ...] = ()
 
 
+class StoredMesh(Settings):
+    """An .npz file of a mesh's nodes and cells, for pictures and output."""
+
+    path: str
+    points: PositiveInt
+    digest: str
+
+
 class InputStatistics(Settings):
     mean: float
     std: float
@@ -159,6 +167,9 @@ class Source(Settings):
     start_times: tuple[float, ...] = ()
     # The mask, if all trajectories have the same one. See `unpack_mask`.
     mask: str | None = None
+    # The distinct meshes, and which of them each trajectory has.
+    meshes: tuple[StoredMesh, ...] = ()
+    mesh_numbers: tuple[NonNegativeInt, ...] = ()
     # The recipe or the files that this came from. Not part of the digest.
     origin: dict[str, Any] = {}  # noqa: RUF012
 
@@ -177,6 +188,9 @@ class Source(Settings):
     @property
     def all_shards(self) -> list[Shard]:
         return [*self.shards, *(shard for given in self.inputs.values() for shard in given.shards)]
+
+    def stored_mesh(self, trajectory: int) -> StoredMesh | None:
+        return self.meshes[self.mesh_numbers[trajectory]] if self.meshes else None
 
     def clips(self, split: str | None = None) -> list[Clip]:
         """The trajectories of a split, cut to its frames; with None, all of them, whole."""
@@ -204,6 +218,7 @@ class Manifest(Settings):
             dict.fromkeys(("origin", "statistics", "mask", "start_times"), True) | paths
         )
         incidental |= {"description": {"file_axes"}, "inputs": {"__all__": paths}}
+        incidental |= {"meshes": {"__all__": {"path"}}}
         # Without the defaults, a key that a later release adds changes no digest.
         return digest_of(
             self.model_dump(

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby, product
 from typing import NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +16,8 @@ from pdeloom.base.storage import Location
 from pdeloom.data.cache import Cache
 from pdeloom.data.manifest import Clip, Shard, ShardIndex, Source
 from pdeloom.data.shards import decode, frame_schema, input_frame_shape
-from pdeloom.fields.description import Input
+from pdeloom.fields.description import WEIGHT, Input
+from pdeloom.fields.mesh import Mesh
 
 _PIECE_VALUES = 1 << 20
 
@@ -170,6 +173,27 @@ class SourceReader(FrameReader):
     def inputs(self, clips: Sequence[Clip]) -> dict[str, np.ndarray]:
         """Each input of equally long clips, as [clip(, time)(, x(, y))] in physical units."""
         return {given.name: self.input(given, clips) for given in self.description.inputs}
+
+    def geometry(self, clips: Sequence[Clip]) -> dict[str, np.ndarray]:
+        wanted = self.description.grid.geometry
+        return {i.name: self.input(i, clips) for i in self.description.inputs if i.name in wanted}
+
+    def weights(self, clips: Sequence[Clip]) -> np.ndarray | None:
+        """On a mesh, each point's share of the space as [clip, point]."""
+        if not self.description.grid.mesh:
+            return None
+        given = self.description.inputs[self.description.input_names.index(WEIGHT)]
+        weights = np.nan_to_num(self.input(given, clips).astype(float))
+        return weights / weights.sum(1, keepdims=True)
+
+    def mesh(self, trajectory: int) -> Mesh | None:
+        if (stored := self.source.stored_mesh(trajectory)) is None:
+            return None
+        file = self.root / stored.path
+        with suppress(FileNotFoundError, BadZipFile, KeyError, ValueError, EOFError):
+            if (mesh := Mesh.unpacked(file.read())).digest == stored.digest:
+                return mesh
+        raise UsageError(f"{file} is missing or damaged. Restore it, or make the dataset again.")
 
     def input(self, given: Input, clips: Sequence[Clip]) -> np.ndarray:
         numbers = [clip.trajectory if given.per_trajectory else 0 for clip in clips]

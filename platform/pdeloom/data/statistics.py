@@ -18,7 +18,10 @@ _RUN_BYTES = 512 << 10
 def summarise(
     frames: np.ndarray, previous: np.ndarray | None = None, valid: np.ndarray | None = None
 ) -> np.ndarray:
-    """Float64 [time, field, 6] of [time, field, x(, y)]; `previous` is the frame before them."""
+    """Float64 [time, field, 6] of [time, field, x(, y)]; `previous` is the frame before them.
+
+    `valid` is a mask, or a weight for each value.
+    """
     values = np.ascontiguousarray(frames, np.float32).reshape(*frames.shape[:2], -1)
     before = values[0] if previous is None else np.reshape(previous, values.shape[1:])
     with np.errstate(all="ignore"):
@@ -62,13 +65,18 @@ def _summary(values: np.ndarray, before: np.ndarray, precision: type) -> np.ndar
 def _masked_summary(values: np.ndarray, before: np.ndarray, valid: np.ndarray) -> np.ndarray:
     wide = values.astype(float)
     change = np.square(np.diff(wide, axis=0, prepend=before[None]))
+    weights, valid = valid, valid > 0
+
+    def average(x: np.ndarray) -> np.ndarray:
+        return (x * weights).sum(-1, where=valid) / weights.sum(-1)
+
     columns = [
-        wide.mean(-1, where=valid),
-        wide.var(-1, where=valid),
-        change.mean(-1, where=valid),
+        level := average(wide),
+        average(np.square(wide - level[..., None])),
+        average(change),
         wide.min(-1, where=valid, initial=np.inf),
         wide.max(-1, where=valid, initial=-np.inf),
-        valid.mean(-1),
+        weights.mean(-1),
     ]
     return np.stack(columns, -1)
 

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pdeloom.data.augmentation import Symmetries
+from pdeloom.data.crops import Crop, Cropping
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
 from pdeloom.data.sampling import Interleaving, Shuffle
@@ -30,6 +31,7 @@ class Batch(NamedTuple):
     keys: tuple[int, ...]
     # By name, on the stored grid, and over the whole clip if they vary in time.
     inputs: Mapping[str, Tensor] = {}
+    crop: Crop | None = None
 
     def to(self, device: torch.device) -> "Batch":
         return self._with(lambda tensor: tensor.to(device, non_blocking=True))
@@ -40,7 +42,8 @@ class Batch(NamedTuple):
 
     def _with(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         inputs = {name: change(values) for name, values in self.inputs.items()}
-        return Batch(self.source, change(self.history), change(self.targets), self.keys, inputs)
+        frames, crop = map(change, self[1:3]), self.crop and Crop(*map(change, self.crop))
+        return Batch(self.source, *frames, self.keys, inputs, crop)  # type: ignore[call-arg, arg-type]
 
 
 class Feed(NamedTuple):
@@ -52,6 +55,8 @@ class Feed(NamedTuple):
     trajectories: Sequence[Clip]
     weight: float = 1.0
     symmetries: Symmetries | None = None
+    # With it, `history` and `targets` are tiled.
+    cropping: Cropping | None = None
 
 
 class ClipShape(NamedTuple):
@@ -121,25 +126,41 @@ class Stream:
         random = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=[micro_batch]))
         keys = tuple(random.integers(1 << 62, size=self._size)[self._slice].tolist())
 
+        boxes = feed.cropping
+        origins = [boxes.origin(key) for key in keys] if boxes else []
+
+        def read(reader: SourceReader, some: Sequence[Clip]) -> Tensor:
+            return augment(boxes.read(reader, some, origins) if boxes else reader.read(some))
+
         def augment(frames: np.ndarray, of: Description | None = None) -> Tensor:
             if feed.symmetries is not None and len(feed.symmetries) > 1:
                 for clip, key in zip(frames, keys, strict=True):
-                    clip[:] = feed.symmetries.apply(clip, key, of)
+                    clip[:] = feed.symmetries.apply(clip, key, of, bool(boxes))
             return torch.from_numpy(frames)
 
         if feed.history is feed.targets:
-            frames = augment(feed.history.read(clips))
+            frames = read(feed.history, clips)
             history, targets = frames[:, : shape.read], frames[:, shape.history :]
         else:
             early = [clip._replace(stop=clip.start + shape.read) for clip in clips]
             late = [clip._replace(start=clip.start + shape.history) for clip in clips]
-            history, targets = augment(feed.history.read(early)), augment(feed.targets.read(late))
+            history, targets = read(feed.history, early), read(feed.targets, late)
         stored, inputs = feed.stored.description, {}
         for given in stored.inputs:
             values = feed.stored.input(given, clips)
             if given.in_space:
+                values = boxes.cut(values, origins) if boxes else values
                 as_field = np.expand_dims(values, -stored.grid.ndim - 1)
                 inputs[given.name] = augment(as_field, stored.of_input(given)).view(values.shape)
             else:
                 inputs[given.name] = torch.from_numpy(values)
-        return Batch(stored.name, history, targets, keys, inputs)
+        crop = _placed(boxes, origins, feed.symmetries, keys) if boxes else None
+        return Batch(stored.name, history, targets, keys, inputs, crop)
+
+
+def _placed(
+    boxes: Cropping, origins: list[list[int]], moves: Symmetries | None, keys: Sequence[int]
+) -> Crop:
+    if moves is not None:
+        origins = [boxes.moved(at, *moves.move(key)) for at, key in zip(origins, keys, strict=True)]
+    return Crop(torch.tensor(origins), torch.from_numpy(np.stack([*map(boxes.scored, origins)])))

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import PurePosixPath
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,17 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.cache import Cache
 from pdeloom.data.dataset import Dataset, read_manifest
-from pdeloom.data.manifest import FILE_NAME, Block, Clip, Manifest, Source, Span, Split, StoredInput
+from pdeloom.data.manifest import (
+    FILE_NAME,
+    Block,
+    Clip,
+    Manifest,
+    Source,
+    Span,
+    Split,
+    StoredInput,
+    StoredMesh,
+)
 from pdeloom.data.masks import MaskWatch
 from pdeloom.data.reader import SourceReader
 from pdeloom.data.shards import (
@@ -24,6 +35,7 @@ from pdeloom.data.shards import (
 )
 from pdeloom.data.statistics import combine, input_statistics, summarise
 from pdeloom.fields.description import Description, Input
+from pdeloom.fields.mesh import Mesh
 
 
 class Draft:
@@ -69,6 +81,21 @@ class Draft:
                 room -= 4 * block.size
         return StoredInput(shards=tuple(writer.shard for writer in writers))
 
+    def write_meshes(self, meshes: Iterable[Mesh]) -> dict[str, Any]:
+        """Each trajectory's in turn. Returns what a `Source` records of them."""
+        stored: dict[str, StoredMesh] = {}
+        numbers: dict[str, int] = {}
+        each = []
+        for mesh in meshes:
+            if mesh.digest not in stored:
+                path, numbers[mesh.digest] = f"{self.folder}/mesh-{mesh.digest}.npz", len(stored)
+                (self.root / path).write(mesh.packed())
+                stored[mesh.digest] = StoredMesh(
+                    path=path, points=len(mesh.places), digest=mesh.digest
+                )
+            each.append(numbers[mesh.digest])
+        return {"meshes": tuple(stored.values()), "mesh_numbers": tuple(each)}
+
     def commit(self, sources: Iterable[Source]) -> Dataset:
         manifest = Manifest(sources=tuple(sources))
         stale = self._replaced()
@@ -93,6 +120,18 @@ class Draft:
         paths = (shard.path for s in read_manifest(self.root).sources for shard in s.shards)
         folders = {PurePosixPath(path).parent for path in paths}
         return {str(folder) for folder in folders if str(folder.parent) == "shards"}
+
+
+def weighted_summaries(root: Location, source: Source) -> list[np.ndarray]:
+    """Of each trajectory on a mesh, in which a region counts by its size and not by its points."""
+    reader, found = SourceReader(root, source, Cache(0)), []
+    for clip in source.clips():
+        weights, previous, parts = reader.weights([clip]), None, []
+        for piece in reader.pieces(clip, 8 << 20):
+            parts.append(summarise(piece, previous, ~np.isnan(piece) * weights))
+            previous = piece[-1]
+        found.append(np.concatenate(parts))
+    return found
 
 
 def with_input_statistics(root: Location, source: Source, train: Sequence[Clip]) -> Source:

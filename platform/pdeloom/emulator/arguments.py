@@ -52,7 +52,8 @@ def stored_history(physical: Tensor, given: Description, known: KnownSource) -> 
         physical = physical.double() - torch.from_numpy(given.datums).to(physical.device)
     frames, source = physical.float(), known.description
     missing, space = frames.isnan(), tuple(range(-given.grid.ndim, 0))
-    if known.mask:
+    # On a mesh, a mask belongs to the points that the model was trained on.
+    if known.mask and (given.grid.shape == source.grid.shape or not source.grid.mesh):
         fixed = torch.from_numpy(unpack_mask(known.mask, source.frame_shape)).to(frames.device)
         fixed = torch.nn.functional.interpolate(
             fixed[None].float(), given.grid.shape, mode="nearest-exact"
@@ -146,7 +147,17 @@ def typical_inputs(known: KnownSource, grid: Grid, batch: int, frames: int) -> d
             batch, *one.shape(frames, grid)
         )
         for one in known.description.inputs
-    }
+    } | scattered_points(grid, batch)
+
+
+def scattered_points(grid: Grid, batch: int) -> dict[str, Tensor]:
+    """A stand-in for a mesh's geometry."""
+    if grid.mesh is None:
+        return {}
+    low, high = torch.tensor(grid.mesh.extent, dtype=torch.float64).T[..., None]
+    draws = torch.rand(grid.dimensions, grid.points, generator=torch.Generator().manual_seed(0))
+    rows = [*(low + draws * (high - low)), torch.ones(grid.points), torch.zeros(grid.points)]
+    return {name: row.expand(batch, -1) for name, row in zip(grid.geometry, rows, strict=True)}
 
 
 def _expected(wanted: Input, frames: int, grid: Grid) -> str:

@@ -15,7 +15,7 @@ from pdeloom.data.manifest import InputStatistics, Statistics
 from pdeloom.emulator.bands import Bands
 from pdeloom.emulator.card import Card
 from pdeloom.fields.coarsening import is_staggered
-from pdeloom.fields.description import Description
+from pdeloom.fields.description import POSITIONS, Description
 from pdeloom.fields.operators import without_divergence
 from pdeloom.models.registry import AnyArchitecture
 
@@ -63,7 +63,7 @@ class Promises(Settings):
         conserved, bounds = [], {}
         for index, field in enumerate(source.fields):
             # On an uneven grid, the mean of the values is not the total.
-            if field.conserved and drifts[index] <= _DRIFT and source.grid.coordinates is None:
+            if field.conserved and drifts[index] <= _DRIFT and source.grid.is_even:
                 conserved.append(index)
             (low, high), slack = field.bounds, 1e-6 * (seen.maximum[index] - seen.minimum[index])
             low = None if low is None or seen.minimum[index] < low - slack else low
@@ -91,7 +91,7 @@ def _is_solenoidal(source: Description, vector: str, frame: np.ndarray) -> bool:
     grid = source.grid
     if (
         source.masked
-        or grid.coordinates
+        or not grid.is_even
         or not (all(grid.periodic) and is_staggered(source, vector))
     ):
         return False
@@ -110,6 +110,8 @@ class KnownSource(Settings):
     # The mask that all its trajectories had, which a history without NaN is given.
     mask: str | None = None
     promises: Promises = Promises()
+    # The mesh that all its trajectories had, which a history without one is given.
+    geometry: str | None = None
 
     @classmethod
     def of(cls, description: Description, statistics: Statistics, mask: str | None = None) -> Self:
@@ -117,7 +119,11 @@ class KnownSource(Settings):
             description=description,
             statistics=statistics,
             scales=tuple(statistics.scales(description)),
-            scalings={name: Scaling.of(seen) for name, seen in statistics.inputs.items()},
+            scalings={
+                # Positions are not read by their logarithm, wherever the points crowd.
+                name: Scaling.of(seen.replace(logarithm=None) if name in POSITIONS else seen)
+                for name, seen in statistics.inputs.items()
+            },
             mask=mask,
         )
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from pdeloom.data.manifest import Statistics
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.stepper import Stepper
+from pdeloom.fields.description import WEIGHT
 
 # New data pass the extremes of any sample by a little: by less than this share of its range.
 _MARGIN = 0.1
@@ -77,6 +78,8 @@ def _of_field(
 
 
 def _of_input(known: KnownSource, name: str, low: float, high: float) -> Iterator[str]:
+    if name == WEIGHT:
+        return
     seen = known.statistics.inputs[name]
     kind = next(one.kind for one in known.description.inputs if one.name == name)
     margin = 0 if kind == "parameter" else _MARGIN * (seen.maximum - seen.minimum)

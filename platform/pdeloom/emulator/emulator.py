@@ -12,6 +12,7 @@ from pdeloom.emulator import doubts, strangers
 from pdeloom.emulator.arguments import as_tensor, checked_inputs, describe_history, stored_history
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.card import Card
+from pdeloom.emulator.geometry import with_geometry
 from pdeloom.emulator.matching import check_grid, match
 from pdeloom.emulator.stepper import Stepper
 from pdeloom.fields.description import Description
@@ -79,7 +80,7 @@ class Emulator(nn.Module):
 
     def serving(self, known: KnownSource) -> "Emulator":
         """The same weights for another source alone, if it `takes_any_source`."""
-        self.blueprint.model.fitted([known.description])
+        self.blueprint.model.fitted_to([known.description])
         only = {"sources": (known,), "trained_on": (known.description.name,), "bands": {}}
         blueprint = self.blueprint.replace(card=self.card.replace(free_runs={}), **only)
         return Emulator(blueprint, self.model).to(self.device)
@@ -156,7 +157,10 @@ class Emulator(nn.Module):
         shape, unread = frames.shape[1:], frames.shape[1:2].numel() - self.history
         data = describe_history(shape, known.description, self.history, self.model.any_resolution)
         given = checked_inputs(
-            inputs or {}, data, shape[0] + steps, len(frames) if batched else None
+            with_geometry(inputs or {}, known, data.grid.points),
+            data,
+            shape[0] + steps,
+            len(frames) if batched else None,
         )
         if (size := 4 * steps * frames[:, 0].numel()) > _MAX_RESULT_BYTES:
             raise UsageError(

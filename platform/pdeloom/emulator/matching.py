@@ -52,6 +52,13 @@ class Match:
 
 def match(given: Description, known: Description) -> Match:
     """What one of the two leaves unstated is no difference. Refuses another number of fields."""
+    if given.grid.mesh or known.grid.mesh:
+        ours, theirs = given.grid.spelled_kind, known.grid.spelled_kind
+        if ours != theirs:
+            raise UsageError(
+                f"'{given.name}' is on {ours}, but the model's '{known.name}' is on {theirs}. "
+                "Train a model on such data."
+            )
     if (len(given.fields), given.grid.ndim) != (len(known.fields), known.grid.ndim):
         raise UsageError(
             f"'{given.name}' has the fields {', '.join(given.field_names)} in {given.grid.ndim}D, "
@@ -93,12 +100,12 @@ def by_name(wanted: tuple[str, ...], names: tuple[str, ...]) -> list[int | None]
 def check_grid(shape: tuple[int, ...], known: Description, any_resolution: bool) -> None:
     """Refuse a grid that a known source's weights cannot be applied to."""
     own = known.grid.shape
-    if shape == own:
+    if shape == own or (known.grid.mesh and any_resolution):
         return
     mismatch = f"The grid is {list(shape)}, but the model's '{known.name}' is on {list(own)}"
-    if not any_resolution or known.grid.coordinates is not None:
+    if not any_resolution or not known.grid.is_even:
         raise UsageError(f"{mismatch}, and it works on that grid alone. Resample the data.")
-    if shape[0] * own[-1] != shape[-1] * own[0]:
+    if any(shape[0] * theirs != ours * own[0] for ours, theirs in zip(shape, own, strict=True)):
         raise UsageError(
             f"{mismatch}. Another resolution must keep those proportions: are the axes swapped?"
         )
@@ -115,7 +122,8 @@ def _of_quantities(
     for ours, theirs in [*fields, *inputs]:
         if ours.units and theirs.units and _unit(ours.units) != _unit(theirs.units):
             yield Difference("units", f"'{ours.name}' in {ours.units}, not {theirs.units}")
-    if masked := [ours.name for ours, theirs in fields if ours.masked and not theirs.masked]:
+    masked = [ours.name for ours, theirs in fields if ours.masked and not theirs.masked]
+    if masked and not (given.grid.mesh and given.grid.mesh.ragged):
         yield Difference("mask", f"masked points in {', '.join(masked)}, where it had none")
     for name, value in given.coefficients.items():
         if not math.isclose(value, theirs_ := known.coefficients.get(name, value), rel_tol=1e-6):
@@ -136,6 +144,14 @@ def _unit(text: str) -> str:
 
 
 def _of_grids(given: Grid, known: Grid) -> Iterator[Difference]:
+    if given.mesh and known.mesh:
+        (low, high), (least, most) = (
+            np.transpose(given.mesh.extent),
+            np.transpose(known.mesh.extent),
+        )
+        if (np.maximum(least - low, high - most) > 0.02 * (most - least)).any():
+            yield Difference("domain", f"points in {given.mesh.extent}, beyond {known.mesh.extent}")
+        return
     # A domain inferred from coordinates can be off by a cell, and cells vary with resolution.
     sides = [np.ptp(grid.domain, axis=1) for grid in (given, known)]
     if (abs(sides[0] - sides[1]) > 1.01 * np.maximum(given.spacing, known.spacing)).any():

@@ -16,11 +16,11 @@ from pdeloom.base.errors import UsageError
 from pdeloom.emulator.blow_up import Watch
 from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.fields.coarsening import coarsen_description
-from pdeloom.fields.description import Description, Input
+from pdeloom.fields.description import POSITIONS, WEIGHT, Description, Input
 from pdeloom.fields.masks import mean as mean_over
 from pdeloom.fields.promises import Corrector
 from pdeloom.fields.resampling import resample
-from pdeloom.models.interface import Context, Model, Units
+from pdeloom.models.interface import Context, Model, Points, Units
 from pdeloom.models.noise import Noise
 
 # By name, [batch(, time)(, x(, y))] in physical units on the stored grid. Time counts the frames
@@ -75,15 +75,23 @@ class Stepper(nn.Module):
     def restore(self, frames: Tensor) -> Tensor:
         return frames * self.scale + self.mean
 
-    def start(self, history: Tensor, inputs: Inputs) -> Start:
+    def start(self, history: Tensor, inputs: Inputs, origins: Tensor | None = None) -> Start:
         """From normalised frames on the grid that the model reads, which are NaN where masked."""
         context, source = self.context, self.context.description
         (reads, writes, _), grid = self.model.resolutions, history.shape[3:]
         corrector = self.corrector(history[:, -1], reads, writes)
+        if corrector is not None and origins is not None:
+            # Things flow in and out of a crop.
+            corrector = replace(corrector, means=None, solenoidal=())
         restorers = {name: scaling.restored for name, scaling in self.known.scalings.items()}
         units = Units(self.mean, self.scale, restorers)
-        context = replace(context, corrector=corrector, units=units)
-        fixed = [self._feature(i, inputs[i.name], grid) for i in source.inputs if not i.in_time]
+        points = self._points(inputs) if source.grid.mesh else None
+        context = replace(context, corrector=corrector, units=units, points=points, origins=origins)
+        fixed = [
+            self._feature(given, inputs[given.name], grid)
+            for given in source.inputs
+            if not given.in_time and given.name != WEIGHT
+        ]
         if source.masked:
             valid = ~history[:, -1].isnan()
             written = corrector.valid if corrector else None
@@ -99,6 +107,15 @@ class Stepper(nn.Module):
         if channels := [*fixed, *(values[:, 0] for values in timed * 2)]:
             context = replace(context, inputs=torch.stack(channels, -1))
         return Start(history, context, torch.stack(timed, -1) if timed else None)
+
+    def _points(self, inputs: Inputs) -> Points:
+        mesh = self.known.description.grid.mesh
+        assert mesh is not None
+        axes = zip(POSITIONS, mesh.extent, strict=False)
+        positions = [(inputs[name].double() - low) / (high - low) for name, (low, high) in axes]
+        weights = inputs[WEIGHT].double().nan_to_num()
+        weights = weights / weights.sum(1, keepdim=True)
+        return Points(torch.stack(positions, -1).nan_to_num().float(), weights.float())
 
     def corrector(self, frame: Tensor, have: int, want: int) -> Corrector | None:
         """For the frames that follow a normalised one, on that grid or on another coarsening."""
@@ -136,6 +153,8 @@ class Stepper(nn.Module):
         newest = newest if valid is None else torch.where(valid, newest, torch.nan)
         known = (newest, reads) if stored is None else (stored, 1)
         correct = self.corrector(*known, decodes or writes if decoding else writes)
+        if correct is not None and start.context.origins is not None:
+            correct = replace(correct, means=None, solenoidal=())
         output = model.decode if decoding else model.read
         return output if correct is None else lambda state: correct(output(state))
 
@@ -245,6 +264,10 @@ class Stepper(nn.Module):
             values, usable = torch.where(empty, torch.nan, values), torch.where(empty, 1, values)
         if not usable.isfinite().all():
             raise UsageError(f"The input '{given.name}' holds NaN or infinity. Pass real numbers.")
+        if given.name == WEIGHT and (usable <= 0).any():
+            raise UsageError(
+                f"The input '{WEIGHT}' must be above 0. Mask a point with NaN instead."
+            )
         if self.known.scalings[given.name].logarithmic and (usable <= 0).any():
             seen = self.known.statistics.inputs[given.name]
             raise UsageError(

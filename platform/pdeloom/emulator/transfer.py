@@ -58,7 +58,7 @@ def fitting_sources(model: Emulator, source: Description) -> list[KnownSource]:
 
 
 def _has_its_shape(source: Description, known: Description) -> bool:
-    return (len(known.fields), known.grid.ndim) == (len(source.fields), source.grid.ndim)
+    return len({(len(one.fields), one.grid.spelled_kind) for one in (source, known)}) == 1
 
 
 def _plainly(source: Description, known: Description) -> bool:
@@ -273,7 +273,7 @@ def _copy_weights(
 def _with_latents(
     parent: Emulator, child: Emulator, rows: list[int | None], ends: list[int | None], latents: int
 ) -> Iterator[int | None]:
-    """The parent's rows, in the tables of a nested model. A new source takes the first's latents."""
+    """The parent's rows, in a nested model's tables. A new source takes the first's latents."""
     theirs = list(parent.blueprint.rows().values())
     for own, number in zip(child.blueprint.rows().values(), ends, strict=True):
         before = (number or 0) * latents

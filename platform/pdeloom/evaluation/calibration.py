@@ -9,6 +9,7 @@ from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.bands import LEVELS, Bands
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.evaluate import cases
+from pdeloom.evaluation.measures import counted
 from pdeloom.evaluation.rollouts import Rollouts, evenly
 
 _WINDOWS = 256
@@ -30,13 +31,14 @@ def calibrate(batches: Iterable[Rollouts], windows: int) -> Bands:
     parts, random = [], np.random.default_rng(0)
     for batch in batches:
         grid = batch.truth.shape[3:]
-        for truth, prediction, lost in zip(*batch[1:], strict=True):
+        for number, (truth, prediction, lost) in enumerate(zip(*batch[1:4], strict=True)):
             errors = (prediction - truth).abs().nan_to_num(torch.inf, torch.inf)
             errors[lost.cumsum(0) > 0] = torch.inf
             by_field = errors.flatten(2).cpu().numpy().swapaxes(0, 1)
-            valid = (~truth[0].isnan()).flatten(1).cpu().numpy()
+            weights = None if batch.weights is None else batch.weights[number : number + 1]
+            valid = counted(truth[:1].flatten(2), weights)[0].cpu().numpy()
             # With as many values from each window, each has the same weight.
-            picks = [_some(np.flatnonzero(v), _VALUES // windows, random) for v in valid]
+            picks = [_some(v, _VALUES // windows, random) for v in valid]
             parts.append([one[:, at] for one, at in zip(by_field, picks, strict=True)])
     ranked = [np.sort(np.concatenate(field, 1)) for field in zip(*parts, strict=True)]
     found = {}
@@ -50,5 +52,7 @@ def calibrate(batches: Iterable[Rollouts], windows: int) -> Bands:
     return Bands(windows=windows, grid=tuple(grid), half_widths=found)
 
 
-def _some(places: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    return np.resize(random.permutation(places), count)
+def _some(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    if weights.dtype == bool:
+        return np.resize(random.permutation(np.flatnonzero(weights)), count)
+    return random.choice(len(weights), count, p=weights / weights.sum())

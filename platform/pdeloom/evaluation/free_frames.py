@@ -10,7 +10,7 @@ from torch import Tensor
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.stepper import Stepper
-from pdeloom.evaluation.rollouts import batches, firsts, inputs_of
+from pdeloom.evaluation.rollouts import batches, firsts, inputs_of, weights_of
 
 
 class Free(NamedTuple):
@@ -19,6 +19,7 @@ class Free(NamedTuple):
     history: Float[Tensor, "rollout time field *grid"]
     # Each frame, and the rollouts that have blown up by then. They end early once all have.
     frames: Iterator[tuple[Tensor, Bool[Tensor, " rollout"]]]
+    weights: Float[Tensor, "rollout point"] | None
 
 
 def starts_of(windows: Sequence[Clip], history: int, most: int) -> list[Clip]:
@@ -36,9 +37,8 @@ def free_rollouts(
         if timed:
             each = [_on_and_on(stepper, reader, clip, history.shape[1] + steps) for clip in some]
             inputs |= {one.name: torch.cat([own[one.name] for own in each]) for one in timed}
-        yield Free(
-            history, _watched(stepper, history, stepper.frames(history, steps, inputs, factor))
-        )
+        frames = _watched(stepper, history, stepper.frames(history, steps, inputs, factor))
+        yield Free(history, frames, weights_of(reader, some, history.device))
 
 
 def count_blow_ups(

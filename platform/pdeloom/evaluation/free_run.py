@@ -18,7 +18,8 @@ from pdeloom.data.shard_task import solved_frames
 from pdeloom.evaluation import physics
 from pdeloom.evaluation.evaluate import Case
 from pdeloom.evaluation.free_frames import free_rollouts, starts_of
-from pdeloom.evaluation.rollouts import batches
+from pdeloom.evaluation.measures import counted
+from pdeloom.evaluation.rollouts import batches, weights_of
 from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import Description
 from pdeloom.fields.masks import mean
@@ -95,7 +96,7 @@ def _of_model(
 ) -> tuple[Looks, Tensor]:
     """With the step at which each rollout blew up, or 0."""
     parts, lost_at, wanted = [], [], set(looked)
-    for history, frames in free_rollouts(
+    for history, frames, weights in free_rollouts(
         case.stepper, case.reader, starts, looked[-1], case.factor
     ):
         start = resample(history[:, -1], case.reader.description, 1, case.factor)
@@ -103,9 +104,9 @@ def _of_model(
         for step, (frame, lost) in enumerate(frames, 1):
             first[lost.cpu() & (first == 0)] = step
             if step in wanted:
-                looks.append(_look(frame, start, source))
+                looks.append(_look(frame, start, source, weights))
         # Where all blew up, the frames ended early, and none of them counts.
-        looks += [_look(start, start, source)] * (len(looked) - len(looks))
+        looks += [_look(start, start, source, weights)] * (len(looked) - len(looks))
         parts.append(_joined(looks, 1))
         lost_at.append(first)
     return _joined(parts, 0), torch.cat(lost_at)
@@ -146,29 +147,39 @@ def _of_data(case: Case, source: Description) -> Looks:
     # Evenly chosen places could fall on the same frames of each trajectory.
     chosen = sorted(np.random.default_rng(0).permutation(len(places))[:_DATA_FRAMES])
     singles = [Clip(number, at, at + 1) for number, at in (places[n] for n in chosen)]
-    frames = (
-        torch.from_numpy(case.reader.read(some)[:, 0]) for some in batches(case.reader, singles)
-    )
-    coarse = (resample(frame, case.reader.description, 1, case.factor) for frame in frames)
-    return _joined((_look(frame, None, source) for frame in coarse), 0)
+
+    def look(some: Sequence[Clip]) -> Looks:
+        frame = resample(
+            torch.from_numpy(case.reader.read(some)[:, 0]), case.reader.description, 1, case.factor
+        )
+        return _look(frame, None, source, weights_of(case.reader, some, frame.device))
+
+    return _joined(map(look, batches(case.reader, singles)), 0)
 
 
-def _look(frame: Tensor, start: Tensor | None, source: Description) -> Looks:
+def _look(
+    frame: Tensor, start: Tensor | None, source: Description, weights: Tensor | None = None
+) -> Looks:
     frame = frame.double()
     values = frame.flatten(2)
-    valid = ~values.isnan() if source.masked else None
+    valid = counted(values, weights) if source.masked or source.grid.mesh else None
     level = mean(values, valid)
     points = np.random.default_rng(0).permutation(values.shape[2])[:_POINTS].tolist()
+    some = values[..., points]
+    if weights is not None:
+        shares = (torch.arange(_POINTS).to(weights) + 0.5).repeat(len(weights), 1) / _POINTS
+        places = torch.searchsorted(weights.cumsum(1), shares)
+        some = values.gather(2, places[:, None].expand(-1, values.shape[1], -1))
     found = {
         "mean": level,
         "variance": mean((values - level[..., None]) ** 2, valid),
-        "values": values[..., points],
+        "values": some,
     }
-    spectral = physics.is_even(source.grid) and not source.masked
+    spectral = source.grid.is_even and not source.masked
     if spectral:
         found["spectrum"] = physics.energy_spectrum(frame, source.grid)
     if start is not None and any(field.conserved for field in source.fields):
-        found["drift"] = physics.drift(frame, start.double(), source)
+        found["drift"] = physics.drift(frame, start.double(), source, weights)
     if start is not None and spectral and source.divergence_free:
         found["divergence"] = physics.divergence_error(frame, source)
     return {key: value[:, None].cpu() for key, value in found.items()}

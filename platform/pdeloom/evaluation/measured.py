@@ -11,13 +11,19 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from pdeloom.data.manifest import Clip
-from pdeloom.evaluation.measures import Yardstick, correlation, extrapolated, mean_square, ratio
+from pdeloom.evaluation.measures import (
+    Yardstick,
+    correlation,
+    counted,
+    extrapolated,
+    mean_square,
+    ratio,
+)
 from pdeloom.evaluation.physics import (
     by_quantity,
     divergence_error,
     drift,
     energy_spectrum,
-    is_even,
 )
 from pdeloom.evaluation.rollouts import Rollouts, firsts
 from pdeloom.fields.description import Description
@@ -147,7 +153,7 @@ def _reduce(
             truth = batch.truth[:, step].flatten(2)
             error = (batch.prediction[:, step].flatten(2) - truth).abs()
             within = error <= band.half_widths[step, :, None].to(error)
-            steps["covered", "model"].append(mean(within.double(), ~truth.isnan()))
+            steps["covered", "model"].append(mean(within.double(), counted(truth, batch.weights)))
     return result | {key: torch.stack(values, 1) for key, values in steps.items()}
 
 
@@ -155,9 +161,9 @@ def _step(
     batch: Rollouts, step: int, source: Description
 ) -> Iterator[tuple[tuple[str, str], Tensor]]:
     start, truth = batch.start[:, -1].double(), batch.truth[:, step].double().flatten(2)
-    valid = ~truth.isnan() if source.masked else None
+    valid = counted(truth, batch.weights) if source.masked or source.grid.mesh else None
     level = mean(truth, valid)
-    yield ("share", "truth"), truth.isfinite().double().mean(-1)
+    yield ("share", "truth"), counted(truth, batch.weights).double().mean(-1)
     yield ("mean", "truth"), level
     yield ("variance", "truth"), mean_square(truth - level[..., None], valid)
     guesses = {"model": batch.prediction[:, step].double(), "persistence": start}
@@ -171,8 +177,8 @@ def _step(
         change = mean((now - before).abs().flatten(1), None if valid is None else valid.flatten(1))
         yield ("tendency", who), change / source.dt
         if any(field.conserved for field in source.fields):
-            yield ("drift", who), drift(now, start, source)
-        if is_even(source.grid) and not source.masked:
+            yield ("drift", who), drift(now, start, source, batch.weights)
+        if source.grid.is_even and not source.masked:
             yield ("spectrum", who), energy_spectrum(now, source.grid)
             if source.divergence_free:
                 yield ("divergence", who), divergence_error(now, source)

@@ -30,11 +30,21 @@ class Yardstick:
         return (rmse.cpu() / self.scales)[..., self.counted].mean(-1)
 
 
+def counted(truth: Tensor, weights: Float[Tensor, "window point"] | None) -> Tensor:
+    """The weight of each value of [window, ..., point]. On a grid it is 1, or 0 if masked."""
+    valid = ~truth.isnan()
+    return (
+        valid if weights is None else valid * weights.view(len(truth), *[1] * (truth.ndim - 2), -1)
+    )
+
+
 def rmse_by_field(
-    prediction: Float[Tensor, "window step field *grid"], truth: Tensor
+    prediction: Float[Tensor, "window step field *grid"],
+    truth: Tensor,
+    weights: Tensor | None = None,
 ) -> Float[Tensor, "window field"]:
     error, valid = (
-        x.transpose(1, 2).flatten(2) for x in (prediction.double() - truth, ~truth.isnan())
+        x.transpose(1, 2).flatten(2) for x in (prediction.double() - truth, counted(truth, weights))
     )
     return mean_square(error, valid).sqrt()
 
@@ -48,12 +58,13 @@ def relative_l2(
     prediction: Float[Tensor, "window ..."],
     truth: Float[Tensor, "window ..."],
     source: Description | None = None,
+    weights: Tensor | None = None,
 ) -> Float[Tensor, " window"]:
     """Over all frames, fields and points; infinite after a blow-up.
 
     With `source`, the frames are as it stores them. Without, they are in physical units.
     """
-    truth, valid = truth.double(), ~truth.isnan().flatten(1)
+    truth, valid = truth.double(), counted(truth, weights).flatten(1)
     size = truth if source is None else truth + torch.from_numpy(source.datums).to(truth.device)
     error = mean_square((prediction - truth).flatten(1), valid)
     return ratio(error.sqrt(), mean_square(size.flatten(1), valid).sqrt())

@@ -6,15 +6,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pdeloom.evaluation.measures import mean_square, ratio
+from pdeloom.evaluation.measures import counted, mean_square, ratio
 from pdeloom.fields.description import Description, Grid
 from pdeloom.fields.masks import mean
 
 Frames = Float[Tensor, "batch field *grid"]
-
-
-def is_even(grid: Grid) -> bool:
-    return not any(grid.coordinates or ())
 
 
 def wavenumber_step(grid: Grid) -> float:
@@ -65,11 +61,13 @@ def divergence_error(frames: Frames, source: Description) -> Float[Tensor, " bat
     return torch.stack(errors).amax(0).nan_to_num(torch.inf, torch.inf)
 
 
-def drift(frames: Frames, start: Frames, source: Description) -> Float[Tensor, " batch"]:
+def drift(
+    frames: Frames, start: Frames, source: Description, weights: Tensor | None = None
+) -> Float[Tensor, " batch"]:
     """The change of a conserved field's mean over its RMS, for the worst of those fields."""
     conserved = [index for index, field in enumerate(source.fields) if field.conserved]
     now, then = frames[:, conserved].flatten(2), start[:, conserved].flatten(2)
-    valid = ~then.isnan()
+    valid = counted(then, weights)
     size = torch.maximum(mean_square(now, valid), mean_square(then, valid)).sqrt()
     change = ratio(mean(now - then, valid).abs(), size)
     return torch.where(size.isinf(), size, change).amax(1)

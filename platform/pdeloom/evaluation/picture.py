@@ -14,9 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from PIL import Image
 
+from pdeloom.data.manifest import Clip
 from pdeloom.evaluation.evaluate import Case
-from pdeloom.evaluation.rollouts import Rollouts
+from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import Description
+from pdeloom.fields.views import view_of
 
 _MAX_ROWS, _MAX_FRAMES, _DPI = 12, 32, 90
 
@@ -28,6 +30,7 @@ class Row(NamedTuple):
     source: Description
     truth: np.ndarray
     prediction: np.ndarray
+    axes: tuple[str, ...]
 
     def panels(self, step: int) -> list[np.ndarray]:
         """Truth, prediction and error: one frame in 2D, and all against time in 1D."""
@@ -42,18 +45,29 @@ class Row(NamedTuple):
         return np.isnan(self.panels(0)[0])
 
 
-def rows_of(result: Rollouts, source: Description, prefix: str = "") -> list[Row]:
-    truth, prediction = (source.physical(t[0].cpu().numpy()).swapaxes(0, 1) for t in result[1:3])
-    fields = zip(source.field_names, truth, prediction, strict=True)
-    return [Row(prefix + name, source, *frames) for name, *frames in fields]
+def rows_of(case: Case, window: Clip, prefix: str = "") -> list[Row]:
+    """Of a slice, in 3D."""
+    (result,), source = (
+        case.rollouts([window]),
+        coarsen_description(case.reader.description, case.factor),
+    )
+    view = view_of(source, case.reader.mesh(window.trajectory))
+    truth, prediction = (
+        view.source.physical(view.of(frames[0].cpu().numpy())).swapaxes(0, 1)
+        for frames in result[1:3]
+    )
+    labels = (
+        f"{prefix}{name}{f' at {view.note}' if view.note else ''}" for name in source.field_names
+    )
+    rows = zip(labels, truth, prediction, strict=True)
+    return [Row(label, view.source, *frames, view.labels) for label, *frames in rows]  # type: ignore[call-arg, arg-type]
 
 
 def rollout_picture(cases: Sequence[Case], split: str) -> bytes:
     """A PNG of each source's first window, with a row per field."""
     rows = []
     for case in cases[:_MAX_ROWS]:
-        (result,) = case.rollouts(case.windows[:1])
-        rows += rows_of(result, case.reader.description, f"{case.reader.name}: ")
+        rows += rows_of(case, case.windows[0], f"{case.reader.name}: ")
     return still(rows, f"First {split} trajectory, {cases[0].steps} steps ahead")
 
 
@@ -111,9 +125,10 @@ def _draw(rows: list[Row], step: int) -> tuple[Figure, list[AxesImage]]:
 def _draw_row(figure: Figure, axes: list[Axes], row: Row, step: int) -> list[AxesImage]:
     grid = row.source.grid
     vertical, label = (
-        (grid.domain[1], "y") if grid.ndim == 2 else ((0.5, len(row.truth) + 0.5), "step")
+        (grid.domain[1], row.axes[1]) if grid.ndim == 2 else ((0.5, len(row.truth) + 0.5), "step")
     )
-    low, high = float(np.nanmin(row.truth)), float(np.nanmax(row.truth))
+    seen = row.truth[np.isfinite(row.truth)]
+    low, high = (float(seen.min()), float(seen.max())) if len(seen) else (0.0, 1.0)
     with np.errstate(over="ignore"):
         error = np.abs(row.prediction - row.truth)
     # A blow-up saturates the scale rather than hide the steps before it.
@@ -133,7 +148,8 @@ def _draw_row(figure: Figure, axes: list[Axes], row: Row, step: int) -> list[Axe
             grey = np.where(mask, 0.35, np.nan)
             axis.imshow(grey, "Greys", vmin=0, vmax=1, interpolation="nearest", **place)
         image.set_clim(least, most)
-        axis.set(title=title, xlabel="x")
+        axis.set(title=title, xlabel=row.axes[0])
+        axis.locator_params("x", nbins=4)
         if title != "truth":
             figure.colorbar(image, ax=axis)
             axis.set_yticks([])

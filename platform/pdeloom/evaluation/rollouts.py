@@ -21,7 +21,8 @@ from pdeloom.fields.description import Description
 from pdeloom.fields.resampling import resample
 
 T = TypeVar("T")
-_BATCH_BYTES = 64 << 20
+# Of stored frames; and the points that a model works on at once, which cost it far more each.
+_BATCH_BYTES, _BATCH_POINTS = 64 << 20, 1 << 20
 
 
 class Rollouts(NamedTuple):
@@ -32,6 +33,8 @@ class Rollouts(NamedTuple):
     truth: Float[Tensor, "window step field *grid"]
     prediction: Float[Tensor, "window step field *grid"]
     blown_up: Bool[Tensor, "window step"]
+    # On a mesh, each point's share of the space.
+    weights: Float[Tensor, "window point"] | None = None
 
 
 class Borrowing(NamedTuple):
@@ -119,7 +122,15 @@ def rollouts(
         known = resample(frames[:, -steps - 2 :], reader.description, 1, factor)
         watch = stepper.watch(frames[:, :-steps])
         lost = torch.stack([watch.lost(frame).any(1) for frame in prediction], 1)
-        yield Rollouts(known[:, :-steps], known[:, -steps:], torch.stack(prediction, 1), lost)
+        weights = weights_of(reader, some, frames.device)
+        yield Rollouts(
+            known[:, :-steps], known[:, -steps:], torch.stack(prediction, 1), lost, weights
+        )
+
+
+def weights_of(reader: SourceReader, clips: Sequence[Clip], device: torch.device) -> Tensor | None:
+    weights = reader.weights(clips)
+    return None if weights is None else torch.from_numpy(weights).to(device)
 
 
 def inputs_of(stepper: Stepper, reader: SourceReader, clips: Sequence[Clip]) -> dict[str, Tensor]:
@@ -132,7 +143,6 @@ def batches(
 ) -> Iterator[Sequence[Clip]]:
     """Equally long clips, in batches of bounded memory."""
     frames = max((clip.stop - clip.start for clip in clips), default=1)
-    size = max(
-        1, min(size, _BATCH_BYTES // (4 * frames * math.prod(reader.description.frame_shape)))
-    )
+    fitting = _BATCH_BYTES // (4 * frames * math.prod(reader.description.frame_shape))
+    size = max(1, min(size, fitting, _BATCH_POINTS // reader.description.grid.points))
     return (clips[first : first + size] for first in range(0, len(clips), size))

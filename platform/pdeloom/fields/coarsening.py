@@ -32,12 +32,11 @@ def face_average(vector: Tensor, factor: int, ndim: int) -> Tensor:
 def coarsen(x: Tensor, description: Description, factor: int, have: int = 1) -> Tensor:
     """Along each axis, a field on faces keeps those of the coarse grid; any other is averaged.
 
-    The frames may already be `have` times as coarse as the description.
+    The frames may already be `have` times as coarse as the description, or be a crop of it.
     """
     check_factor(description, have * factor)
-    shape = (len(description.fields), *(size // have for size in description.grid.shape))
-    if x.shape[-len(shape) :] != shape:
-        raise ValueError(f"expected frames of shape {shape}, not {x.shape}")
+    if x.shape[-description.grid.ndim - 1] != len(description.fields):
+        raise ValueError(f"expected frames of the fields {description.field_names}, not {x.shape}")
     restrict = partial(
         _restrict_each, offsets=[f.offset for f in description.fields], factor=factor
     )
@@ -81,13 +80,17 @@ def is_staggered(description: Description, vector: str) -> bool:
 
 def check_factor(description: Description, factor: int) -> None:
     grid = description.grid
+    if factor > 1 and grid.mesh:
+        raise UsageError(
+            f"'{description.name}' is on a mesh, which cannot be coarsened. Use a factor of 1."
+        )
     if factor < 1 or any(size % factor for size in grid.shape):
         fitting = [r for r in range(1, min(grid.shape) + 1) if not any(n % r for n in grid.shape)]
         raise UsageError(
             f"'{description.name}': a factor of {factor} does not divide the grid "
             f"{list(grid.shape)}. Choose from: {', '.join(map(str, fitting))}."
         )
-    if factor > 1 and any(axis is not None for axis in grid.coordinates or ()):
+    if factor > 1 and not grid.is_even:
         raise UsageError(
             f"'{description.name}': an unevenly spaced grid cannot be coarsened. "
             "Resample it evenly first, or use a factor of 1."

@@ -171,8 +171,7 @@ def constraint_for(description: Description, kind: str = "auto") -> Constraint |
 def _irregularity(description: Description) -> str | None:
     if description.masked:
         return "some of its points are masked"
-    uneven = any(axis is not None for axis in description.grid.coordinates or ())
-    return "its grid is unevenly spaced" if uneven else None
+    return None if description.grid.is_even else "its grid is unevenly spaced"
 
 
 def _pick(x: Tensor, dim: int, indices: list[int]) -> Tensor:

@@ -1,7 +1,7 @@
 """What a source of data is: its grid, what is predicted and what is given, and its physics."""
 
 import math
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt, StringConstraints, model_validator
@@ -9,25 +9,47 @@ from pydantic import PositiveFloat, PositiveInt, StringConstraints, model_valida
 from pdeloom.base.settings import Settings
 from pdeloom.fields.clock import Clock
 
-AXES = ("x", "y")
+AXES = ("x", "y", "z")
+# A mesh's geometry travels as static inputs of these names.
+POSITIONS, WEIGHT, BOUNDARY = (
+    tuple(f"point_{axis}" for axis in AXES),
+    "point_weight",
+    "point_boundary",
+)
+
+Domain = Literal["1D", "2D", "3D", "mesh"]
 
 Boundary = Literal["periodic", "wall", "open", "unknown"]
 Name = Annotated[str, StringConstraints(min_length=1, max_length=200)]
 
 
+class PointSet(Settings):
+    """What the meshes of a source have in common."""
+
+    # The box that holds them all, with [low, high] for each dimension.
+    extent: tuple[tuple[float, float], ...]
+    # They differ in their number of points, and the smaller ones are filled up with masked points.
+    ragged: bool = False
+
+
 class Grid(Settings):
-    """A 1D or 2D grid. Every tuple has one entry per axis, x first."""
+    """A grid of 1 to 3 axes, or a mesh's points in a row. Tuples have an entry per axis."""
 
     shape: tuple[PositiveInt, ...]
     domain: tuple[tuple[float, float], ...]
     boundary: tuple[Boundary, ...]
     # Positions along each unevenly spaced axis, and None for each even one.
     coordinates: tuple[tuple[float, ...] | None, ...] | None = None
+    mesh: PointSet | None = None
+
+    @classmethod
+    def of_points(cls, count: int, mesh: PointSet) -> Self:
+        return cls(shape=(count,), domain=((0, 1),), boundary=("unknown",), mesh=mesh)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not 1 <= self.ndim <= len(AXES):
-            raise ValueError(f"a grid has 1 or 2 axes, not {self.ndim}.")
+            raise ValueError(f"a grid has 1 to 3 axes, not {self.ndim}.")
         if len(self.domain) != self.ndim or len(self.boundary) != self.ndim:
             raise ValueError(f"domain and boundary need an entry for each of {self.ndim} axes.")
         if any(low >= high for low, high in self.domain):
@@ -45,7 +67,29 @@ class Grid(Settings):
 
     @property
     def axes(self) -> tuple[str, ...]:
-        return AXES[: self.ndim]
+        return ("point",) if self.mesh else AXES[: self.ndim]
+
+    @property
+    def dimensions(self) -> int:
+        """Of space."""
+        return len(self.mesh.extent) if self.mesh else self.ndim
+
+    @property
+    def kind(self) -> Domain:
+        return "mesh" if self.mesh else get_args(Domain)[self.ndim - 1]
+
+    @property
+    def spelled_kind(self) -> str:
+        return f"a {self.dimensions}D {'mesh' if self.mesh else 'grid'}"
+
+    @property
+    def is_even(self) -> bool:
+        return not (self.mesh or any(self.coordinates or ()))
+
+    @property
+    def geometry(self) -> tuple[str, ...]:
+        """The inputs that say where its points are."""
+        return (*POSITIONS[: self.dimensions], WEIGHT, BOUNDARY) if self.mesh else ()
 
     @property
     def points(self) -> int:
@@ -180,8 +224,12 @@ class Description(Settings):
         if any(len(quantity.offset) != self.grid.ndim for quantity in on_grid):
             raise ValueError(f"each field needs an offset for each of {self.grid.ndim} axes.")
         for vector in self.divergence_free:
-            if len(self.components(vector)) != self.grid.ndim:
-                raise ValueError(f"divergence-free '{vector}' needs one component per axis.")
+            if self.grid.mesh or len(self.components(vector)) != self.grid.ndim:
+                raise ValueError(
+                    f"divergence-free '{vector}' needs a grid, and a component per axis."
+                )
+        if lacking := set(self.grid.geometry) - set(self.input_names):
+            raise ValueError(f"a mesh needs the inputs {sorted(lacking)}.")
         return self
 
     @property
@@ -204,8 +252,9 @@ class Description(Settings):
     @property
     def channels(self) -> list[Channel]:
         timed = [given.name for given in self.inputs if given.in_time]
+        # A model that read the points' weights would depend on how fine the mesh is.
         return [
-            *(Channel(given.name, "value") for given in self.inputs if not given.in_time),
+            *(Channel(i.name, "value") for i in self.inputs if not i.in_time and i.name != WEIGHT),
             *(Channel(field.name, "mask") for field in self.fields if field.masked),
             *(Channel(name, "start") for name in timed),
             *(Channel(name, "end") for name in timed),
@@ -227,4 +276,5 @@ class Description(Settings):
     def of_input(self, given: Input) -> "Description":
         """An input on the grid as a source of one field, for the operations on frames."""
         field = Field(name=given.name, offset=given.offset, masked=self.masked)
-        return Description(name=self.name, grid=self.grid, fields=(field,), dt=self.dt)
+        grid = self.grid.replace(mesh=None) if self.grid.mesh else self.grid
+        return Description(name=self.name, grid=grid, fields=(field,), dt=self.dt)

@@ -17,7 +17,7 @@ def repeat_cells(x: Tensor, factor: int, ndim: int) -> Tensor:
 
 
 def interpolate_cells(
-    x: Tensor, factor: int, periodic: Sequence[bool], offset: Sequence[float] = (0.5, 0.5)
+    x: Tensor, factor: int, periodic: Sequence[bool], offset: Sequence[float] = (0.5, 0.5, 0.5)
 ) -> Tensor:
     """Linear between cell centres; level beyond the last centre of an axis that does not wrap.
 

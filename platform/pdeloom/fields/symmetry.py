@@ -1,5 +1,6 @@
 """Mirroring, transposing and shifting arrays [..., field, x(, y)] so that they stay on the grid."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from pdeloom.fields.description import Description, Symmetry
 
 
 class Turn(NamedTuple):
-    """Exchange the axes, then mirror some. Vectors turn with them, and scalars take `sign`."""
+    """Swap the first and last axes, then mirror some. Vectors turn too, and scalars take `sign`."""
 
     swap: bool
     mirrors: tuple[bool, ...]
@@ -24,7 +25,7 @@ class Turn(NamedTuple):
 def turns(source: Description) -> Iterator[Turn]:
     """Those that take an even grid, and each field's place on it, to themselves."""
     grid = source.grid
-    square = grid.ndim == 2 and all(
+    square = grid.ndim > 1 and all(
         len(set(by_axis)) == 1 for by_axis in (grid.shape, grid.spacing, grid.boundary)
     )
     square = square and all(
@@ -46,7 +47,7 @@ def moved(x: np.ndarray, source: Description, turn: Turn, shift: Sequence[int]) 
     given, made = (np.moveaxis(array, axes[0] - 1, 0) for array in (x, result))
     mirrored = tuple(axis for axis, mirror in zip(axes, turn.mirrors, strict=True) if mirror)
     for index, field in enumerate(source.fields):
-        values = given[_swapped(source, index)].swapaxes(-1, -2) if turn.swap else given[index]
+        values = given[_swapped(source, index)].swapaxes(-1, axes[0]) if turn.swap else given[index]
         # Mirrored, an upper face becomes a lower one, which belongs to the next cell.
         rolls = [
             cells + (round(1 - 2 * offset) if mirror else 0)
@@ -75,7 +76,7 @@ def moves_of(symmetry: Symmetry, shape: tuple[int, ...]) -> tuple[Turn, np.ndarr
     shifts = np.zeros(shape, bool)
     shifts[symmetry.shift] = True
     for stride in symmetry.strides:
-        for doubling in range(shifts.size.bit_length()):
+        for doubling in range(math.lcm(*shape).bit_length()):
             shifts |= np.roll(shifts, [cells << doubling for cells in stride], range(len(shape)))
     return Turn(symmetry.swap, symmetry.mirrors, symmetry.sign), shifts
 

@@ -32,7 +32,8 @@ def import_data(
     list of those. `options` are the flags of `pdeloom import`, as in `axes="sample,time,x"`.
     """
     settings = ImportOptions.parse(options, "import_data")
-    if isinstance(data, Mapping) and not _is_xarray(data) and settings.axes and not settings.key:
+    on_a_grid = settings.axes and "point" not in settings.axes
+    if isinstance(data, Mapping) and not _is_xarray(data) and on_a_grid and not settings.key:
         rank = len(settings.axes)
         full = [key for key, values in data.items() if np.ndim(values) == rank]
         settings = settings.replace(key=[k for k in full if k not in settings.wanted_inputs])

@@ -46,7 +46,7 @@ def read_block(
         backwards += [3 + place] * axis.flipped
     box = {name: slice(kept[0], kept[-1] + 1, kept.step) for name, kept in ranges.items()}
     n, t, *space = (len(kept) for kept in ranges.values())
-    shape = (n, t, len(columns), *(*space, 1, 1)[:2])
+    shape = (n, t, len(columns), *(*space, 1, 1, 1)[:3])
     parts = {v: reading.variables[v].read(box) for v in {column.variable for column in columns}}
     whole, kind = next(iter(parts.values())), float if datums is None else np.float32
     # Values beyond float32 become infinite, and are reported as that.
@@ -76,7 +76,7 @@ def for_streaming(reading: Reading, spans: dict[str, int], stack: ExitStack) -> 
 
 def has_imaginary_part(variable: Variable) -> bool:
     """More of one than an inverse Fourier transform leaves in a real field."""
-    points = math.prod(variable.length(axis) for axis in ("field", "x", "y"))
+    points = math.prod(variable.length(axis) for axis in ("field", "x", "y", "z"))
     count, length = block_shape(4 * points, variable.length("time"))
     for sample in range(0, variable.length("sample"), count):
         for frame in range(0, variable.length("time"), length):

@@ -31,7 +31,9 @@ def choose(
     reading: Reading, options: ImportOptions, notes: list[str]
 ) -> tuple[list[Column], list[Column]]:
     """The fields and the inputs, each in its stored order."""
-    columns = _renamed(_columns(reading, notes), options)
+    every = _columns(reading, notes)
+    columns = _renamed([c for c in every if c.name not in reading.geometry], options)
+    columns += [column for column in every if column.name in reading.geometry]
     names = tuple(column.name for column in columns)
     if len(set(names)) < len(names):
         raise UsageError(
@@ -46,7 +48,10 @@ def choose(
     check_known("only", options.only, names)
     told = [*options.inputs, *options.input_axes, *reading.inputs]
     kept = [columns[names.index(name)] for name in options.only] or columns
-    kept = [*kept, *(c for c in columns if c not in kept and named(c, options.wanted_inputs))]
+    if needed := set(options.ignore) & set(reading.geometry):
+        raise UsageError(f"--ignore: a mesh needs its {needed.pop()}. Leave that name out.")
+    wanted = [*options.wanted_inputs, *reading.geometry]
+    kept = [*kept, *(c for c in columns if c not in kept and named(c, wanted))]
     if dropped := [c.name for c in columns if c not in kept and not (c.in_time and c.in_space)]:
         notes.append(f"{LEFT_OUT}: {', '.join(dropped)}. Name an input in --inputs to keep it.")
     kept = [column for column in kept if not named(column, options.ignore)]
@@ -75,8 +80,8 @@ def printable(text: str) -> str:
 
 def _columns(reading: Reading, notes: list[str]) -> list[Column]:
     vectors = dict(reading.vectors)
-    if reading.roles and len(reading.space) == 2:
-        vectors.setdefault("velocity", ("u", "v"))
+    if reading.roles and reading.dimensions > 1:
+        vectors.setdefault("velocity", ("u", "v", "w")[: reading.dimensions])
     vector_of = {name: vector for vector, names in vectors.items() for name in names}
     columns = []
     for number, variable in enumerate(reading.variables):
@@ -123,7 +128,7 @@ def _renamed(columns: list[Column], options: ImportOptions) -> list[Column]:
 
 
 def _with_vectors(fields: list[Column], reading: Reading, options: ImportOptions) -> list[Column]:
-    names, ndim = [field.name for field in fields], len(reading.space)
+    names, ndim = [field.name for field in fields], reading.dimensions
     vector_of: dict[str, str] = {}
     for vector in {field.vector for field in fields if field.vector}:
         places = [(f.variable, f.channel) for f in fields if f.vector == vector]

@@ -1,6 +1,7 @@
 """A picture of some trajectories, in which swapped axes and broken runs are plain to see."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from io import BytesIO
 from typing import NamedTuple
 from warnings import catch_warnings
@@ -12,6 +13,8 @@ from matplotlib.figure import Figure, SubFigure
 from pdeloom.data.audit.neighbours import Pieces
 from pdeloom.data.manifest import Clip
 from pdeloom.fields.description import Description
+from pdeloom.fields.mesh import Mesh
+from pdeloom.fields.views import View, view_of
 
 _COLUMNS, _MAX_FIELDS, _MAX_SOURCES = 5, 6, 8
 # No panel has more pixels than this along an axis, so no more are drawn.
@@ -22,12 +25,18 @@ class Subject(NamedTuple):
     description: Description
     lengths: Sequence[int]
     pieces: Pieces
+    mesh: Callable[[int], Mesh | None]
 
 
 def contact_sheet(subjects: Sequence[Subject]) -> bytes:
-    """A PNG. 1D: space against time, for several trajectories. 2D: frames of the first and last."""
+    """A PNG. 1D: space against time, for several trajectories. 2D: frames of the first and last.
+
+    3D: those of three slices.
+    """
     subjects = subjects[:_MAX_SOURCES]
-    heights = [0.4 + (3 if s.description.grid.ndim == 1 else 2) * len(_rows(s)) for s in subjects]
+    heights = [
+        0.4 + (3 if s.description.grid.dimensions == 1 else 2) * len(_rows(s)) for s in subjects
+    ]
     # Names are the user's text: a $ is not mathematics, and a missing glyph is no fault.
     with rc_context({"text.parse_math": False, "font.size": 8}), catch_warnings(action="ignore"):
         figure = Figure(figsize=(12, sum(heights)), layout="constrained")
@@ -39,57 +48,72 @@ def contact_sheet(subjects: Sequence[Subject]) -> bytes:
     return png.getvalue()
 
 
-def _rows(subject: Subject) -> list[tuple[int, int]]:
-    """Each row's field, and in 2D its trajectory."""
-    description = subject.description
+def _rows(subject: Subject) -> list[tuple[int, int, int]]:
+    """Each row's field, in 2D its trajectory, and in 3D the axis that it is cut across."""
+    description, dimensions = subject.description, subject.description.grid.dimensions
     fields = range(min(len(description.fields), _MAX_FIELDS))
-    both = description.grid.ndim == 2 and len(fields) <= 2
-    return [(field, n) for n in _spread(len(subject.lengths), 1 + both) for field in fields]
+    both = dimensions == 2 and len(fields) <= 2
+    cuts = (2, 1, 0) if dimensions == 3 and len(fields) <= 2 else (2,)
+    return [
+        (f, n, cut) for n in _spread(len(subject.lengths), 1 + both) for f in fields for cut in cuts
+    ]
 
 
 def _draw(figure: SubFigure, subject: Subject) -> None:
-    description, rows = subject.description, _rows(subject)
-    grid = description.grid
-    stride = [-(-length // _RESOLUTION) for length in grid.shape]
-    thinned = (slice(None), *(slice(None, None, step) for step in stride))
+    whole, rows = subject.description, _rows(subject)
 
-    def frames(trajectory: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-        chosen = _spread(subject.lengths[trajectory], count)
+    @cache
+    def view(trajectory: int, cut: int) -> View:
+        return view_of(whole, subject.mesh(trajectory), cut)
+
+    @cache
+    def frames(trajectory: int, count: int, cut: int) -> tuple[np.ndarray, np.ndarray]:
+        chosen, seen = _spread(subject.lengths[trajectory], count), view(trajectory, cut)
         # A request for each frame would be slow from an object store.
-        if grid.ndim == 1 and 4 * (chosen[-1] + 1) * np.prod(description.frame_shape) < 64 << 20:
-            whole = np.concatenate(list(subject.pieces(Clip(trajectory, 0, chosen[-1] + 1))))
-            read = [whole[t][thinned] for t in chosen]
+        if (
+            whole.grid.dimensions == 1
+            and 4 * (chosen[-1] + 1) * np.prod(whole.frame_shape) < 64 << 20
+        ):
+            read = iter(
+                np.concatenate(list(subject.pieces(Clip(trajectory, 0, chosen[-1] + 1))))[chosen]
+            )
         else:
-            read = [next(subject.pieces(Clip(trajectory, t, t + 1)))[0][thinned] for t in chosen]
-        times = description.start_time + description.dt * np.array(chosen)
-        return times, description.physical(np.stack(read))
+            read = (next(subject.pieces(Clip(trajectory, t, t + 1)))[0] for t in chosen)
+        thinned = (slice(None), *(slice(None, None, step) for step in _strides(seen)))
+        values = np.stack([seen.of(frame)[thinned].copy() for frame in read])
+        return whole.start_time + whole.dt * np.array(chosen), seen.source.physical(values)
 
-    if grid.ndim == 1:
-        runs = {n: frames(n, _RESOLUTION // 2) for n in _spread(len(subject.lengths), _COLUMNS)}
+    if whole.grid.dimensions == 1:
+        runs = {n: frames(n, _RESOLUTION // 2, 2) for n in _spread(len(subject.lengths), _COLUMNS)}
         columns = len(runs)
     else:
-        runs = {n: frames(n, _COLUMNS) for n in {n for _, n in rows}}
-        columns = max(len(times) for times, _ in runs.values())
-    for axes, (field, n) in zip(
+        columns = max(min(_COLUMNS, subject.lengths[n]) for _, n, _ in rows)
+    for axes, (field, n, cut) in zip(
         figure.subplots(len(rows), columns, squeeze=False), rows, strict=True
     ):
+        seen = view(n, cut)
+        description, grid, stride = seen.source, seen.source.grid, _strides(seen)
         offset = description.fields[field].offset
         x, *y = (grid.positions(a, offset[a])[:: stride[a]] for a in range(grid.ndim))
         if y:
             panels = [
-                (f"trajectory {n}, t = {t:.4g}", x, y[0], frame[field].T)
-                for t, frame in zip(*runs[n], strict=True)
+                (f"trajectory {n}, t = {t:.4g}, {seen.note}".rstrip(", "), x, y[0], frame[field].T)
+                for t, frame in zip(*frames(n, _COLUMNS, cut), strict=True)
             ]
         else:
             panels = [(f"trajectory {i}", t, x, v[:, field].T) for i, (t, v) in runs.items()]
         colours = _colours([values for *_, values in panels])
         for panel, (title, across, up, values) in zip(axes, panels, strict=False):
             mesh = panel.pcolormesh(across, up, values, shading="nearest", **colours)
-            panel.set(title=title, xlabel="x" if y else "t")
+            panel.set(title=title, xlabel=seen.labels[0] if y else "t")
             if y and 1 / 4 <= np.ptp(across) / np.ptp(up) <= 4:
                 panel.set_aspect("equal")
-        axes[0].set_ylabel("y" if y else "x")
+        axes[0].set_ylabel(seen.labels[-1])
         figure.colorbar(mesh, ax=axes, label=description.field_names[field][:30], pad=0.01)
+
+
+def _strides(view: View) -> list[int]:
+    return [-(-length // _RESOLUTION) for length in view.source.grid.shape]
 
 
 def _colours(panels: list[np.ndarray]) -> dict[str, object]:

@@ -22,7 +22,7 @@ from pdeloom.data.dataset import Dataset
 from pdeloom.data.manifest import Source, Span, Statistics, whole_clips
 from pdeloom.data.reader import SourceReader
 from pdeloom.data.statistics import combine
-from pdeloom.data.writer import Draft, with_input_statistics
+from pdeloom.data.writer import Draft, weighted_summaries, with_input_statistics
 from pdeloom.fields.description import Description
 from pdeloom.importers.arrays import size_text
 from pdeloom.importers.files import fingerprint
@@ -97,6 +97,10 @@ def _source(intake: Intake, draft: Draft) -> tuple[Source, list[Finding], list[s
         else (),
         mask=scan.masks.shared,
     )
+    summaries = scan.summaries
+    if intake.description.grid.mesh:
+        source = source.replace(**draft.write_meshes(filter(None, map(intake.mesh, kept))))
+        summaries = weighted_summaries(draft.root, source)
     audit = Audit(scan, SourceReader(draft.root, source, Cache(32)).pieces)
     splitter = Splitter(intake, kept, audit, notes)
     findings = audit.findings(splitter.splits, intake.uneven_time)
@@ -109,7 +113,7 @@ def _source(intake: Intake, draft: Draft) -> tuple[Source, list[Finding], list[s
         )
         findings.insert(0, Finding("non_finite", notes[-1]))
     spans = {name: Span.covering(members) for name, members in splitter.splits.items()}
-    statistics = combine(scan.summaries, splitter.splits["train"], source.description.datums)
+    statistics = combine(summaries, splitter.splits["train"], source.description.datums)
     notes += value_notes(intake, source.description, statistics)
     described, promised = proposed(
         source.description,
@@ -127,7 +131,8 @@ def _source(intake: Intake, draft: Draft) -> tuple[Source, list[Finding], list[s
 
 
 def value_notes(intake: Intake, source: Description, statistics: Statistics) -> Iterator[str]:
-    if masked := [field.name for field in source.fields if field.masked]:
+    masked = [field.name for field in source.fields if field.masked]
+    if masked and not (source.grid.mesh and source.grid.mesh.ragged):
         yield f"Cells of {', '.join(masked)} that hold no data in any frame are masked."
     ranges = zip(statistics.minimum, statistics.maximum, strict=True)
     for field, column, (low, high) in zip(

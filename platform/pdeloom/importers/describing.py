@@ -3,15 +3,20 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from pdeloom.base.errors import UsageError
-from pdeloom.fields.description import Description
+from pdeloom.fields.description import Description, PointSet
 from pdeloom.importers.axes import Axis, kept_part, space_axis
 from pdeloom.importers.columns import Column, check_known, choose, printable
 from pdeloom.importers.end_point import repeats_its_start
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.reading import Reading
 
-MAX_FRAME_BYTES = 256 << 20
+MAX_FRAME_BYTES = 1 << 30
+
+
+_OF_GRIDS = {"x", "boundary", "domain", "offset", "divergence_free", "end_point"}
 
 
 @dataclass
@@ -27,6 +32,8 @@ class Plan:
     # The axes whose repeated end point is dropped.
     closed: set[str]
     notes: list[str]
+    # The digest of each trajectory's mesh, or of the one that they share.
+    meshes: tuple[str, ...] = ()
 
     def offset(self, column: Column, options: ImportOptions) -> list[float]:
         return _offset(column, list(self.space.values()), options) if column.in_space else []
@@ -36,8 +43,12 @@ def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] |
     """`closed` is what an earlier file of the source decided, if there is one."""
     notes = list(reading.notes)
     samples = kept_part(reading.length("sample"), "sample", options, least=1)
-    if "y" not in reading.space and options.cut("y") != slice(None):
-        raise UsageError("--y does not apply to 1D data. Use --x, or check --axes.")
+    for axis in (a for a in "yz" if a not in reading.space and options.cut(a) != slice(None)):
+        raise UsageError(f"--{axis} does not apply to {len(reading.space)}D data. Check --axes.")
+    if reading.meshes:
+        for flag in sorted(options.model_dump(exclude_defaults=True).keys() & _OF_GRIDS):
+            raise UsageError(f"--{flag.replace('_', '-')} does not apply to a mesh. Leave it out.")
+        closed = set()
     fields, inputs = choose(reading, options, notes)
     if closed is None and (model := options.model) and options.end_point == "auto":
         # A single frame says too little, and the model knows what its own data were.
@@ -46,7 +57,9 @@ def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] |
         closed = closed if closed or reading.length("time") == 1 else None
     if closed is None:
         closed = {a for a in reading.space if repeats_its_start(reading, a, options, notes)}
-    space = {a: space_axis(reading, a, options, a in closed, notes) for a in reading.space}
+    # Nothing needs saying of an axis that counts points.
+    told = [] if reading.meshes else notes
+    space = {a: space_axis(reading, a, options, a in closed, told) for a in reading.space}
     axes, names = list(space.values()), [field.name for field in fields]
     check_known("offset", options.offset, [*names, *(given.name for given in inputs)])
     check_known("conserved", options.conserved, names)
@@ -54,7 +67,7 @@ def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] |
     vectors = {field.vector for field in fields if field.vector}
     check_known("divergence-free", () if options.model else options.divergence_free, vectors)
     if not options.boundary and any(axis.boundary == "unknown" for axis in axes):
-        notes.append(
+        told.append(
             "A boundary is unknown, so models treat its two ends as edges. If they join up, pass "
             "--boundary periodic."
         )
@@ -65,7 +78,9 @@ def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] |
             "domain": [(axis.low, axis.high) for axis in axes],
             "boundary": [axis.boundary for axis in axes],
             "coordinates": [a.uneven for a in axes] if any(a.uneven for a in axes) else None,
+            "mesh": _point_set(reading) if reading.meshes else None,
         },
+        "inputs": [{"name": name, "offset": [0.5]} for name in reading.geometry],
         "fields": [
             {
                 "name": field.name,
@@ -78,7 +93,7 @@ def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] |
             for field in fields
         ],
         "dt": 1,
-        "unstated": ["domain"] * any(axis.unstated for axis in axes),
+        "unstated": ["domain"] * any(axis.unstated and not reading.meshes for axis in axes),
         "equation": options.equation,
         "coefficients": {printable(k): v for k, v in reading.coefficients.items()},
         "divergence_free": () if options.model else options.divergence_free,
@@ -92,10 +107,18 @@ def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] |
     channels = sum(len(v.field_names) for v in reading.variables if v.in_space)
     if 4 * channels * description.grid.points > MAX_FRAME_BYTES:
         raise UsageError(
-            f"a frame of shape {description.frame_shape} is over the limit of 256 MiB. "
+            f"a frame of shape {description.frame_shape} is over the limit of 1 GiB. "
             "Check the axes, or thin it, as with --x ::4 --y ::4."
         )
-    return Plan(description, samples, space, fields, {c.name: c for c in inputs}, closed, notes)
+    meshes = tuple(mesh.digest for mesh in reading.meshes)
+    return Plan(
+        description, samples, space, fields, {c.name: c for c in inputs}, closed, notes, meshes
+    )
+
+
+def _point_set(reading: Reading) -> PointSet:
+    ends = [(mesh.points.min(0), mesh.points.max(0)) for mesh in reading.meshes]
+    return PointSet(extent=np.stack([np.min(ends, (0, 1)), np.max(ends, (0, 1))], 1).tolist())
 
 
 def _offset(column: Column, axes: list[Axis], options: ImportOptions) -> list[float]:

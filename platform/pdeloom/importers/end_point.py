@@ -15,7 +15,7 @@ def repeats_its_start(
 ) -> bool:
     if options.end_point == "keep" or reading.length(axis) < 6:
         return False
-    given = options.boundary[min("xy".index(axis), len(options.boundary) - 1) :][:1]
+    given = options.boundary[min("xyz".index(axis), len(options.boundary) - 1) :][:1]
     boundary = given[0] if given else reading.boundary.get(axis, "unknown")
     if boundary not in ("periodic", "unknown"):
         return False
@@ -59,16 +59,16 @@ def _edges(reading: Reading, axis: str, samples: int, frames: int) -> np.ndarray
         for name, count in (
             ("sample", samples),
             ("time", frames),
-            ("y" if axis == "x" else "x", 64),
+            *((other, 64) for other in "xyz" if other != axis),
         )
     }
     fields = []
     for variable in reading.variables:
         if axis in variable.axes and "time" in variable.axes:
             ends = [variable.read(box | {axis: end}) for end in (slice(3), slice(-3, None))]
-            place = 3 + "xy".index(axis)
+            place = 3 + "xyz".index(axis)
             lines = np.moveaxis(np.concatenate(ends, place).astype(float), place, 0)
-            over, finite = (0, 1, 2, 4), np.abs(lines) < FILL
+            over, finite = (0, 1, 2, 4, 5), np.abs(lines) < FILL
             lines, count = np.where(finite, lines, 0), finite.sum(over, keepdims=True).clip(1)
             level = np.abs(lines).max(over, keepdims=True)
             lines = np.where(finite, lines - lines.sum(over, keepdims=True) / count, 0)
@@ -78,7 +78,7 @@ def _edges(reading: Reading, axis: str, samples: int, frames: int) -> np.ndarray
                 peak = np.maximum(peak, level * np.finfo(variable.array.dtype).eps / _ROUNDING)
             # The parts of a complex field share a scale: one may be rounding noise alone.
             peak = peak.max(keepdims=True) if variable.is_complex else peak
-            fields.append((lines / np.where(peak, peak, 1)).transpose(0, 2, 1, 3, 4))
+            fields.append((lines / np.where(peak, peak, 1)).transpose(0, 2, 1, 3, 4, 5))
     if not fields:
         return np.zeros((6, 1, 1))
     return np.concatenate([f.reshape(6, f.shape[1], -1) for f in fields], 2)

@@ -33,6 +33,8 @@ def export_well(
     root = Location.of(out)
     root.check_reachable()
     readers = list(dataset.sources.values()) if source is None else [dataset.source(source)]
+    for reader in (reader for reader in readers if reader.description.grid.mesh):
+        raise UsageError(f"'{reader.name}' is on a mesh, and The Well's layout holds grids alone.")
     names = _safe([reader.name for reader in readers])
     folders = [root / name for name in names] if len(readers) > 1 else [root]
     for folder in folders:
@@ -105,7 +107,7 @@ def _members(description: Description) -> dict[str, int | list[int]]:
 
 
 def _describe(file: h5py.File, description: Description, clips: list[Clip]) -> None:
-    grid, dims = description.grid, list("xy"[: description.grid.ndim])
+    grid, dims = description.grid, list("xyz"[: description.grid.ndim])
     fixed: dict[str, Any] = {
         "dataset_name": description.name,
         "grid_type": "cartesian",

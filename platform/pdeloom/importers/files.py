@@ -10,11 +10,26 @@ from typing import Any
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import FILE_NAME, Split
-from pdeloom.importers.containers.opening import is_zarr
+from pdeloom.importers.containers.opening import is_one_item
+from pdeloom.importers.containers.vtk import FRAMES, SERIES
 
 Reference = str | os.PathLike[str] | Location
 
-_SUFFIXES = (".h5", ".hdf5", ".hdf", ".mat", ".nc", ".nc4", ".npy", ".npz", ".pt", ".pth", ".dat")
+_SUFFIXES = (
+    ".h5",
+    ".hdf5",
+    ".hdf",
+    ".mat",
+    ".nc",
+    ".nc4",
+    ".npy",
+    ".npz",
+    ".pt",
+    ".pth",
+    ".dat",
+    *SERIES,
+    *FRAMES,
+)
 _TEXT = (".txt", ".csv")
 _SPLIT_WORDS: dict[str, Split] = {
     "train": "train",
@@ -31,7 +46,7 @@ def find_files(reference: Reference) -> list[Location]:
     root.check_reachable()
     if not root.exists():
         raise UsageError(f"{root} does not exist. Check the path.")
-    if not root.fs.isdir(root.path) or is_zarr(root):
+    if not root.fs.isdir(root.path) or is_one_item(root):
         return [root]
     if not (found := sorted(_walk(root), key=_natural)):
         if (root / FILE_NAME).exists():
@@ -73,14 +88,21 @@ def fingerprint(reference: Reference, stop: Event | None = None) -> dict[str, An
 
 
 def _walk(root: Location) -> Iterator[Location]:
+    collections: list[str] = []
     for folder, folders, names in root.fs.walk(root.path):
         here = Location(root.uri + folder.removeprefix(root.path).rstrip("/"))
-        if {"zarr.json", ".zgroup"} & set(names):
+        if {"zarr.json", ".zgroup"} & set(names) or ("constant" in folders and is_one_item(here)):
             folders.clear()
             yield here
             continue
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        for name in names:
+        # The files that a series refers to are part of it.
+        if any(name.lower().endswith(".pvd") for name in names):
+            collections.append(f"{here.uri}/")
+        parts: tuple[str, ...] = FRAMES if f"{here.uri}/".startswith(tuple(collections)) else ()
+        if any(name.lower().endswith((".xdmf", ".xmf")) for name in names):
+            parts += (".h5", ".hdf5")
+        for name in (name for name in names if not name.lower().endswith(parts)):
             file, ending = here / name, name.lower()
             if not name.startswith(".") and (
                 ending.endswith(_SUFFIXES)

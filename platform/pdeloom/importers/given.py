@@ -8,7 +8,7 @@ import numpy as np
 from pdeloom.base.errors import UsageError
 from pdeloom.data.audit.values import FILL
 from pdeloom.data.manifest import Block
-from pdeloom.fields.description import Input
+from pdeloom.fields.description import WEIGHT, Input
 from pdeloom.importers.columns import check_known
 from pdeloom.importers.leftovers import LEFT_OUT
 from pdeloom.importers.options import ImportOptions
@@ -63,9 +63,16 @@ def find_inputs(
             continue
         column = tracks[0].first.plan.inputs.get(given.name)
         datum = datum_of(first, column.dtype, None) if column and given.kind != "parameter" else 0
-        inputs.append(given.replace(per_trajectory=not shared, datum=datum))
-    if inputs and options.model is None:
-        listed = ", ".join(f"the {given.kind} '{given.name}'" for given in inputs)
+        inputs.append(
+            given.replace(per_trajectory=not shared, datum=0 if given.name == WEIGHT else datum)
+        )
+    own = [
+        given
+        for given in inputs
+        if given.name not in tracks[0].first.plan.description.grid.geometry
+    ]
+    if own and options.model is None:
+        listed = ", ".join(f"the {given.kind} '{given.name}'" for given in own)
         notes.append(
             f"The model is given {listed}, and a prediction needs each. Pass --ignore NAME for "
             "one that is a result, and so is not known beforehand."

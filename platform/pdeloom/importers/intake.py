@@ -13,11 +13,12 @@ import numpy as np
 from pdeloom.data.audit.values import FILL
 from pdeloom.data.manifest import Block, Clip
 from pdeloom.fields.description import Input
+from pdeloom.fields.mesh import Mesh
 from pdeloom.importers.arrays import Container
 from pdeloom.importers.blocks import block_shape, for_streaming, read_block
 from pdeloom.importers.files import Reference
 from pdeloom.importers.given import as_stored, datum_of, find_inputs
-from pdeloom.importers.joining import align
+from pdeloom.importers.joining import align, common_grid
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.parts import Part, Shelf, naming
 from pdeloom.importers.reading import Reading
@@ -50,6 +51,7 @@ class Intake(Sequence[np.ndarray]):
 
     def close(self) -> None:
         self._shelf.close()
+        self._shelf.vtk.close()
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -97,6 +99,14 @@ class Intake(Sequence[np.ndarray]):
             found[given.name] = values if given.in_time else values[:, 0]
         return found
 
+    def mesh(self, trajectory: int) -> Mesh | None:
+        number, sample = self._locate(trajectory)
+        if not (part := self._tracks[number].first).plan.meshes:
+            return None
+        with naming(part.files):
+            meshes = self._shelf.reading(part).meshes
+        return meshes[part.plan.samples[sample] if len(meshes) > 1 else 0]
+
     def pieces(self, clip: Clip) -> Iterator[np.ndarray]:
         _, step = block_shape(math.prod(self.description.frame_shape), clip.stop - clip.start)
         for start in range(clip.start, clip.stop, step):
@@ -141,7 +151,14 @@ class Intake(Sequence[np.ndarray]):
     ) -> None:
         self.parts, options = self._shelf.survey(sources, test), self.options
         align(self.parts)
+        self._grid = common_grid(self.parts)
         timing = schedule(self.parts, options, self._peek)
+        for track in timing.tracks:
+            for part in (p for p, _ in track.segments if p.plan.meshes != track.first.plan.meshes):
+                raise UsageError(
+                    f"{part.label} goes on from {track.first.label} on another mesh, and a "
+                    "trajectory has one. Interpolate it to one mesh, or import the runs apart."
+                )
         self._tracks, self.uneven_time = timing.tracks, timing.uneven
         self._firsts = [0, *accumulate(track.count for track in self._tracks)]
         self.lengths = [track.length for track in self._tracks for _ in range(track.count)]
@@ -153,6 +170,7 @@ class Intake(Sequence[np.ndarray]):
         ]
         first = self.parts[0].plan.description
         self.description = first = first.replace(
+            grid=self._grid,
             fields=[f.replace(datum=d) for f, d in zip(first.fields, self._datums(), strict=True)],
             dt=timing.dt or float(options.cut("time").step or 1),
             start_time=float(self.start_times[0]),
@@ -166,7 +184,9 @@ class Intake(Sequence[np.ndarray]):
 
     def _datums(self) -> list[float]:
         ends = [(self._tracks[0], 0), (self._tracks[0], -1), (self._tracks[-1], -1)]
-        seen = np.stack([self._peek(t.segments[at][0], t.segments[at][1][at]) for t, at in ends], 1)
+        frames = (self._peek(t.segments[at][0], t.segments[at][1][at]) for t, at in ends)
+        stride = 1 + 2 * (self._grid.points >> 21)
+        seen = np.stack([frame.reshape(len(frame), -1)[:, ::stride].copy() for frame in frames], 1)
         columns = zip(seen, self.parts[0].plan.fields, strict=True)
         return [
             datum_of(values, column.dtype, self.options.mask_value) for values, column in columns
@@ -175,7 +195,16 @@ class Intake(Sequence[np.ndarray]):
     def _peek(self, part: Part, frame: int) -> np.ndarray:
         with naming(part.files):
             where = part.plan.samples[:1], range(frame, frame + 1)
-            return read_block(self._shelf.reading(part), part.plan, part.plan.fields, *where)[0, 0]
+            block = read_block(self._shelf.reading(part), part.plan, part.plan.fields, *where)
+        return self._filled_up(block)[0, 0]
+
+    def _filled_up(self, block: np.ndarray) -> np.ndarray:
+        """A smaller mesh ends in masked points."""
+        if lacking := self._grid.shape[-1] - block.shape[-1]:
+            return np.pad(
+                block, [*[(0, 0)] * (block.ndim - 1), (0, lacking)], constant_values=np.nan
+            )
+        return block
 
     def _locate(self, trajectory: int) -> tuple[int, int]:
         number = bisect_right(self._firsts, trajectory) - 1
@@ -194,7 +223,7 @@ class Intake(Sequence[np.ndarray]):
                 reading = self._staged.get(part) or self._shelf.reading(part)
                 kept = part.plan.samples[samples.start : samples.stop]
                 found.append(read_block(reading, part.plan, part.plan.fields, kept, frames, datums))
-        return found[0] if len(found) == 1 else np.concatenate(found, 1)
+        return self._filled_up(found[0] if len(found) == 1 else np.concatenate(found, 1))
 
     def _filled(self, block: np.ndarray) -> np.ndarray:
         """Where it holds a stand-in for no data."""
@@ -228,6 +257,7 @@ class Intake(Sequence[np.ndarray]):
                     values = read_block(
                         self._shelf.reading(part), part.plan, [column], kept, frames
                     )[:, :, 0]
+                values = self._filled_up(values) if column.in_space else values
                 if column.dtype == np.float32 and not column.in_space and not column.in_time:
                     # Through text, so that a float32 0.01 stays 0.01.
                     values = values.astype(np.float32).astype(str).astype(float)

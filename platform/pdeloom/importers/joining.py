@@ -6,7 +6,7 @@ import numpy as np
 
 from pdeloom.base.errors import UsageError
 from pdeloom.emulator.matching import by_name, match
-from pdeloom.fields.description import Description
+from pdeloom.fields.description import Description, Grid, PointSet
 from pdeloom.importers.parts import Part
 
 
@@ -28,9 +28,23 @@ def align(parts: Sequence[Part]) -> None:
             )
 
 
+def common_grid(parts: Sequence[Part]) -> Grid:
+    """Meshes may differ, and the source has room for the largest."""
+    grids = [part.plan.description.grid for part in parts]
+    if not (extents := [grid.mesh.extent for grid in grids if grid.mesh]):
+        return grids[0]
+    box = np.stack([np.min(extents, (0, 2)), np.max(extents, (0, 2))], 1).tolist()
+    counts = {grid.points for grid in grids}
+    return Grid.of_points(max(counts), PointSet(extent=box, ragged=len(counts) > 1))
+
+
 def _difference(a: Description, b: Description) -> tuple[str, str] | None:
     if by_name(a.field_names, b.field_names) != list(range(len(b.fields))):
         return str(list(a.field_names)), f"the fields {list(b.field_names)}"
+    if a.grid.mesh or b.grid.mesh:
+        if a.grid.spelled_kind != b.grid.spelled_kind:
+            return a.grid.spelled_kind, b.grid.spelled_kind
+        b = b.replace(grid=a.grid)
     if a.grid.shape != b.grid.shape:
         return str(a.grid.shape), f"a grid of {b.grid.shape}"
     if a.grid.boundary != b.grid.boundary:

@@ -14,13 +14,14 @@ _AXIS_NAMES = {
     "x": "x xx lon longitude",
     "y": "y yy lat latitude",
     "z": "z zz",
+    "point": "point node",
     "_": "_",
 }
 _ROLES = {name: role for role, names in _AXIS_NAMES.items() for name in names.split()}
 
 
 def role_of(name: str) -> str | None:
-    """Which of sample, time, field, x, y and z a dimension's name stands for."""
+    """Which of sample, time, field, x, y, z and point a dimension's name stands for."""
     return _ROLES.get(name.strip().lower())
 
 
@@ -73,6 +74,8 @@ class ImportOptions(Settings):
     name: Name | None = None
     key: Names = ()
     axes: Names = ()
+    points: Names = ()
+    cells: Name | None = None
     fields: Names = ()
     only: Names = ()
     inputs: Names = ()
@@ -94,6 +97,7 @@ class ImportOptions(Settings):
     frames: Slice = (None, None, None)
     x: Slice = (None, None, None)
     y: Slice = (None, None, None)
+    z: Slice = (None, None, None)
     end_point: Literal["auto", "drop", "keep"] = "auto"
     drop_non_finite: bool = False
     keep_absurd: bool = False
@@ -106,7 +110,11 @@ class ImportOptions(Settings):
         roles = tuple(role_of(name) or "" for name in names)
         for name, role in zip(names, roles, strict=True):
             if not role:
-                raise ValueError(f"'{name}' is not an axis. Use sample, time, field, x and y.")
+                raise ValueError(
+                    f"'{name}' is not an axis. Use sample, time, field, x, y, z or point."
+                )
+            if role == "point" and not {"x", "y", "z"}.isdisjoint(roles):
+                raise ValueError("data lie on a grid or on points. Name x, y and z, or point.")
             if role not in ("_", "field") and roles.count(role) > 1:
                 raise ValueError(f"'{role}' is there twice. Name each axis once.")
         return roles
@@ -148,7 +156,7 @@ class ImportOptions(Settings):
 
     def cut(self, axis: str) -> slice:
         """The part of an axis that is kept."""
-        cuts = {"sample": self.samples, "time": self.frames, "x": self.x, "y": self.y}
+        cuts = {"sample": self.samples, "time": self.frames, "x": self.x, "y": self.y, "z": self.z}
         return slice(*cuts[axis])
 
 

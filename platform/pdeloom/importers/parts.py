@@ -16,6 +16,7 @@ from pdeloom.fields.clock import Clock
 from pdeloom.importers.arrays import Container
 from pdeloom.importers.blocks import has_imaginary_part
 from pdeloom.importers.containers.opening import open_container
+from pdeloom.importers.containers.vtk import Converter
 from pdeloom.importers.describing import Plan, plan
 from pdeloom.importers.files import Reference, find_files, split_by_name
 from pdeloom.importers.formats.named import u_before_v
@@ -55,6 +56,7 @@ class Shelf:
         self._options, self._stack = options, ExitStack()
         self._current: tuple[tuple[File, ...], list[Reading]] | None = None
         self._real: set[str] = set()
+        self.vtk = Converter()
 
     def close(self) -> None:
         self._current = None
@@ -147,7 +149,8 @@ class Shelf:
         if self._current is None or self._current[0] != files:
             self.close()
             opened = [
-                f if isinstance(f, Container) else open_container(f, self._stack) for f in files
+                f if isinstance(f, Container) else open_container(f, self._stack, self.vtk)
+                for f in files
             ]
             each = [recognise(container, self._options) for container in opened]
             readings = each[0] if len(each) == 1 else [_together([found[0] for found in each])]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -9,10 +10,12 @@ import numpy as np
 from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Split
 from pdeloom.fields.clock import Clock
-from pdeloom.fields.description import Boundary, FileAxis
-from pdeloom.importers.arrays import Array
+from pdeloom.fields.description import BOUNDARY, POSITIONS, WEIGHT, Boundary, FileAxis
+from pdeloom.fields.mesh import Mesh
+from pdeloom.importers.arrays import Array, Box
 
-AXES = ("sample", "time", "field", "x", "y")
+# A mesh's points lie along x.
+AXES = ("sample", "time", "field", "x", "y", "z")
 MAX_FIELDS = 256
 
 
@@ -39,8 +42,7 @@ class Variable:
             )
         if 0 in shape:
             raise UsageError(f"'{name}' has shape {shape} and holds no values. Check the file.")
-        if self.length("z") > 1:
-            refuse_3d(f"'{name}' of shape {shape}")
+        self.axes = tuple("x" if axis == "point" else axis for axis in self.axes)
         if self.length("_") > 1:
             raise UsageError(f"'{name}' has shape {shape}; only an axis of length 1 can be '_'.")
         flat = [axis for axis in "yz" if self.length(axis) == 1]
@@ -69,7 +71,7 @@ class Variable:
 
     @property
     def in_space(self) -> bool:
-        return not {"x", "y"}.isdisjoint(self.axes)
+        return not {"x", "y", "z"}.isdisjoint(self.axes)
 
     @property
     def field_names(self) -> list[str]:
@@ -77,7 +79,7 @@ class Variable:
         return [name + part for name in self.names for part in parts]
 
     def read(self, box: dict[str, slice]) -> np.ndarray:
-        """Real [sample, time, field, x, y], with length 1 along the axes that it lacks."""
+        """Real [sample, time, field, x, y, z], with length 1 along the axes that it lacks."""
         values = self.array.read(*(box.get(axis, slice(None)) for axis in self.axes))
         places = [[i for i, name in enumerate(self.axes) if name == axis] for axis in (*AXES, "_")]
         shape = [math.prod(values.shape[i] for i in place) for place in places[:-1]]
@@ -120,10 +122,46 @@ class Reading:
     # How many of the last trajectories are for validation, and after them for testing.
     held_out: tuple[int, int] = (0, 0)
     notes: list[str] = field(default_factory=list)
+    # One for all trajectories, or one for each.
+    meshes: list[Mesh] = field(default_factory=list)
+
+    def lay_on(self, meshes: list[Mesh]) -> "Reading":
+        """Its x axis counts the points of these, whose geometry joins its inputs."""
+        first, count = meshes[0], self.length("x")
+        if len(meshes) not in (1, self.length("sample")) or len(first.places) != count:
+            raise UsageError(
+                f"it has {len(meshes)} set(s) of {len(first.places)} points, and "
+                f"{self.length('sample')} trajectories with {count} values in each frame. Check "
+                "the order of --axes."
+            )
+        if len({len(mesh.axes) for mesh in meshes}) > 1:
+            raise UsageError("some of its meshes are flat, and others not. Import them apart.")
+
+        def values(name: str, box: Box) -> np.ndarray:
+            return np.stack([mesh.geometry[name][box[1]] for mesh in meshes[box[0]]])
+
+        self.meshes, self.coordinates, self.boundary = meshes, {}, {}
+        for name in self.geometry:
+            array = Array(
+                name, (len(meshes), count), np.dtype(float), partial(values, name), in_memory=True
+            )
+            self.variables.append(Variable(array, ("sample" if len(meshes) > 1 else "_", "x")))
+        self.file_axes = tuple(
+            a.replace(role="point") if a.role == "x" else a for a in self.file_axes
+        )
+        return self
+
+    @property
+    def geometry(self) -> tuple[str, ...]:
+        return (*POSITIONS[: self.dimensions], WEIGHT, BOUNDARY) if self.meshes else ()
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.meshes[0].axes) if self.meshes else len(self.space)
 
     @property
     def space(self) -> tuple[str, ...]:
-        return tuple(a for a in "xy" if any(a in variable.axes for variable in self.variables))
+        return tuple(a for a in "xyz" if any(a in variable.axes for variable in self.variables))
 
     def length(self, axis: str) -> int:
         holders = [variable for variable in self.variables if axis in variable.axes]
@@ -136,6 +174,8 @@ class Reading:
         first = self.variables[0].array
         if "x" not in self.space:
             raise UsageError(f"'{first.name}' has no x axis. Name one in --axes.")
+        if self.space == ("x", "z"):
+            raise UsageError(f"'{first.name}' is a plane along x and z. Name z as y in --axes.")
         for axis, values in {**self.coordinates, "time": self.times}.items():
             if values is not None and values.shape[-1] != self.length(axis):
                 raise UsageError(
@@ -157,17 +197,4 @@ def refuse_steady(evidence: str) -> NoReturn:
         f"there is no time axis: {evidence}. pdeloom learns how a state evolves, so it needs "
         "trajectories of at least 2 frames and cannot use a steady problem. If one of the axes "
         "is time after all, name the array and its axes with --key and --axes."
-    )
-
-
-def refuse_3d(what: str) -> NoReturn:
-    raise UsageError(
-        f"{what} is 3D data, and pdeloom handles 1D and 2D. Cut a plane out of it and import that."
-    )
-
-
-def refuse_mesh(evidence: str) -> NoReturn:
-    raise UsageError(
-        f"this is an unstructured mesh, not a grid: {evidence}. Interpolate it onto a regular "
-        "grid (in COMSOL: Export > Data > Points to evaluate in > Regular grid)."
     )

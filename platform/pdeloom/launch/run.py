@@ -139,6 +139,11 @@ def _to_know(request: Request, data: RunData) -> Iterator[str]:
         yield from (
             f"Warning: {doubt}" for doubt in doubts_of_parent(request.parent.card, request.config)
         )
+    if request.config.crop:
+        yield (
+            f"Training on crops of {request.config.crop} cells, so the model looks only nearby. If "
+            "a frame carries things further than an eighth of that, raise crop or set crop=null."
+        )
     for reader in data.readers:
         yield from (f"Warning: '{reader.name}': {finding}" for finding in reader.source.findings)
 

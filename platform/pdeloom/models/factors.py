@@ -10,7 +10,7 @@ from pdeloom.fields.coarsening import check_factor
 from pdeloom.fields.description import Description
 
 # The cells along an axis that `factor: auto` aims at, by the number of axes.
-_USUAL_CELLS = {1: 32, 2: 16}
+_USUAL_CELLS = {1: 32, 2: 16, 3: 16}
 
 
 def divisors(number: int) -> list[int]:
@@ -19,7 +19,7 @@ def divisors(number: int) -> list[int]:
 
 def possible_factors(sources: Sequence[Description]) -> list[int]:
     """Those that divide every grid and leave it more than one cell along each axis."""
-    if any(axis is not None for s in sources for axis in s.grid.coordinates or ()):
+    if not all(source.grid.is_even for source in sources):
         return [1]
     sizes = [size for source in sources for size in source.grid.shape]
     return [factor for factor in divisors(math.gcd(*sizes)) if factor == 1 or factor < min(sizes)]
@@ -35,8 +35,10 @@ def usual_factor(sources: Sequence[Description]) -> int:
 def fitted_factor(sources: Sequence[Description], asked: int | Literal["auto"]) -> int:
     """Refuses sources that differ in dimension, or that the factor does not coarsen."""
     factor = usual_factor(sources) if asked == "auto" else asked
-    if len({source.grid.ndim for source in sources}) > 1:
-        listed = ", ".join(f"'{source.name}' is {source.grid.ndim}D" for source in sources)
+    if len({source.grid.spelled_kind for source in sources}) > 1:
+        listed = ", ".join(
+            f"'{s.name}' is {s.grid.dimensions}D{' (a mesh)' * bool(s.grid.mesh)}" for s in sources
+        )
         raise UsageError(
             f"This model serves one dimension, but {listed}. Train on them apart, "
             "or use model.type=lattice."

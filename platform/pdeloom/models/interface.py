@@ -4,16 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.settings import Settings
 from pdeloom.base.source_code import source_digest, source_of
-from pdeloom.fields.description import Description
+from pdeloom.fields.description import Description, Domain
 from pdeloom.fields.promises import Corrector
 from pdeloom.models.noise import Noise, noisy_frames
 
@@ -25,6 +25,15 @@ class Units(NamedTuple):
     mean: Float[Tensor, "field *ones"]
     scale: Float[Tensor, "field *ones"]
     inputs: Mapping[str, Callable[[Tensor], Tensor]]
+
+
+class Points(NamedTuple):
+    """Of a mesh."""
+
+    # From 0 to 1 across the extent that the model was trained on.
+    positions: Float[Tensor, "batch point dimension"]
+    # Their quadrature weights, which sum to 1. They are 0 where there are no data.
+    weights: Float[Tensor, "batch point"]
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,9 @@ class Context:
     valid_written: Bool[Tensor, "batch field *written"] | None = None
     corrector: Corrector | None = None
     units: Units | None = None
+    points: Points | None = None
+    # In training on crops, where each begins on the stored grid.
+    origins: Int[Tensor, "batch axis"] | None = None
 
     def corrected(self, frame: Float[Tensor, "batch field *written"]) -> Tensor:
         """A predicted frame as the next step should read it: in bounds, conserved, 0 if masked."""
@@ -81,6 +93,8 @@ class Model(nn.Module, ABC):
     reads_inputs = False
     # What `read` returns has been through `context.corrected` already.
     corrects = False
+    # For a class of your own: those of "1D", "2D", "3D" and "mesh" that it takes.
+    domains: ClassVar[tuple[Domain, ...]] = ("1D", "2D")
     # Its `SourceTable`s have a part for each source, and grow in fine-tuning.
     has_own_ends = False
 
@@ -193,6 +207,31 @@ class Architecture(Settings):
     def for_fine_tuning(self) -> Self:
         """The architecture of its children, which may have more weights than it has."""
         return self
+
+    @property
+    def domains(self) -> tuple[Domain, ...]:
+        return ("1D", "2D")
+
+    def made_local(self) -> Self | None:
+        """The form in which it treats a crop as it does the whole grid, if it has one."""
+        return None
+
+    def fitted_to(self, sources: Sequence[Description]) -> Self:
+        """As `fitted`, for sources whose domains have yet to be checked."""
+        for source in (source for source in sources if source.grid.kind not in self.domains):
+            others = "mesh-quick, or model.type=lattice, lno or transolver"
+            if not source.grid.mesh:
+                others = "lnop-quick, or model.type=lattice, lno, fno, munet or hre"
+            raise UsageError(
+                f"'{source.name}' is on {source.grid.spelled_kind}, which this {self.type} does "
+                f"not take. Train {others}."
+            )
+        if len({(s.grid.dimensions == 3) for s in sources}) > 1:
+            listed = ", ".join(f"'{s.name}' is {s.grid.dimensions}D" for s in sources)
+            raise UsageError(
+                f"A model of 3D data takes no others, but {listed}. Train on them apart."
+            )
+        return self.fitted(sources)
 
     def fitted(self, sources: Sequence[Description]) -> Self:
         """These settings with every `auto` decided. Refuses sources that the model cannot take."""

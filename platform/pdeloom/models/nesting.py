@@ -1,4 +1,4 @@
-"""One model inside another, which steps a coarser grid and perhaps more than the source's fields."""
+"""One model inside another, on a coarser grid and perhaps with latents beside the fields."""
 
 from collections.abc import Sequence
 from dataclasses import replace

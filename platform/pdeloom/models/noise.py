@@ -36,7 +36,8 @@ def noisy_frames(
     draws += noise.rare((1, fields, *ones))
     for knots in _KNOTS:
         coarse = noise.rare((fields, *[knots] * len(grid)))
-        draws += interpolate(coarse, grid, mode=("linear", "bilinear")[len(grid) - 1])[:, None]
+        mode = ("linear", "bilinear", "trilinear")[len(grid) - 1]
+        draws += interpolate(coarse, grid, mode=mode)[:, None]
     trend = _TREND * noise.usual((1, 1, *ones)) * (frames - frames[:, -1:])
     # Ripples of the grid's own size start, and grow, where the field changes fastest.
     ripples = _RIPPLES * noise.rare(frames.shape[1:]) * frames[:, -2:].diff(dim=1)

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from pdeloom.base.errors import UsageError, suggest
 from pdeloom.base.source_code import users_module
-from pdeloom.fields.description import Description
+from pdeloom.fields.description import Description, Domain
 from pdeloom.models.interface import Architecture, Model
 from pdeloom.models.layers.inputs import InputEmbedding
 
@@ -28,6 +28,10 @@ class OwnArchitecture(Architecture):
     @property
     def imports(self) -> tuple[str, ...]:
         return (self.module,)
+
+    @property
+    def domains(self) -> tuple[Domain, ...]:
+        return self._class().domains
 
     def fitted(self, sources: Sequence[Description]) -> Self:
         """With plain defaults written out, so that a saved model outlives a change of them."""
@@ -58,7 +62,7 @@ class OwnArchitecture(Architecture):
     def _check_inputs(self, model: Model, sources: Sequence[Description]) -> None:
         reads = model.reads_inputs or any(isinstance(m, InputEmbedding) for m in model.modules())
         for source in sources:
-            if source.inputs and not reads:
+            if set(source.input_names) - set(source.grid.geometry) and not reads:
                 raise UsageError(
                     f"'{source.name}' has the inputs {', '.join(source.input_names)}, and "
                     f"{self.type} would not read them. Pass its features through a "

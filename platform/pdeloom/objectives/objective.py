@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Literal, NamedTuple
 
 import torch
@@ -124,7 +125,8 @@ class Objective(nn.Module):
             else batch.inputs[one.name].repeat_interleave(s.windows, 0)
             for one in source.inputs
         }
-        start = stepper.start(history, inputs)
+        origins = batch.crop and batch.crop.origins.repeat_interleave(s.windows, 0)
+        start = stepper.start(history, inputs, origins)
         start = start._replace(noise=noise) if s.relative_noise else start
         output, drift = stepper.reader(start, s.decodes), history.new_zeros(())
         # Autocast starts here because DeepSpeed switches off one that starts outside it.
@@ -134,13 +136,32 @@ class Objective(nn.Module):
             if s.consistency and (latents := stepper.model.latents(reached[-1])) is not None:
                 ending = _windows(torch.cat([earlier[:, :read], later], 1), frames)[:, -read:]
                 inputs |= {i.name: inputs[i.name][:, -read:] for i in source.inputs if i.in_time}
-                drift = s.consistency * _drift(latents, stepper.start(ending, inputs), stepper)
+                drift = s.consistency * _drift(
+                    latents, stepper.start(ending, inputs, origins), stepper
+                )
         if s.loss == "relative_change":
             last = resample(given.history[:, -1:], source, grids.reads, s.target_factor(grids))
             prediction, truth = prediction - last.nan_to_num(), truth - last
-        if not source.masked:
-            return LOSSES[s.loss](prediction, truth, None) + drift
-        return LOSSES[s.loss](prediction, truth.nan_to_num(), truth.isfinite().float()) + drift
+        weights = _weights(batch, start, truth)
+        return (
+            LOSSES[s.loss](prediction, truth.nan_to_num() if source.masked else truth, weights)
+            + drift
+        )
+
+
+def _weights(batch: Batch, start: Start, truth: Tensor) -> Tensor | None:
+    """A value counts by the space that it stands for, and not at all if it is masked or cut off."""
+    parts = [truth.isfinite()] if start.context.description.masked else []
+    if start.context.points is not None:
+        parts.append(start.context.points.weights[:, None, None])
+    if batch.crop is not None:
+        scored = batch.crop.scored.repeat_interleave(len(truth) // len(batch.keys), 0)
+        thinned = (
+            slice(None, None, a // b)
+            for a, b in zip(scored.shape[1:], truth.shape[3:], strict=True)
+        )
+        parts.append(scored[(slice(None), None, None, *thinned)])
+    return reduce(torch.mul, parts).to(truth.dtype).expand_as(truth) if parts else None
 
 
 def _drift(latents: Tensor, ending: Start, stepper: Stepper) -> Tensor:

@@ -11,11 +11,14 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import Clip
 from pdeloom.emulator.arguments import as_tensor, checked_inputs, describe_history
+from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.geometry import with_geometry
 from pdeloom.emulator.matching import match
 from pdeloom.emulator.strangers import bare_description, dimensions_of
 from pdeloom.fields.clock import converted
-from pdeloom.fields.description import Description
+from pdeloom.fields.description import POSITIONS, Description
+from pdeloom.fields.mesh import Mesh
 from pdeloom.importers.arrays import Array, Container
 from pdeloom.importers.containers.opening import open_container
 from pdeloom.importers.intake import Intake
@@ -52,24 +55,36 @@ def from_file(
             if (array := _bare_array(file, options, own)) is not None:
                 check_trajectory(choice, 1, "it")
                 own = own or _as_it_looks(emulator, array, choice)
-                run = _of_array(emulator, file, array, own, options, choice)
+                run = _of_array(emulator, file, array, known or own, options, choice)
                 return begin(emulator, known, run, choice, borrows=True)
-            settings = StartOptions(**dict(options), known=own) if own else options
-            intake = stack.enter_context(Intake([file], settings))
-            check_trajectory(choice, len(intake), "it")
-            if len(intake) > 1:
-                say(f"Taking trajectory {choice.trajectory} of {len(intake)}. See --trajectory.")
-            start = begin(emulator, known, _of_intake(intake, own, choice), choice, borrows=True)
+            start = from_series(emulator, file, choice, options, say)
             return replace(start, extras=_extras(file, start.description))
     except UsageError as error:
         raise UsageError(f"{origin}: {str(error).removeprefix('the arrays: ')}") from None
+
+
+def from_series(
+    emulator: Emulator,
+    files: Location | Container,
+    choice: Choice,
+    options: ImportOptions,
+    say: Callable[[str], None],
+) -> Start:
+    """As `import` would read them."""
+    known = None if emulator.takes_any_source else emulator.known(choice.as_source or choice.source)
+    own = known.description if known else None
+    with Intake([files], StartOptions(**dict(options), known=own) if own else options) as intake:
+        check_trajectory(choice, len(intake), "it")
+        if len(intake) > 1:
+            say(f"Taking trajectory {choice.trajectory} of {len(intake)}. See --trajectory.")
+        return begin(emulator, known, _of_intake(intake, own, choice), choice, borrows=True)
 
 
 def _bare_array(file: Container, options: ImportOptions, known: Description | None) -> Array | None:
     """A NumPy array of which nothing says what its axes are, so they are the model's."""
     if file.kind != "numpy" or not options.model_fields_set <= _BARE_FLAGS:
         return None
-    given = (*known.input_names, *known.coefficients) if known else ()
+    given = (*known.input_names, *known.coefficients, "points", "cells") if known else ()
     others = [name for name in file.arrays if name not in given]
     names = options.key or [name for name in _USUAL_NAMES if name in file][:1] or others
     return file[names[0]] if len(names) == 1 else None
@@ -86,10 +101,11 @@ def _of_array(
     emulator: Emulator,
     file: Container,
     array: Array,
-    known: Description,
+    source: KnownSource | Description,
     options: ImportOptions,
     choice: Choice,
 ) -> Trajectory:
+    known = source.description if isinstance(source, KnownSource) else source
     if len(array.shape) != 2 + known.grid.ndim:
         raise UsageError(
             f"the history has shape {list(array.shape)}, but '{known.name}' takes [time, field, "
@@ -113,6 +129,12 @@ def _of_array(
         for one in known.inputs
         if one.name in file and one.name not in options.coefficient
     }
+    mesh = None
+    if isinstance(source, KnownSource) and known.grid.mesh:
+        listed = {name: file[name].whole() for name in ("points", "cells") if name in file}
+        arrays = with_geometry(arrays | listed, source, given.grid.points)
+        points = np.stack([arrays[name] for name in POSITIONS[: known.grid.dimensions]], 1)
+        mesh = Mesh.of(points, listed.get("cells"))
     timed = [arrays[one.name] for one in known.inputs if one.in_time and one.name in arrays]
     frames = max([length, *(len(values) for values in timed if values.ndim)])
     stated = {
@@ -137,6 +159,7 @@ def _of_array(
         lambda a, b: {
             i.name: inputs[i.name][:, a:b] if i.in_time else inputs[i.name] for i in given.inputs
         },
+        mesh,
     )
 
 
@@ -165,7 +188,12 @@ def _of_intake(intake: Intake, own: Description | None, choice: Choice) -> Traje
     )
     given = _like_the_model(given, own, intake) if own else given
     return Trajectory(
-        given, known_frames, frames, read, lambda a, b: intake.inputs(Clip(number, a, b))
+        given,
+        known_frames,
+        frames,
+        read,
+        lambda a, b: intake.inputs(Clip(number, a, b)),
+        intake.mesh(number),
     )
 
 

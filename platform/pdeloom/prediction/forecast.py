@@ -13,6 +13,7 @@ from pdeloom.emulator.bands import half_widths
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.fields.coarsening import coarsen, coarsen_description
 from pdeloom.fields.description import Description
+from pdeloom.fields.mesh import Mesh
 from pdeloom.fields.resampling import refine, refine_description
 from pdeloom.prediction.start import Extra, Start
 
@@ -45,6 +46,7 @@ class Forecast:
     extras: dict[str, Extra]
     warnings: list[str]
     interval: Interval | None = None
+    mesh: Mesh | None = None
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -67,6 +69,8 @@ def forecast(
     emulator = emulator.serving(start.introduced) if start.introduced else emulator
     given, history = start.description, start.frames[None]
     size = given.grid.shape[0]
+    if resolution and given.grid.mesh:
+        raise UsageError("--resolution is for grids. To predict on another mesh, start from that.")
     ratio = Fraction(1, emulator.finest_factor) if not resolution else Fraction(resolution, size)
     up, down = ratio.as_integer_ratio()
     if up > 1 and (not emulator.model.any_resolution or given.grid.coordinates is not None):
@@ -102,7 +106,7 @@ def forecast(
     interval = None if level is None else _interval(emulator, start, target, level, warnings)
     times = given.start_time + given.dt * np.arange(1, steps + 1)
     sound = _physical(stepper.watch(history).sound(frames), target, warnings)
-    return Forecast(target, times, sound, start.extras, warnings, interval)
+    return Forecast(target, times, sound, start.extras, warnings, interval, start.mesh)
 
 
 def _interval(
@@ -112,7 +116,7 @@ def _interval(
     calibrated, widths = half_widths(bands, level, start.source)
     if calibrated != level:
         warnings.append(f"The bands are those of the next calibrated level, {calibrated:g}.")
-    if bands and bands.grid != target.grid.shape:
+    if bands and bands.grid != target.grid.shape and not target.grid.mesh:
         warnings.append(f"The bands were calibrated on the grid {list(bands.grid)}, not this one.")
     if start.steps > len(widths):
         warnings.append(f"The bands are calibrated for {len(widths)} step(s), and NaN after that.")

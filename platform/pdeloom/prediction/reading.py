@@ -7,9 +7,10 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import FILE_NAME, Clip
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.importers.containers.opening import is_zarr
+from pdeloom.importers.containers.opening import is_one_item
+from pdeloom.importers.containers.vtk import FRAMES
 from pdeloom.importers.options import ImportOptions
-from pdeloom.prediction.files import from_file
+from pdeloom.prediction.files import from_file, from_series
 from pdeloom.prediction.start import Choice, Start, Trajectory, begin, check_trajectory
 
 
@@ -23,7 +24,9 @@ def read_start(
     origin.check_reachable()
     if not origin.exists():
         raise UsageError(f"{origin} does not exist. Check the path.")
-    if origin.fs.isdir(origin.path) and not is_zarr(origin):
+    if origin.fs.isdir(origin.path) and not is_one_item(origin):
+        if any(name.endswith(FRAMES) for name in origin.children()):
+            return from_series(emulator, origin, choice, options, say)
         if not (origin / FILE_NAME).exists():
             raise UsageError(f"{origin} is a folder, but not a dataset. Name one file in it.")
         if flags := sorted(options.model_fields_set - {"coefficient"}):
@@ -64,5 +67,6 @@ def _from_dataset(
         stop - first,
         lambda start, end: reader.read([Clip(number, first + start, first + end)])[0],
         lambda start, end: reader.inputs([Clip(number, first + start, first + end)]),
+        reader.mesh(number),
     )
     return begin(emulator, known, run, replace(choice, start=choice.start or 0), borrows=False)

@@ -17,6 +17,7 @@ from pdeloom.emulator.matching import KINDS, check_grid, match
 from pdeloom.emulator.strangers import introduced
 from pdeloom.fields.clock import converted
 from pdeloom.fields.description import Description, Input
+from pdeloom.fields.mesh import Mesh
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Start:
     extras: dict[str, Extra] = field(default_factory=dict)
     # What a model that takes any source has made of these frames.
     introduced: KnownSource | None = None
+    mesh: Mesh | None = None
 
 
 class Trajectory(NamedTuple):
@@ -70,6 +72,21 @@ class Trajectory(NamedTuple):
     # Each from a first frame to an end.
     read: Callable[[int, int], np.ndarray]
     read_inputs: Callable[[int, int], dict[str, np.ndarray]]
+    mesh: Mesh | None = None
+
+    def on_its_own_points(self) -> "Trajectory":
+        """Without those that fill a smaller mesh up."""
+        given = self.description
+        if self.mesh is None or (count := len(self.mesh.places)) == given.grid.points:
+            return self
+        cut = {one.name for one in given.inputs if one.in_space}
+        return self._replace(
+            description=given.replace(grid=given.grid.replace(shape=(count,))),
+            read=lambda a, b: self.read(a, b)[..., :count],
+            read_inputs=lambda a, b: {
+                k: v[..., :count] if k in cut else v for k, v in self.read_inputs(a, b).items()
+            },
+        )
 
 
 def begin(
@@ -79,6 +96,7 @@ def begin(
 
     `known` is None for a model that takes any source.
     """
+    run = run.on_its_own_points()
     given, first = run.description, first_frame(emulator, run.known_frames, choice.start)
     if known is None:
         known = introduced(given, run.read(first, first + emulator.history)[None])
@@ -109,7 +127,7 @@ def begin(
     )
     plain = given.replace(fields=[one.replace(datum=0) for one in fields])
     history = stored_history(stored[None, :, order], plain, known)[0]
-    return Start(history, inputs, steps, own.name, given, warnings)
+    return Start(history, inputs, steps, own.name, given, warnings, mesh=run.mesh)
 
 
 def check_trajectory(choice: Choice, count: int, holder: str) -> None:

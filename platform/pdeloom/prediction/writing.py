@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
-from pdeloom.fields.description import Description, FileAxis
+from pdeloom.fields.description import POSITIONS, Description, FileAxis
 from pdeloom.importers.dates import clock_of, on_clock, units_of
 from pdeloom.prediction.forecast import Forecast
 from pdeloom.prediction.start import Extra
@@ -26,13 +26,15 @@ Writer = Callable[[Forecast, IO[bytes], Path | None], None]
 def writer_for(out: Location) -> Writer:
     writers: dict[str, Writer] = {".npz": _write_npz, ".nc": _write_netcdf, ".nc4": _write_netcdf}
     if (suffix := PurePosixPath(out.name).suffix.lower()) not in writers:
-        raise UsageError(f"{out}: the ending says which format to write. Use .npz or .nc.")
+        raise UsageError(f"{out}: the ending says which format to write. Use .npz, .nc or .pvd.")
     return writers[suffix]
 
 
 def _coordinates(forecast: Forecast) -> dict[str, np.ndarray]:
     """Staggered fields get the cells' centres as x and y, and their own as x_NAME and y_NAME."""
     source, found = forecast.description, {"time": forecast.times}
+    if forecast.mesh:
+        return found | {"point": np.arange(source.grid.points), "points": forecast.mesh.points}
     offsets = {field.offset for field in source.fields}
     for axis, label in enumerate(source.grid.axes):
         shared = source.fields[0].offset[axis] if len(offsets) == 1 else 0.5
@@ -111,6 +113,10 @@ def _write_netcdf(forecast: Forecast, target: IO[bytes], scratch: Path | None) -
             file.dimensions = {dim: len(lines[dim].values) for dim in dims}  # type: ignore[arg-type]
             for name, line in lines.items():
                 file.create_variable(name, line.dims, data=line.values).attrs.update(line.attrs)
+            for name, values in zip(
+                POSITIONS, forecast.mesh.points.T if forecast.mesh else (), strict=False
+            ):
+                file.create_variable(name, (space[0].name,), data=values)
             variables, names = [], _variable_names(source)
             taken = {*lines, *names}
             for layer, (name, field) in product(
@@ -123,6 +129,8 @@ def _write_netcdf(forecast: Forecast, target: IO[bytes], scratch: Path | None) -
                     attrs["offset"] = field.offset
                 if beside := own + [n for n in lines if n in forecast.extras and n not in dims]:
                     attrs["coordinates"] = " ".join(beside)
+                if forecast.mesh:
+                    attrs["coordinates"] = " ".join(POSITIONS[: source.grid.dimensions])
                 key, is_end = name, layer != "prediction"
                 if forecast.interval and is_end:
                     key = f"{name}_{layer}"

@@ -20,7 +20,7 @@ from pdeloom.solvers.ns_vorticity import NavierStokesVorticity
 from pdeloom.solvers.reaction_diffusion import ReactionDiffusion
 from pdeloom.solvers.shallow_water import ShallowWater
 from pdeloom.solvers.shapes import Shapes
-from pdeloom.solvers.terms import Terms1D, Terms2D
+from pdeloom.solvers.terms import Terms1D, Terms2D, Terms3D
 
 # The widest stencil reaches two cells each way.
 MIN_POINTS = 4
@@ -45,6 +45,7 @@ SYSTEMS = {
         System(Compressible, initial_states.StirredGas),
         System(Terms1D, Shapes),
         System(Terms2D, Shapes),
+        System(Terms3D, Shapes),
     )
 }
 
@@ -123,7 +124,7 @@ def _initial_state(equation: Equation, u0: Any) -> Tensor:
     if u0.ndim - ndim not in (1, 2) or u0.shape[-ndim - 1] != len(names) or not u0.numel():
         raise UsageError(
             f"u0 has shape {tuple(u0.shape)}, and {equation.name} has the fields {names}. "
-            f"Give it as [{len(names)}, {', '.join('xy'[:ndim])}], with any batch axis in front."
+            f"Give it as [{len(names)}, {', '.join('xyz'[:ndim])}], with any batch axis in front."
         )
     if u0.is_complex() or not u0.isfinite().all():
         raise UsageError("u0 holds NaN, infinite or complex values. Give finite real numbers.")

@@ -86,7 +86,10 @@ def _waves(random: Generator, count: int, wavelength: float, grid: Grid, walls: 
         angles = np.pi * np.outer(along, np.arange(points) + 0.5) / points
         wave = np.exp((2j if walls == "none" else 1j) * angles)
         factors.append({"none": wave, "no_flux": wave.real, "zero": wave.imag}[walls])
-    summed = weights @ factors[0] if grid.ndim == 1 else (factors[0].T * weights) @ factors[1]
+    summed = weights
+    for factor in factors[:-1]:
+        summed = summed[..., None, :] * factor.T
+    summed = summed @ factors[-1]
     return (
         summed.real
         * (1 if walls == "none" else 2) ** (grid.ndim / 2)

@@ -120,3 +120,8 @@ class Terms1D(Terms):
 class Terms2D(Terms):
     name = "terms_2d"
     default_domain = ((0, 1), (0, 1))
+
+
+class Terms3D(Terms):
+    name = "terms_3d"
+    default_domain = ((0, 1), (0, 1), (0, 1))

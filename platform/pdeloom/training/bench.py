@@ -43,7 +43,8 @@ def bench(config: TrainConfig, sources: Sequence[Description], seconds: float = 
         parameters=sum(parameter.numel() for parameter in emulator.parameters()),
         precision="bf16" if bfloat16 else "fp32",
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-        projected_seconds=sum(t * len(s) for t, s in zip(times, config.stage_steps(), strict=True)),
+        projected_seconds=config.seconds
+        or sum(t * len(s) for t, s in zip(times, config.stage_steps(), strict=True)),
         peak_memory_mb=_peak_bytes(device) / 2**20,
     )
 
@@ -58,7 +59,10 @@ def _step_seconds(
     by_shape = {source.frame_shape: source for source in sources}
     medians = {}
     for shape, source in by_shape.items():
-        batch = random_batch(emulator, source, stage, config.batch_size // config.micro_batches)
+        boxes = config.cropping(source, emulator.model.resolutions)
+        batch = random_batch(
+            emulator, source, stage, config.batch_size // config.micro_batches, boxes
+        )
         times: list[float] = []
         while len(times) < 3 or sum(times[1:]) < budget / len(by_shape):
             began = time.perf_counter()

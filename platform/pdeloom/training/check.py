@@ -59,7 +59,7 @@ def check(config: TrainConfig, cases: dict[str, list[Description]]) -> Iterator[
     refusals = []
     for name, sources in cases.items():
         try:
-            fitted = config.replace(model=config.model.fitted(sources))
+            fitted = config.replace(model=config.model.fitted_to(sources))
             with torch.random.fork_rng(devices=[]):
                 torch.manual_seed(config.seed)
                 found = list(_check_case(name, fitted, sources))

@@ -17,6 +17,8 @@ from pydantic import (
 from pdeloom.base.errors import OutOfMemoryError
 from pdeloom.base.settings import Settings
 from pdeloom.data.augmentation import Augment
+from pdeloom.data.crops import Cropping
+from pdeloom.fields.description import Description
 from pdeloom.models.interface import Resolutions
 from pdeloom.models.registry import AnyArchitecture
 from pdeloom.objectives.objective import ObjectiveSettings
@@ -80,6 +82,8 @@ class TrainConfig(Settings):
     weights: Weights = {}  # noqa: RUF012
     data_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     augment: Augment = "none"
+    # Train on random boxes of this many cells along each axis.
+    crop: Annotated[int, Field(ge=8)] | Literal["auto"] | None = "auto"
 
     model: AnyArchitecture = Field(default_factory=dict, validate_default=True)
     init_from: str | None = None
@@ -107,7 +111,7 @@ class TrainConfig(Settings):
     validate_every: Count = "auto"
     validation_trajectories: PositiveInt = 128
     # The last stage's validations also run this far without truth, to see a blow-up. 0 is off.
-    free_steps: NonNegativeInt = 200
+    free_steps: NonNegativeInt | Literal["auto"] = "auto"
     # Validate rollouts on the stored grid coarsened by this, rather than on the model's own.
     validation_factor: PositiveInt | None = None
     register_model: bool = True
@@ -166,6 +170,12 @@ class TrainConfig(Settings):
             return self.weights.get(source, 1.0)
         return (self.weights.get(source) or 1.0) if source in self.sources else 0.0
 
+    def cropping(self, source: Description, resolutions: Resolutions) -> Cropping | None:
+        if not isinstance(self.crop, int) or source.grid.mesh:
+            return None
+        # Networks join up to four cells along an axis.
+        return Cropping.of(source.grid, self.crop, 4 * resolutions.writes)
+
     def decisive(self) -> dict[str, Any]:
         """All that decides a run's numbers, apart from its data."""
         settings = self.model_dump(mode="json", exclude={"data", *OPERATIONAL})
@@ -216,6 +226,8 @@ class FittedConfig(TrainConfig):
     horizon: PositiveInt
     scored_from: PositiveInt
     validate_every: PositiveInt
+    free_steps: NonNegativeInt = 200
+    crop: PositiveInt | None = None
 
     def validated_steps(self, stage: Stage) -> int:
         return min(self.horizon, stage.horizon or self.horizon)

@@ -10,10 +10,14 @@ from pdeloom.base.errors import UsageError, suggest
 from pdeloom.data.manifest import Source
 from pdeloom.fields.coarsening import check_factor
 from pdeloom.fields.description import Description
-from pdeloom.models.interface import Model
+from pdeloom.models.interface import Architecture, Model
 from pdeloom.training.config import FittedConfig, Stage, TrainConfig
 
-_USUAL_HISTORY, _USUAL_HORIZON = 10, 16
+_USUAL_HISTORY, _USUAL_HORIZON, _USUAL_FREE_STEPS = 10, 16, 200
+# From 512² or 64³ on, a batch of whole frames takes gigabytes.
+_LARGE_GRID, _USUAL_CROP = 1 << 18, {1: 4096, 2: 128, 3: 32}
+# Steps times points, in one source's free runs.
+FREE_WORK = 1 << 24
 
 
 class Outline(NamedTuple):
@@ -63,7 +67,7 @@ def fit(
     descriptions = [outline.description for outline in outlines]
     for description in descriptions:
         check_factor(description, config.validation_factor or 1)
-    architecture = config.model.fitted(descriptions)
+    crop, architecture = _with_crops(config, config.model.fitted_to(descriptions), descriptions)
     with torch.random.fork_rng(devices=[]):
         model = architecture.build(descriptions, history)
     tightest = min(outlines, key=lambda outline: outline.train_frames)
@@ -72,8 +76,21 @@ def fit(
     ]
     if not config.init_from:
         _check_decoder_trains(stages, model)
-    every = config.validate_every
+    if crop and not any(
+        config.replace(crop=crop).cropping(d, model.resolutions) for d in descriptions
+    ):
+        if config.crop != "auto":
+            raise UsageError(
+                f"crop is {crop}, and cuts nothing from {list(descriptions[0].grid.shape)}. It "
+                f"takes a longer axis, and tiles of a multiple of {4 * model.resolutions.writes} "
+                "cells that divide that axis and fit into the crop twice. Choose another, or null."
+            )
+        return fit(config.replace(crop=None), offered, parent_history)
+    every, free = config.validate_every, config.free_steps
+    most = FREE_WORK // max(description.grid.points for description in descriptions)
     decided = {
+        "crop": crop,
+        "free_steps": min(_USUAL_FREE_STEPS, most) if free == "auto" else free,
         "model": architecture,
         "history": history,
         "horizon": horizon,
@@ -82,6 +99,27 @@ def fit(
         "validate_every": min(max(config.steps // 10, 20), 5000) if every == "auto" else every,
     }
     return FittedConfig.model_validate(dict(config) | decided)
+
+
+def _with_crops(
+    config: TrainConfig, model: Architecture, sources: Sequence[Description]
+) -> tuple[int | None, Architecture]:
+    """The crops' side, and the model in the form that trains on them."""
+    largest = max((source.grid for source in sources), key=lambda grid: grid.points)
+    local = None if any(source.grid.mesh for source in sources) else model.made_local()
+    # Fine-tuning keeps the parent's form.
+    local = None if config.init_from and local != model else local
+    if config.crop == "auto":
+        if local is None or largest.points < _LARGE_GRID:
+            return None, model
+        # A model that steps a coarser grid needs as many cells of that.
+        return _USUAL_CROP[largest.ndim] * getattr(local, "factor", 1), local
+    if config.crop and local is None:
+        raise UsageError(
+            f"This {model.type} looks at the whole domain at once, so it cannot train on crops. "
+            "On a grid, the lattice can, and mUnet, HRE and DilResNet without attention."
+        )
+    return config.crop, local if config.crop and local else model
 
 
 def trainable_parts(stage: Stage, model: Model) -> list[str]:

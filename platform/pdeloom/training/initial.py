@@ -9,6 +9,7 @@ from pdeloom.data.dataset import Dataset
 from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.blueprint import Blueprint, KnownSource, Promises
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.geometry import packed
 from pdeloom.emulator.transfer import adapt
 from pdeloom.training.checkpoints import Checkpoint, Checkpoints, Position
 from pdeloom.training.config import TrainConfig
@@ -40,6 +41,8 @@ def initial_emulator(
 def _known(reader: SourceReader, keep_promises: bool) -> KnownSource:
     source, clip = reader.source, reader.source.clips("train")[0]
     known = KnownSource.of(source.description, source.statistics, source.mask)
+    if len(source.meshes) == 1:
+        known = known.replace(geometry=packed(source.description.grid, reader.geometry([clip])))
     if not keep_promises:
         return known
     frame = reader.read([clip._replace(start=clip.stop - 1)])[0, 0]

@@ -100,16 +100,23 @@ class RunData:
         return [clips[index] for index in sorted(chosen)]
 
     def feeds(self, stage: Stage, resolutions: Resolutions) -> list[Feed]:
-        """Derives the coarsened levels that the stage reads, if they are missing."""
+        """Derives the levels that the stage reads, if they are missing."""
         factors = (resolutions.reads, stage.fed_factor(resolutions))
         storage, feeds = Location.of(self._plan.storage), []
         for reader in self.readers:
-            name = reader.name
+            name, cropping = (
+                reader.name,
+                self._plan.config.cropping(reader.description, resolutions),
+            )
+            tile = cropping.tile if cropping else ()
             at = {
-                f: level(self._datasets[name], name, f, storage, self._cache) for f in set(factors)
+                f: level(self._datasets[name], name, f, storage, self._cache, tile)
+                for f in set(factors)
             }
             weight = self._plan.config.weight(name)
             moves = Symmetries(reader.description, self._plan.config.augment, math.lcm(*factors))
             clips = self.training_clips(reader)
-            feeds.append(Feed(reader, at[factors[0]], at[factors[1]], clips, weight, moves))
+            feeds.append(
+                Feed(reader, at[factors[0]], at[factors[1]], clips, weight, moves, cropping)
+            )
         return feeds

@@ -5,8 +5,10 @@ from statistics import fmean
 
 import torch
 
+from pdeloom.data.crops import Crop, Cropping
 from pdeloom.data.manifest import InputStatistics, Statistics
 from pdeloom.data.stream import Batch
+from pdeloom.emulator.arguments import scattered_points
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.cost import mflop_per_step
@@ -36,7 +38,15 @@ def unit_emulator(config: TrainConfig, sources: Sequence[Description]) -> Emulat
     )
 
 
-def random_batch(emulator: Emulator, source: Description, stage: Stage, clips: int) -> Batch:
+def random_batch(
+    emulator: Emulator, source: Description, stage: Stage, clips: int, boxes: Cropping | None = None
+) -> Batch:
+    crop = None
+    if boxes:
+        crop = Crop(
+            torch.zeros(clips, source.grid.ndim).long(), torch.ones(clips, *boxes.size).bool()
+        )
+        source = source.replace(grid=source.grid.replace(shape=boxes.size, coordinates=None))
     shape, resolutions = stage.clip_shape(emulator.history), emulator.model.resolutions
 
     def frames(count: int, factor: int) -> torch.Tensor:
@@ -46,11 +56,14 @@ def random_batch(emulator: Emulator, source: Description, stage: Stage, clips: i
     history = frames(shape.read, resolutions.reads)
     targets = frames(shape.frames - shape.history, stage.fed_factor(resolutions))
     inputs = random_inputs(source, clips, shape.frames)
-    return Batch(source.name, history, targets, tuple(range(clips)), inputs).to(emulator.device)
+    return Batch(source.name, history, targets, tuple(range(clips)), inputs, crop).to(
+        emulator.device
+    )
 
 
 def random_inputs(source: Description, clips: int, frames: int) -> dict[str, torch.Tensor]:
-    return {one.name: torch.randn(clips, *one.shape(frames, source.grid)) for one in source.inputs}
+    drawn = {one.name: torch.randn(clips, *one.shape(frames, source.grid)) for one in source.inputs}
+    return drawn | scattered_points(source.grid, clips)
 
 
 def micro_batch_gflop(config: TrainConfig, sources: Sequence[Description]) -> float:

@@ -16,6 +16,7 @@ from pdeloom.evaluation.measures import Yardstick, over_sources, relative_l2, rm
 from pdeloom.evaluation.rollouts import evenly, firsts, rollouts, windows
 from pdeloom.training.config import FittedConfig, Stage
 from pdeloom.training.events import Metrics
+from pdeloom.training.fitting import FREE_WORK
 from pdeloom.training.group import Group
 
 _FREE_ROLLOUTS = 16
@@ -58,9 +59,11 @@ def validate(
         if not (clips := validation_windows(config, stage, reader)):
             continue
         share, stepper, mine = clips[group.rank :: group.size], emulator.stepper(reader.name), []
-        for _, truth, prediction, _ in rollouts(stepper, reader, share, steps, factor):
-            pooled = relative_l2(prediction, truth, reader.description)
-            mine += torch.cat([rmse_by_field(prediction, truth), pooled[:, None]], 1).tolist()
+        for _, truth, prediction, _, weights in rollouts(stepper, reader, share, steps, factor):
+            pooled = relative_l2(prediction, truth, reader.description, weights)
+            mine += torch.cat(
+                [rmse_by_field(prediction, truth, weights), pooled[:, None]], 1
+            ).tolist()
         shares = group.gather(mine)
         rows = [shares[place % group.size][place // group.size] for place in range(len(clips))]
         *by_field, pooled_errors = zip(*rows, strict=True)
@@ -84,13 +87,18 @@ def run_freely(
     factor, mine = config.validated_factor(stage, emulator.model.resolutions), {}
     for reader in readers[group.rank :: group.size] if config.free_steps else ():
         found = validation_windows(config, stage, reader)
-        if starts := starts_of(found, config.history, _FREE_ROLLOUTS):
+        if starts := starts_of(found, config.history, _free_rollouts(config, reader)):
             stepper = emulator.stepper(reader.name)
             lost = count_blow_ups(stepper, reader, starts, config.free_steps, factor)
             mine[reader.name] = FreeRunRecord(
                 steps=config.free_steps, rollouts=len(starts), blown_up=lost
             )
     return {name: run for share in group.gather(mine) for name, run in share.items()}
+
+
+def _free_rollouts(config: FittedConfig, reader: SourceReader) -> int:
+    work = config.free_steps * reader.description.grid.points
+    return min(max(FREE_WORK // work, 1), _FREE_ROLLOUTS)
 
 
 def overall(found: dict[str, Validated]) -> float:

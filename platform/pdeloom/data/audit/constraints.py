@@ -54,7 +54,7 @@ class Constraints:
                 yield from _drift(field.name, [summary[:, index] for summary in summaries])
             if field.bounds != (None, None):
                 yield from _out_of_bounds(field, [summary[:, index] for summary in summaries])
-        for axis, (across, beside) in zip("xy", self._seams, strict=False):
+        for axis, (across, beside) in zip(self._description.grid.axes, self._seams, strict=False):
             broken = np.flatnonzero(across > _SEAM**2 * beside)
             if names := ", ".join(f"'{self._description.field_names[i]}'" for i in broken):
                 yield Finding(

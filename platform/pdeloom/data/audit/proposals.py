@@ -35,7 +35,7 @@ def proposed(
         span = statistics.maximum[index] - statistics.minimum[index]
         # A field that stands still would be said to keep anything.
         if statistics.change[index] > _ROUNDING * span > 0:
-            even = source.grid.coordinates is None
+            even = source.grid.is_even
             if even and not field.conserved and statistics.drift[index] <= EXACT_DRIFT:
                 field = field.replace(conserved=True)
                 found.append(f"the total of {field.name}")

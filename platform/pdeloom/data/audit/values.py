@@ -22,37 +22,36 @@ class StillCells:
 
     def __init__(self, description: Description) -> None:
         self._description = description
-        # Positions in a flattened frame, and their values.
-        self._cells: np.ndarray | None = None
-        self._values = np.empty(0)
+        # The first frame, flattened, and where all others have been the same.
+        self._first: np.ndarray | None = None
+        self._same = np.zeros(0, bool)
 
     def add(self, block: np.ndarray) -> None:
         frames = block.reshape(len(block) * block.shape[1], -1)
-        if self._cells is None:
-            self._cells = np.flatnonzero(frames[0] == frames[-1])
-            self._values = frames[0, self._cells]
-        if len(self._cells):
-            same = (frames[:, self._cells] == self._values).all(0)
-            self._cells, self._values = self._cells[same], self._values[same]
+        if self._first is None:
+            self._first, self._same = frames[0].copy(), frames[0] == frames[-1]
+        if self._same.any():
+            self._same &= (frames == self._first).all(0)
 
     def findings(self) -> Iterator[Finding]:
         source = self._description
         # A solver of ours fills in nothing.
-        if self._cells is None or source.symmetries:
+        if self._first is None or source.symmetries or source.grid.mesh:
             return
-        owner, *place = np.unravel_index(self._cells, source.frame_shape)
+        still = self._first[self._same]
+        owner, *place = np.nonzero(self._same.reshape(source.frame_shape))
         # The edges are often held at one value.
         inner = [(at > 0) & (at < n - 1) for at, n in zip(place, source.grid.shape, strict=True)]
         found: dict[tuple[np.float32, int], list[str]] = {}
         for index, field in enumerate(source.fields):
             own = owner == index
-            values, counts = np.unique(self._values[own & np.all(inner, 0)], return_counts=True)
+            values, counts = np.unique(still[own & np.all(inner, 0)], return_counts=True)
             least = max(2, _STILL_SHARE * source.grid.points)
             # A wave that has not arrived leaves cells still too, but not at 0, -1 or 9999.
             counts[(abs(values) < 999) & ~np.isin(values + field.datum, (0, -1, -99))] = 0
             if len(counts) and counts.max() >= least and own.sum() < source.grid.points:
                 value = values[counts.argmax()]
-                cells = int((self._values[own] == value).sum())
+                cells = int((still[own] == value).sum())
                 found.setdefault((np.float32(value + field.datum), cells), []).append(field.name)
         for (value, cells), names in found.items():
             yield Finding(

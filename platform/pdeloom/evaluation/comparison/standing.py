@@ -15,7 +15,7 @@ from pdeloom.data.reader import SourceReader
 from pdeloom.evaluation.comparison.contenders import Contender
 from pdeloom.evaluation.cost import Cost, time_steps
 from pdeloom.evaluation.measures import Yardstick, relative_l2, rmse_by_field
-from pdeloom.evaluation.rollouts import batches, evenly, firsts
+from pdeloom.evaluation.rollouts import batches, evenly, firsts, weights_of
 from pdeloom.fields.resampling import resample
 
 CONFIDENCE = 0.95
@@ -73,8 +73,9 @@ class Course:
                 prediction = torch.stack(list(contender.frames(history, some)), 1)
             except RunError:  # a solver says so when it blows up
                 prediction = torch.full_like(truth, math.inf)
-            errors += relative_l2(prediction, truth, source).tolist()
-            by_window += yardstick.nrmse(rmse_by_field(prediction, truth)).tolist()
+            weights = weights_of(self.reader, some, self.device)
+            errors += relative_l2(prediction, truth, source, weights).tolist()
+            by_window += yardstick.nrmse(rmse_by_field(prediction, truth, weights)).tolist()
         if contender.timed:
             some = evenly(self.windows, len(next(batches(self.reader, self.windows))))
             starts = [clip._replace(stop=clip.stop - self.steps) for clip in some]

@@ -30,7 +30,7 @@ def band_plot(rows: list[Row], band: Band, coverage: list[float]) -> Panels:
         axis.fill_between(x, *ends, color=COLOURS["model"], alpha=0.18, linewidth=0)
         axis.plot(x, middle, color=COLOURS["model"], label=f"model, {band.level:.0%} band")
         axis.plot(x, truth[:, line], color=COLOURS["truth"], label="truth", linewidth=1)
-        tidy(axis, "x", f"{row.label[:24]} at step {step + 1}")
+        tidy(axis, row.axes[0], f"{row.label[:24]} at step {step + 1}")
     axes[0].legend(frameon=False, fontsize=9)
     axes[-1].plot(range(1, step + 2), coverage, ".-", color=COLOURS["model"])
     axes[-1].axhline(band.level, color="#c9ccd1", linewidth=0.8, zorder=0)

@@ -83,10 +83,9 @@ def _section(case: Case, measured: Measured, score: Score, cost: dict[str, Any])
     def rows(trajectory: dict[str, Any]) -> list[picture.Row]:
         start = trajectory["frame"] - case.emulator.history
         window = Clip(trajectory["trajectory"], start, trajectory["frame"] + case.steps)
-        (result,) = case.rollouts([window])
-        return picture.rows_of(result, measured.source)[: plots.MAX_FIELDS]
+        return picture.rows_of(case, window)[: plots.MAX_FIELDS]
 
-    is_plane, step = measured.source.grid.ndim == 2, worst["blow_up_step"] or score.steps
+    is_plane, step = measured.source.grid.dimensions > 1, worst["blow_up_step"] or score.steps
     show = picture.animation if is_plane else picture.still
     name = "Trajectory {trajectory} from frame {frame}".format_map
     caption = name(worst) + (f", step {step}" if is_plane else "")

@@ -12,7 +12,7 @@ import numpy as np
 
 from pdeloom.base.errors import UsageError
 from pdeloom.importers.arrays import Array, Container
-from pdeloom.importers.reading import refuse_3d, refuse_mesh, refuse_steady
+from pdeloom.importers.reading import refuse_steady
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # What follows an expression: "@ t=0.2", or in a parameter sweep "@ t=0.2; nu=0.1".
@@ -31,10 +31,9 @@ def open_comsol(path: str) -> Container:
             r"(?m)^(Dimension|Nodes|Elements|Expressions)[:,;\s]+(\d{1,12})", "\n".join(header)
         )
     )
-    if "Elements" in facts:
-        refuse_mesh("it is a sectionwise export of nodes and elements")
-    if header[-1] == "Grid":
-        raise UsageError("this is COMSOL's Grid format. Export it with the format Spreadsheet.")
+    if "Elements" in facts or header[-1] == "Grid":
+        kind = "Sectionwise" if "Elements" in facts else "Grid"
+        raise UsageError(f"this is COMSOL's {kind} format. Export it with the format Spreadsheet.")
     if re.search(r"@ ?(?:\d+: )?t=-?\d+,\d", header[-1]):
         raise _decimal_commas()
     *pieces, _ = _SETTINGS.split(header[-1])
@@ -61,8 +60,6 @@ def open_comsol(path: str) -> Container:
             f"its header names {len(settings)} columns of values, but its rows have "
             f"{table.shape[1]} numbers with the coordinates. Export it again."
         )
-    if ndim == 3 and np.ptp(table[:, :3].real, axis=0).all():
-        refuse_3d("this COMSOL export")
     labels = [label.strip(_SEPARATORS) for label in pieces[::2]]
     labels[0] = re.split(r"[\s,;|]+", labels[0], maxsplit=ndim)[-1]
     arrays = _by_expression(labels, settings, table[:, ndim:])

@@ -1,7 +1,7 @@
 """Opening a file by what its first bytes say it is, wherever it is stored."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
@@ -10,6 +10,7 @@ from zipfile import ZipFile
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.importers.arrays import Container, check_claim, reading
+from pdeloom.importers.containers.vtk import FRAMES, SERIES, Converter
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 # HDF5 may follow a block of the writer's own, whose size is a power of two.
@@ -21,9 +22,16 @@ def is_zarr(folder: Location) -> bool:
     return any((folder / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
 
 
-def open_container(file: Location, stack: ExitStack) -> Container:
+def is_one_item(folder: Location) -> bool:
+    """A Zarr store or an OpenFOAM case."""
+    return is_zarr(folder) or (folder / "constant/polyMesh").exists()
+
+
+def open_container(file: Location, stack: ExitStack, vtk: Converter | None = None) -> Container:
     """The file's arrays, which can be read until `stack` is closed."""
     fs, path = file.fs, file.path
+    if file.name.lower().endswith((*SERIES, *FRAMES)) or (fs.isdir(path) and not is_zarr(file)):
+        return (vtk or stack.enter_context(closing(Converter()))).open(file)
     head = None if fs.isdir(path) else fs.cat_file(path, start=0, end=_HEAD_BYTES)
     with reading("the file"):
         container = _open(file, head, stack)
@@ -90,6 +98,10 @@ def _open_hdf5(file: Location, head: bytes, stored: int, stack: ExitStack) -> Co
 
 def _open_zip(path: str, stored: int, stack: ExitStack) -> Container:
     archive = stack.enter_context(ZipFile(path))
+    if any("constant/polyMesh/" in name for name in archive.namelist()):
+        raise UsageError(
+            "this archive holds an OpenFOAM case. Unpack it, and name the case's folder."
+        )
     if not any(name.endswith("data.pkl") for name in archive.namelist()):
         from pdeloom.importers.containers.npy import open_npz
 
@@ -119,7 +131,8 @@ def _unknown(head: bytes) -> UsageError:
     if head.startswith(b"version https://git-lfs"):
         return UsageError("this is a Git LFS pointer, not the data. Run `git lfs pull`.")
     return UsageError(
-        "this is not HDF5, NetCDF, Zarr, .mat, .npy, .npz, .pt or a COMSOL text export (UTF-8, "
+        "this is not HDF5, NetCDF, Zarr, .mat, .npy, .npz, .pt, VTK, XDMF, Exodus or a COMSOL "
+        "text export (UTF-8, "
         "starting with its % header). Convert it, or pass arrays to pdeloom.import_data."
     )
 

@@ -5,6 +5,7 @@ The one-trajectory .mat files of the PINN literature are read this way.
 
 import re
 import shlex
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -13,16 +14,20 @@ from pdeloom.base.errors import UsageError
 from pdeloom.importers.arrays import Array, Container, numbers_in
 from pdeloom.importers.leftovers import padded
 from pdeloom.importers.options import ImportOptions, role_of
-from pdeloom.importers.points import grid_of, on_grid
-from pdeloom.importers.reading import Reading, Variable, refuse_3d, refuse_mesh, refuse_steady
+from pdeloom.importers.points import CELL_NAMES, POINT_NAMES, Layout, cells_in
+from pdeloom.importers.reading import Reading, Variable, refuse_steady
 
 _DECORATION = re.compile(r"^grid_?|[-_ ]?(star|coordinates?|coords?|grid|span|vec|vals|data|s)$")
-_POINTS = {"points", "nodes", "vertices", "coords", "coordinates", "pos", "mesh_pos", "xy"}
-_CONNECTIVITY = {"cells", "elements", "triangles", "faces", "connectivity", "edge_index"}
 
 
 def read(file: Container, options: ImportOptions) -> list[Reading]:
     coordinates, helpers = _coordinates(file, options)
+    cells = [
+        a
+        for a in file.arrays.values()
+        if _base(a) in CELL_NAMES and a.name not in (*options.key, *options.ignore)
+    ]
+    helpers += [] if options.axes else cells
     file.taken |= {array.name for array in helpers}
     arrays = [file[key] for key in options.key] or [
         array
@@ -40,14 +45,16 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     if options.axes:
         reading = _as_told(file, arrays, options, coordinates)
     elif (points := _points(file, coordinates, main)) is not None:
-        reading = _on_points(arrays, points, coordinates)
+        reading = _on_points(
+            arrays, points, cells_in(cells[0], len(points)) if cells else None, coordinates
+        )
     else:
         reading = _matched(file, arrays, main, coordinates)
     reading.times = coordinates.get("time")
     if own_times is not None and reading.times is not None:
         by_sample = own_times.shape == (reading.length("sample"), reading.length("time"))
         reading.times = own_times if by_sample else reading.times
-    file.taken |= {a.name for a in file.arrays.values() if _base(a) in _POINTS or a.size == 1}
+    file.taken |= {a.name for a in file.arrays.values() if _base(a) in POINT_NAMES or a.size == 1}
     scalars = {name: array.whole() for name, array in file.arrays.items() if array.size == 1}
     reading.coefficients = numbers_in({**file.attrs.get("", {}), **scalars})
     if (dt := reading.coefficients.pop("dt", 0)) > 0 and reading.times is None:
@@ -110,15 +117,13 @@ def _as_told(
 
 def _points(file: Container, coordinates: dict[str, np.ndarray], main: Array) -> np.ndarray | None:
     """[point, axis], if the values are listed point by point."""
-    if mesh := [a.name for a in file.arrays.values() if _base(a) in _CONNECTIVITY]:
-        refuse_mesh(f"'{mesh[0]}' connects its points")
     columns = [coordinates[axis] for axis in "xyz" if axis in coordinates]
     if len(columns) > 1 and len({len(column) for column in columns}) == 1:
         steps = np.diff(np.stack(columns).astype(float))
         if not ((steps > 0).all(1) | (steps < 0).all(1)).all():
             return np.stack(columns, 1)
     for array in file.arrays.values():
-        listed = _base(array) in _POINTS or _DECORATION.sub("", _base(array)) == "x"
+        listed = _base(array) in POINT_NAMES or _DECORATION.sub("", _base(array)) == "x"
         if listed and len(array.shape) == 2 and array is not main and not columns:
             points, ndim = sorted(array.shape, reverse=True)
             if ndim in (2, 3) and points in main.shape:
@@ -127,30 +132,34 @@ def _points(file: Container, coordinates: dict[str, np.ndarray], main: Array) ->
 
 
 def _on_points(
-    arrays: list[Array], points: np.ndarray, coordinates: dict[str, np.ndarray]
+    arrays: list[Array],
+    points: np.ndarray,
+    cells: np.ndarray | None,
+    coordinates: dict[str, np.ndarray],
 ) -> Reading:
-    lines, point_of_node = grid_of(points)
+    layout = Layout(points, cells)
     if "time" not in coordinates:
         refuse_steady("it has coordinates for its points and none for time")
-    lengths = {len(coordinates["time"]): ("time",), len(points): tuple(lines)}
+    lengths = {len(coordinates["time"]): ("time",), len(points): layout.axes}
     variables = []
     for array in arrays:
         if len(lengths) == 2 and all(array.shape.count(length) == 1 for length in lengths):
             axes = tuple(a for length in array.shape for a in lengths.get(length, ("field",)))
-            variable = Variable(on_grid(array, array.shape.index(len(points)), point_of_node), axes)
-            if len(variable.names) not in (1, len(lines)):
+            variable = Variable(layout.arranged(array, array.shape.index(len(points))), axes)
+            if len(variable.names) not in (1, layout.dimensions):
                 raise UsageError(
                     f"'{array.name}' of shape {array.shape} has an axis that is neither points, "
-                    "time nor a vector's components. Reshape it to a grid, and pass --axes."
+                    "time nor a vector's components. Pass --axes, as in sample,time,point."
                 )
             variable.vector = array.name if len(variable.names) > 1 else None
             variables.append(variable)
     if not variables:
         raise UsageError(
             f"no array has one axis of {len(points)} points and one of "
-            f"{len(coordinates['time'])} times. Reshape it to a grid, and pass --axes."
+            f"{len(coordinates['time'])} times. Pass --axes, as in time,point."
         )
-    return Reading("points on a grid", variables, coordinates=lines)
+    reading = layout.placed(Reading("points on a grid", variables))
+    return replace(reading, format="points") if reading.meshes else reading
 
 
 def _matched(
@@ -158,14 +167,17 @@ def _matched(
 ) -> Reading:
     lengths = {axis: len(values) for axis, values in coordinates.items()}
     fits = _fits(main, lengths) if main.rank <= 6 else []
-    if (fits and "z" in lengths) or main.rank > 5:
-        refuse_3d(f"'{main.name}' of shape {main.shape}")
     if fits and "time" not in lengths and len(lengths) == main.rank:
         refuse_steady(f"the axes of '{main.name}' {main.shape} match {' and '.join(lengths)}")
     alike = [array for array in arrays if array.shape == main.shape]
     key = f"--key {shlex.quote(','.join(array.name for array in alike[:12]))}"
     if not fits or not {"time", "x"} <= set(lengths):
-        example = {2: "time,x", 3: "sample,time,x", 4: "sample,time,x,y"}
+        example = {
+            2: "time,x",
+            3: "sample,time,x",
+            4: "sample,time,x,y",
+            6: "sample,time,field,x,y,z",
+        }
         raise UsageError(
             f"'{main.name}' has shape {main.shape} and nothing says which axis is time and which "
             f"is space. Pass --axes, for example {key} --axes "

@@ -6,23 +6,26 @@ from dataclasses import replace
 import numpy as np
 
 from pdeloom.base.errors import UsageError
+from pdeloom.fields.coarsening import face_offsets
 from pdeloom.fields.description import AXES, FileAxis
 from pdeloom.importers.arrays import Array, Container, numbers_in
 from pdeloom.importers.dates import clock_of
 from pdeloom.importers.options import ImportOptions, role_of
-from pdeloom.importers.reading import Reading, Variable, refuse_mesh, refuse_steady
+from pdeloom.importers.reading import Reading, Variable, refuse_steady
 
-_MESH_DIMS = {"node", "nodes", "point", "points", "cell", "cells", "ncells", "vertex", "element"}
+MESH_DIMS = {"node", "nodes", "point", "points", "cell", "cells", "ncells", "vertex", "element"}
+_VELOCITY = ("u", "v", "w")
 _BOOKKEEPING = {"ndim", "save_grid_size", "domain_size", "domain_size_multiple", "stable_time_step"}
 
 
-def read(file: Container, options: ImportOptions) -> list[Reading]:
+def read(file: Container, options: ImportOptions, along: str | None = None) -> list[Reading]:
+    """`along` is the dimension that counts a mesh's points."""
     data = [array for array in file.arrays.values() if array.dims and not _is_coordinate(array)]
     arrays = [file[key] for key in options.key] or data
     if not arrays or not all(array.dims for array in arrays):
         return []
-    main = max(arrays, key=lambda array: (len(array.dims), array.size))
-    if not (roles := _roles(file, main, options)):
+    main = max(arrays, key=lambda array: (along in array.dims, len(array.dims), array.size))
+    if not (roles := _roles(file, main, options, along)):
         return []
     space = {dim for dim, role in roles.items() if role in AXES}
     time = next((dim for dim, role in roles.items() if role == "time"), None)
@@ -62,8 +65,11 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
 
 def u_before_v(variables: list[Variable]) -> list[Variable]:
     """A vector's components go in the order of the axes."""
-    pair = sorted((v for v in variables if v.array.name in ("u", "v")), key=lambda v: v.array.name)
-    return [pair.pop(0) if v.array.name in ("u", "v") else v for v in variables]
+    parts = sorted((v for v in variables if v.array.name in _VELOCITY), key=lambda v: v.array.name)
+    is_3d = any("z" in variable.axes for variable in variables)
+    moved = [part for part in parts if is_3d or part.array.name != "w"]
+    in_order = iter(moved)
+    return [next(in_order) if any(v is part for part in moved) else v for v in variables]
 
 
 def _role(array: Array) -> str | None:
@@ -73,6 +79,7 @@ def _role(array: Array) -> str | None:
         return "time"
     by_units = {"degrees_east": "x", "degrees_north": "y"}.get(units)
     by_name = role_of(array.name.removeprefix("nav_")) if array.name != "c" else None
+    by_name = None if by_name == "point" else by_name
     return by_name or role_of(array.text("axis")) or role_of(standard) or by_units
 
 
@@ -172,7 +179,9 @@ def _circles_the_globe(line: Array) -> bool:
     return is_longitude and math.isclose(extent, 360, abs_tol=3.6 / line.size)
 
 
-def _roles(file: Container, main: Array, options: ImportOptions) -> dict[str, str]:
+def _roles(
+    file: Container, main: Array, options: ImportOptions, points: str | None
+) -> dict[str, str]:
     """Each dimension's role, or nothing if the names say too little."""
     if len(options.axes) == len(main.dims):
         return dict(zip(main.dims, options.axes, strict=True))
@@ -182,11 +191,23 @@ def _roles(file: Container, main: Array, options: ImportOptions) -> dict[str, st
         along.sort(key=lambda array: array.name != dim)
         declared = next(filter(None, map(_role, along)), None)
         roles[dim] = role_of(dim.rstrip("_")) or declared or ("_" if length == 1 else "")
-        if dim.lower() in _MESH_DIMS and "x" not in map(role_of, main.dims):
+        if dim == points:
+            roles[dim] = "x"
+        elif dim.lower() in MESH_DIMS and "x" not in map(role_of, main.dims):
             if "x" not in file:
-                refuse_mesh(f"'{main.name}' lies on the dimension '{dim}'")
+                raise UsageError(
+                    f"'{main.name}' lies on the dimension '{dim}', and nothing says where its "
+                    "points are. Name their coordinates with --points."
+                )
             return {}
     lengths = dict(zip(main.dims, main.shape, strict=True))
+    if points and "z" in roles.values():
+        raise UsageError(
+            f"'{main.name}' has layers over its mesh. Pass --axes "
+            f"{','.join({'x': 'point', 'z': 'field'}.get(r, r) or '?' for r in roles.values())} "
+            "to make each a field."
+        )
+    roles = {dim: "_" if r == "y" and lengths[dim] == 1 else r for dim, r in roles.items()}
     if "y" not in roles.values():  # a vertical plane
         roles = {
             dim: "y" if role == "z" and lengths[dim] > 1 else role for dim, role in roles.items()
@@ -203,7 +224,7 @@ def _roles(file: Container, main: Array, options: ImportOptions) -> dict[str, st
     raise UsageError(
         f"'{main.name}' has the dimensions {', '.join(main.dims)}, and nothing says what "
         f"{unknown} is. Pass --axes {','.join(role or '?' for role in roles.values())} with "
-        "sample, time, field, x or y for each ?."
+        "sample, time, field, x, y or z for each ?."
     )
 
 
@@ -235,6 +256,7 @@ def _as_jax_cfd(reading: Reading, numbers: dict[str, float], staggered: bool) ->
     reading.domain = (0, side) if side > 0 else None
     if not staggered and {"u", "v"} <= {variable.array.name for variable in reading.variables}:
         for variable in reading.variables:
-            if face := {"u": (1, 0.5), "v": (0.5, 1)}.get(variable.array.name):
+            faces = dict(zip(_VELOCITY, face_offsets(len(reading.space)), strict=False))
+            if face := faces.get(variable.array.name):
                 variable.offsets = (face,)
         reading.notes.append("u and v have no `offset`; they are taken to be on upper faces.")

@@ -11,9 +11,9 @@ from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Boundary
 from pdeloom.importers.arrays import Array, Box, Container, numbers_in, text_of
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.reading import Reading, Variable, refuse_3d, refuse_steady
+from pdeloom.importers.reading import Reading, Variable, refuse_steady
 
-_FLAT_FIELDS = ("tensor", "density", "pressure", "Vx", "Vy")
+_FLAT_FIELDS = ("tensor", "density", "pressure", "Vx", "Vy", "Vz")
 
 
 def read(file: Container, options: ImportOptions) -> list[Reading]:
@@ -34,11 +34,9 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
 
 
 def _flat(file: Container) -> Reading:
-    if "z-coordinate" in file or "Vz" in file:
-        refuse_3d("this PDEBench file")
     if "t-coordinate" not in file:
         refuse_steady("this PDEBench file has no 't-coordinate', as for Darcy flow")
-    space = [axis for axis in "xy" if f"{axis}-coordinate" in file]
+    space = [axis for axis in "xyz" if f"{axis}-coordinate" in file]
     variables = [
         Variable(
             file[name],
@@ -92,9 +90,7 @@ def _incompressible(file: Container) -> Reading:
 
 def _per_seed(file: Container, seeds: list[str]) -> Reading:
     first = seeds[0]
-    if f"{first}/grid/z" in file:
-        refuse_3d("this PDEBench file")
-    space = [axis for axis in "xy" if f"{first}/grid/{axis}" in file]
+    space = [axis for axis in "xyz" if f"{first}/grid/{axis}" in file]
     coordinates = {axis: file[f"{first}/grid/{axis}"].whole().ravel() for axis in space}
     config = parse_yaml(text_of(file.attrs[first].get("config", "{}")), f"'{first}' config")
     simulation: Any = config.get("sim") if isinstance(config, dict) else None

@@ -6,6 +6,7 @@ from pdeloom.importers.formats import (
     comsol,
     fno,
     matching,
+    mesh,
     named,
     neuraloperator,
     pdearena,
@@ -24,6 +25,15 @@ _READERS = (comsol, well, pdebench, pdearena, fno, neuraloperator, poseidon, sca
 
 def recognise(file: Container, options: ImportOptions) -> list[Reading]:
     """The file as its format has it, unless --key or --axes say something else."""
+    file.taken.clear()
+    readings = mesh.read(file, options) or _on_a_grid(file, options)
+    settle_leftovers(file, readings, options)
+    for reading in readings:
+        reading.check()
+    return readings
+
+
+def _on_a_grid(file: Container, options: ImportOptions) -> list[Reading]:
     readings: list[Reading] = []
     for reader in _READERS:
         file.taken.clear()
@@ -33,14 +43,9 @@ def recognise(file: Container, options: ImportOptions) -> list[Reading]:
             if not options.axes or not options.key:
                 raise
         if readings and all(_narrow(file, reading, options) for reading in readings):
-            break
-    else:
-        file.taken.clear()
-        readings = matching.read(file, options)
-    settle_leftovers(file, readings, options)
-    for reading in readings:
-        reading.check()
-    return readings
+            return readings
+    file.taken.clear()
+    return matching.read(file, options)
 
 
 def _narrow(file: Container, reading: Reading, options: ImportOptions) -> bool:
@@ -54,7 +59,8 @@ def _narrow(file: Container, reading: Reading, options: ImportOptions) -> bool:
             return False
         chosen = [known[key] for key in keys]
         for variable in (v for v in reading.variables if v not in chosen):
-            if {variable.array.name.rpartition("/")[2], *variable.names} & {*options.wanted_inputs}:
+            wanted = {*options.wanted_inputs, *reading.geometry}
+            if {variable.array.name.rpartition("/")[2], *variable.names} & wanted:
                 chosen.append(variable)
             else:
                 file.taken.discard(variable.array.name)

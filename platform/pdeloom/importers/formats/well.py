@@ -11,7 +11,7 @@ from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Boundary
 from pdeloom.importers.arrays import Array, Container, numbers_in, text_of, texts_of
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.reading import Reading, Variable, refuse_3d
+from pdeloom.importers.reading import Reading, Variable
 
 _BOUNDARIES: dict[str, Boundary] = {"periodic": "periodic", "wall": "wall", "open": "open"}
 
@@ -20,9 +20,10 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     if "spatial_dims" not in file.attrs.get("dimensions", {}) or "dimensions/time" not in file:
         return []
     root, dims = file.attrs[""], texts_of(file.attrs["dimensions"]["spatial_dims"])
-    if len(dims) > 2:
-        refuse_3d(f"this Well file, with axes {', '.join(dims)},")
-    space = ("y", "x") if dims == ["y", "x"] else tuple("xy"[: len(dims)])
+    if len(dims) > 3:
+        raise UsageError(f"this Well file has the axes {', '.join(dims)}, and the limit is three.")
+    usual = tuple("xyz"[: len(dims)])
+    space = tuple(dims) if set(dims) == set(usual) else usual
     variables = [
         _variable(file[f"t{order}_fields/{name}"], order, dims, space)
         for order in range(3)
@@ -89,7 +90,7 @@ def _variable(array: Array, order: int, dims: list[str], space: tuple[str, ...])
         (*leading, *axes, *["field"] * order),
         tuple(names),
         tuple(map(tuple, offsets)),
-        vector=stem if order == 1 and space[0] == "x" else None,
+        vector=stem if order == 1 and space == tuple(sorted(space)) else None,
     )
 
 

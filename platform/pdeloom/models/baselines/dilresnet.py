@@ -1,5 +1,7 @@
 """DilResNet, from "Learned Coarse Models for Efficient Turbulence Simulation"."""
 
+from typing import Self
+
 from pydantic import PositiveInt
 from torch import Tensor
 
@@ -13,6 +15,9 @@ class DilresnetSettings(NetworkSettings):
     width: PositiveInt = 48
     blocks: PositiveInt = 4
     dilations: Sizes = (1, 2, 4, 8, 4, 2, 1)
+
+    def made_local(self) -> Self:
+        return self
 
     def network(self, ndim: int) -> Network:
         return Dilresnet(self, ndim)

@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
-from pdeloom.fields.description import Description, Grid
+from pdeloom.fields.description import Description, Domain, Grid
 from pdeloom.models.baselines.frame import Network, NetworkSettings
 from pdeloom.models.layers.fourier import SpectralConv
 from pdeloom.models.layers.linear import Linear
@@ -18,7 +18,7 @@ class FnoSettings(NetworkSettings):
     type: str = "fno"
     width: PositiveInt = 32
     depth: PositiveInt = 4
-    # Wavenumbers -m ≤ k < m along x and 0 ≤ k < n along y. A line takes the second.
+    # Wavenumbers -m ≤ k < m along x and 0 ≤ k < n along y. The last axis always takes n.
     modes: tuple[NonNegativeInt, PositiveInt] = (8, 9)
     # The hidden widths of the MLPs at the two ends. With no lifting one, that end is linear.
     lifting_width: PositiveInt | None = 64
@@ -28,27 +28,31 @@ class FnoSettings(NetworkSettings):
     # Zeros after each axis that is not periodic, as a share of it, which keep its ends apart.
     padding: NonNegativeFloat = 0.125
 
+    @property
+    def domains(self) -> tuple[Domain, ...]:
+        return ("1D", "2D", "3D")
+
     def fitted(self, sources: Sequence[Description]) -> Self:
         """Without the modes that no source's grid has."""
         settings = super().fitted(sources)
-        shapes = [(1, *shape)[-2:] for shape in settings.shapes(sources)]
+        shapes = [(max(shape[:-1], default=1), shape[-1]) for shape in settings.shapes(sources)]
         width, height = map(max, zip(*shapes, strict=True))
         modes = min(self.modes[0], width // 2), min(self.modes[1], height // 2 + 1)
         return settings.replace(modes=modes)
 
     def network(self, ndim: int) -> Network:
-        return Fno(self)
+        return Fno(self, ndim)
 
 
 class Fno(Network):
     coordinates = any_resolution = True
 
-    def __init__(self, s: FnoSettings) -> None:
+    def __init__(self, s: FnoSettings, ndim: int) -> None:
         super().__init__()
         self.padding = s.padding
         self.inputs, self.outputs = s.lifting_width or s.width, s.projection_width
         self.lift = Linear(s.lifting_width, s.width) if s.lifting_width else None
-        self.layers = nn.ModuleList(_Layer(s, last=n == s.depth - 1) for n in range(s.depth))
+        self.layers = nn.ModuleList(_Layer(s, ndim, last=n == s.depth - 1) for n in range(s.depth))
         self.project = Linear(s.width, s.projection_width)
 
     def forward(self, x: Tensor, grid: Grid) -> Tensor:
@@ -68,10 +72,10 @@ class Fno(Network):
 
 
 class _Layer(nn.Module):
-    def __init__(self, s: FnoSettings, last: bool) -> None:
+    def __init__(self, s: FnoSettings, ndim: int, last: bool) -> None:
         super().__init__()
         self.activation = nn.Identity() if last else nn.GELU()
-        self.spectral = SpectralConv(s.width, s.modes)
+        self.spectral = SpectralConv(s.width, s.modes, ndim)
         self.pointwise = Linear(s.width, s.width)
         hidden = round(s.mlp_ratio * s.width)
         self.mlp = FeedForward(s.width, hidden, gated=False) if hidden else None

@@ -81,7 +81,10 @@ class Lift(nn.Module):
 
 
 class Network(nn.Module):
-    """`forward(x, grid)` takes [batch, x(, y), inputs] to [batch, x(, y), outputs]."""
+    """`forward(x, grid)` takes [batch, x(, y), inputs] to [batch, x(, y), outputs].
+
+    On a mesh it also takes the points' weights.
+    """
 
     inputs: int
     outputs: int
@@ -107,12 +110,15 @@ class NetworkModel(WindowModel):
         super().__init__()
         self.settings, self.resolutions = settings, settings.resolutions
         network = settings.network(sources[0].grid.ndim)
-        self.any_resolution = network.any_resolution and settings.factor == 1
-        self.input = Lift(sources, history, network.inputs, network.coordinates)
+        on_mesh = bool(sources[0].grid.mesh)
+        self.any_resolution = on_mesh or (network.any_resolution and settings.factor == 1)
+        # A mesh's coordinates are among its inputs.
+        self.input = Lift(sources, history, network.inputs, network.coordinates and not on_mesh)
         self.network = network
         self.output = settings.output_table(sources, network.outputs)
 
     def predict(self, frames: Tensor, context: Context) -> Tensor:
         x = self.input(self.settings.inputs(frames, context), context)
-        x = self.network(x, context.description.grid)
+        weights = () if context.points is None else (context.points.weights,)
+        x = self.network(x, context.description.grid, *weights)
         return self.settings.next_frame(self.output(x, context.rows), frames, context)

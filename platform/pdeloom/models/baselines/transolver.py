@@ -1,5 +1,6 @@
 """Transolver, from "Transolver: A Fast Transformer Solver for PDEs on General Geometries"."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import torch
@@ -8,13 +9,16 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn.functional import gelu, scaled_dot_product_attention
 
-from pdeloom.fields.description import Grid
+from pdeloom.fields.description import Description, Domain, Grid
 from pdeloom.models.baselines.frame import Network, NetworkSettings
 from pdeloom.models.layers.convnext import Kernel
 from pdeloom.models.layers.convolution import Periodic, dense_conv
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import FeedForward
 from pdeloom.models.layers.transformer import check_heads
+
+# A mesh weighs as much as a grid of this many points, beside the guard against an empty slice.
+_POINTS = 1024
 
 
 class TransolverSettings(NetworkSettings):
@@ -32,6 +36,14 @@ class TransolverSettings(NetworkSettings):
         check_heads(self.heads, self.width)
         return self
 
+    @property
+    def domains(self) -> tuple[Domain, ...]:
+        return ("1D", "2D", "mesh")
+
+    def fitted(self, sources: Sequence[Description]) -> Self:
+        settings = super().fitted(sources)
+        return settings.replace(kernel=1) if sources[0].grid.mesh else settings
+
     def network(self, ndim: int) -> Network:
         return Transolver(self, ndim)
 
@@ -46,10 +58,10 @@ class Transolver(Network):
         self.blocks = nn.ModuleList(_Block(s, ndim) for _ in range(s.depth))
         self.norm = nn.LayerNorm(s.width)
 
-    def forward(self, x: Tensor, grid: Grid) -> Tensor:
+    def forward(self, x: Tensor, grid: Grid, weights: Tensor | None = None) -> Tensor:
         x = self.lift(gelu(x))
         for block in self.blocks:
-            x = block(x, grid.periodic)
+            x = block(x, grid.periodic, weights)
         return self.norm(x)
 
 
@@ -69,11 +81,15 @@ class _Block(nn.Module):
         self.mlp_norm = nn.LayerNorm(s.width)
         self.mlp = FeedForward(s.width, round(s.mlp_ratio * s.width), gated=False)
 
-    def forward(self, x: Tensor, periodic: Periodic) -> Tensor:
+    def forward(self, x: Tensor, periodic: Periodic, weights: Tensor | None) -> Tensor:
         both = self.project(self.attention_norm(x), periodic).flatten(1, -2)
         keys, values = rearrange(both, "b n (two h d) -> two b h n d", two=2, h=self.heads)
         shares = (self.to_slices(keys) / self.temperature.clamp(0.1, 5)).softmax(-1)
-        slices = shares.mT @ values / (shares.sum(2)[..., None] + 1e-5)
+        # A slice's mean is over space, however many points a region has.
+        counted = (
+            shares if weights is None else shares * (_POINTS * weights[:, None, :, None]).to(shares)
+        )
+        slices = counted.mT @ values / (counted.sum(2)[..., None] + 1e-5)
         mixed = shares @ scaled_dot_product_attention(*self.qkv(slices).chunk(3, -1))
         x = x + self.merge(rearrange(mixed, "b h n d -> b n (h d)")).view_as(x)
         return x + self.mlp(self.mlp_norm(x))

@@ -19,7 +19,7 @@ from pdeloom.models.munet.model import ConstraintChoice, Munet, MunetSettings
 from pdeloom.models.munet.update import State
 
 # How many times as fine as the rollout grid `encoder_factor: auto` reads, by the number of axes.
-_USUAL_RATIO = {1: 8, 2: 4}
+_USUAL_RATIO = {1: 8, 2: 4, 3: 2}
 
 
 class HreSettings(MunetSettings):
@@ -40,6 +40,9 @@ class HreSettings(MunetSettings):
     @property
     def latent_count(self) -> int:
         return self.latents
+
+    def made_local(self) -> Self | None:
+        return None if self.coder.attention else super().made_local()
 
     def fitted(self, sources: Sequence[Description]) -> Self:
         settings = super().fitted(sources)

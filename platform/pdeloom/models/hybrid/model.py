@@ -9,7 +9,7 @@ from jaxtyping import Float
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from pdeloom.fields.description import Description
+from pdeloom.fields.description import Description, Domain
 from pdeloom.models.factors import fitted_factor
 from pdeloom.models.hybrid.solver import Solver, SolverSettings
 from pdeloom.models.interface import Architecture, Context, Model, Resolutions, Window
@@ -35,10 +35,14 @@ class HybridSettings(Architecture):
     def frames_read(self) -> int:
         return max(1, (self.correction.frames_read or 3) - 1)
 
+    @property
+    def domains(self) -> tuple[Domain, ...]:
+        return self.correction.domains
+
     def fitted(self, sources: Sequence[Description]) -> Self:
         factor = fitted_factor(sources, self.factor)
         coarse = [as_seen_inside(source, factor, 0) for source in sources]
-        return self.replace(factor=factor, correction=self.correction.fitted(coarse))
+        return self.replace(factor=factor, correction=self.correction.fitted_to(coarse))
 
     def gains_from_bfloat16(self) -> bool:
         return self.correction.gains_from_bfloat16()

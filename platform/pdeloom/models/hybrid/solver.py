@@ -95,7 +95,7 @@ class _Equation:
         if not (name := settings.equation or source.equation):
             raise UsageError(
                 f"'{source.name}' names no equation for the hybrid to solve. Set "
-                "model.solver.equation, or model.solver.function to your own my_package.module:step."
+                "model.solver.equation, or model.solver.function to your own, as my_module:step."
             )
         self._kind = find_system(name).equation
         self._equation = equation = self._with(source.coefficients)
@@ -171,7 +171,7 @@ def _check_fit(equation: Equation, source: Description, given: list[str]) -> Non
             source.unstated
         ),
         "has masked points": source.masked,
-        "has an uneven grid": grid.coordinates,
+        "is not on an even grid": not grid.is_even,
         f"has the boundary {list(grid.boundary)}": not ends >= set(grid.boundary),
         f"has a {', '.join(in_space)} that varies in space": in_space,
     }

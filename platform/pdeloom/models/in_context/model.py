@@ -16,7 +16,7 @@ from pdeloom.models.in_context.features import DIMENSIONS, Propagator, Terms
 from pdeloom.models.in_context.head import Head
 from pdeloom.models.in_context.own import MAX_FIELDS, Own
 from pdeloom.models.interface import Architecture, Context, Model, Window
-from pdeloom.models.layers.derivatives import DERIVATIVES, derivatives
+from pdeloom.models.layers.derivatives import derivative_count, derivatives
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.own import OwnLinear
 from pdeloom.models.layers.slots import covering_slots, grouped, pool_and_spread, resampled
@@ -24,7 +24,7 @@ from pdeloom.models.noise import Noise, noisy_frames
 
 FRAMES = 4
 # A field and its change, each with its derivatives.
-_LOCAL = 2 * (1 + DERIVATIVES)
+_LOCAL = 2 * (1 + derivative_count(2))
 # Of a field's size: what float32 holds below this is rounding.
 _ROUNDING = 5e-7
 
@@ -146,7 +146,7 @@ class InContext(Model):
         grid, (level, spread, change, bend) = source.grid, units.unbind(1)
         newest = frames[:, 1]
         both = torch.stack([(newest - level) / spread, (newest - frames[:, 0]) / change], 2)
-        slopes = derivatives(both.flatten(0, 1).flatten(2), grid, grid.shape).flatten(1, 2)
+        slopes = derivatives(both.flatten(0, 1), grid, grid.shape).flatten(3).flatten(1, 2)
         own = torch.cat([both.flatten(0, 1).flatten(2), slopes], 1).mT
         by_field = own.unflatten(0, (-1, fields))
         others = [by_field.roll(shift, 1).flatten(0, 1) for shift in range(1, fields)]

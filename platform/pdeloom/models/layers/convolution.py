@@ -16,6 +16,7 @@ Periodic = Sequence[bool]
 _PATCHES = {
     1: ("b (x i) c", "b x (i c)"),
     2: ("b (x i) (y j) c", "b x y (i j c)"),
+    3: ("b (x i) (y j) (z k) c", "b x y z (i j k c)"),
 }
 
 
@@ -25,7 +26,7 @@ class Conv(nn.Conv2d):
     def __init__(
         self, ndim: int, inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int = 1
     ) -> None:
-        size = (kernel if ndim == 2 else 1, kernel)
+        size = (kernel ** (ndim - 1), kernel)
         super().__init__(inputs, outputs, size, dilation=dilation, groups=groups)
 
     def forward(self, x: Tensor, periodic: Periodic) -> Tensor:  # type: ignore[override]
@@ -35,12 +36,16 @@ class Conv(nn.Conv2d):
 def convolve(
     x: Tensor, kernel: Tensor, bias: Tensor | None, periodic: Periodic, dilation: int
 ) -> Tensor:
-    """`kernel` is [outputs, inputs of a group, size, size], and for a line [..., 1, size]."""
+    """`kernel` is [outputs, inputs of a group, taps along all axes but the last, size]."""
     reach, groups = dilation * (kernel.shape[-1] // 2), x.shape[-1] // kernel.shape[1]
     zeros = [0 if wraps else reach for wraps in periodic]
     for dim, wraps in enumerate(periodic, 1):
         if wraps:
             x = _wrapped(x, dim, reach)
+    if len(periodic) == 3:
+        kernel = kernel.unflatten(2, (-1, kernel.shape[-1]))
+        x = nn.functional.conv3d(x.movedim(-1, 1), kernel, bias, 1, zeros, dilation, groups)
+        return x.movedim(1, -1)
     line = len(periodic) == 1
     if line:
         x, zeros = x[:, None], [0, *zeros]
@@ -62,7 +67,7 @@ class Downsample(nn.Module):
 
     def __init__(self, ndim: int, inputs: int, outputs: int, stride: int = 2) -> None:
         super().__init__()
-        self.stride, self.strides = stride, dict.fromkeys("ij"[:ndim], stride)
+        self.stride, self.strides = stride, dict.fromkeys("ijk"[:ndim], stride)
         self.pattern = "{} -> {}".format(*_PATCHES[ndim])
         self.linear = Linear(inputs * stride**ndim, outputs)
 
@@ -78,7 +83,7 @@ class Upsample(nn.Module):
 
     def __init__(self, ndim: int, inputs: int, outputs: int, stride: int = 2) -> None:
         super().__init__()
-        self.strides = dict.fromkeys("ij"[:ndim], stride)
+        self.strides = dict.fromkeys("ijk"[:ndim], stride)
         self.pattern = "{1} -> {0}".format(*_PATCHES[ndim])
         self.linear = Linear(inputs, outputs * stride**ndim)
 

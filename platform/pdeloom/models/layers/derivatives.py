@@ -6,23 +6,25 @@ from torch import Tensor
 
 from pdeloom.fields.description import Grid
 
-# The first and the second along each of two axes. A line has zeros for the missing axis.
-DERIVATIVES = 4
+
+def derivative_count(dimensions: int) -> int:
+    """The first and the second along each axis. A line has zeros for a second axis."""
+    return 2 * max(2, dimensions)
 
 
 def derivatives(
-    frame: Float[Tensor, "batch field point"], grid: Grid, trained: tuple[int, ...]
-) -> Float[Tensor, "batch 4 field point"]:
+    frame: Float[Tensor, "batch field *grid"], grid: Grid, trained: tuple[int, ...]
+) -> Float[Tensor, "batch derivative field *grid"]:
     """In units of the spacing that the model was trained on, so they mean the same on any grid."""
-    frame, found = frame.unflatten(-1, grid.shape), []
+    found = []
     for axis, (size, wraps) in enumerate(zip(grid.shape, grid.periodic, strict=True)):
         refinement = size / trained[axis]
         reach = max(1, round(refinement))
         ahead, behind = _neighbours(frame, 2 + axis, min(reach, size), wraps)
         unit = refinement / reach
         found += [(ahead - behind) * unit, (ahead + behind - 2 * frame) * unit**2]
-    found += [torch.zeros_like(frame)] * (DERIVATIVES - len(found))
-    return torch.stack(found, 1).flatten(3)
+    found += [torch.zeros_like(frame)] * (derivative_count(grid.ndim) - len(found))
+    return torch.stack(found, 1)
 
 
 def _neighbours(x: Tensor, dim: int, reach: int, wraps: bool) -> tuple[Tensor, Tensor]:

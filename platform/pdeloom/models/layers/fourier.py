@@ -4,6 +4,8 @@ Few modes are kept, so the transforms are small real matrices. These beat an FFT
 transposition, and keep every parameter real, as DeepSpeed requires.
 """
 
+import math
+
 import torch
 from einops import rearrange
 from torch import Tensor, nn
@@ -36,28 +38,32 @@ def _transforms(
 class SpectralConv(nn.Module):
     """Keeps the wavenumbers -m ≤ k < m along x and 0 ≤ k < n along y, for `modes` (m, n).
 
-    A line is a plane one point wide, with m = 0.
+    A line is a plane one point wide, with m = 0. In 3D, x and y take m, and z takes n.
     """
 
-    def __init__(self, width: int, modes: tuple[int, int]) -> None:
+    def __init__(self, width: int, modes: tuple[int, int], ndim: int = 2) -> None:
         super().__init__()
         self.modes = modes
-        count = max(1, 2 * modes[0]) * modes[1]
+        count = max(1, 2 * modes[0]) ** max(1, ndim - 1) * modes[1]
         # For each mode, the real and the imaginary matrix side by side.
         self.spectrum = nn.Parameter(torch.randn(count, width, 2 * width) * (2 * width) ** -0.5)
 
     def forward(self, x: Tensor) -> Tensor:
         batch, *grid, width = x.shape
-        shape, weights = (1, *grid)[-2:], self.spectrum
+        (*outer, last), weights = grid if len(grid) > 1 else (1, *grid), self.spectrum
         with torch.autocast(x.device.type, enabled=False):
-            along_y, along_x, back_x, back_y = _transforms(
-                shape, self.modes, x.device, weights.dtype
-            )
-            z = matmul_along(along_y, x.to(weights.dtype).reshape(-1, shape[1], width), 1)
-            z = matmul_along(along_x, z.reshape(batch, 2 * shape[0], -1), 1)
+            matrices = [_transforms((n, last), self.modes, x.device, weights.dtype) for n in outer]
+            # How many lines or planes each outer axis has to itself.
+            counts = [batch * math.prod(outer[:axis]) for axis in range(len(outer))]
+            along_last, *_, back_last = matrices[0]
+            z = matmul_along(along_last, x.to(weights.dtype).reshape(-1, last, width), 1)
+            for (_, along, *_), count in zip(matrices[::-1], counts[::-1], strict=True):
+                z = matmul_along(along, z.reshape(count, along.shape[1], -1), 1)
             z = torch.bmm(z.reshape(2 * batch, -1, width).transpose(0, 1), weights)
             # (a + ib)(c + id), with a and b on alternate rows and c and d in halves of each.
             (ac, ad), (bc, bd) = (row.chunk(2, -1) for row in z.unflatten(1, (-1, 2)).unbind(2))
             z = torch.stack([(ac - bd).transpose(0, 1), (ad + bc).transpose(0, 1)], 1)
-            z = matmul_along(back_x, z.reshape(batch, len(along_x), -1), 1)
-            return matmul_along(back_y, z.reshape(batch * shape[0], -1, width), 1).reshape(x.shape)
+            for (*_, back, _), count in zip(matrices, counts, strict=True):
+                z = matmul_along(back, z.reshape(count, back.shape[1], -1), 1)
+            z = z.reshape(-1, back_last.shape[1], width)
+            return matmul_along(back_last, z, 1).reshape(x.shape)

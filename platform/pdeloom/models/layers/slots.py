@@ -11,22 +11,35 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pdeloom.base.constants import constant
-from pdeloom.fields.description import Description
+from pdeloom.fields.description import Description, Grid
 from pdeloom.models.layers.linear import matmul_along
 from pdeloom.models.layers.tiling import token_sides
 
 # For each axis a matrix [new, old], or None where the slots are the points.
 Weights = tuple[Tensor | None, ...]
 
-# Along each axis of a token, by the number of axes. Either way a token has 16.
-_SLOTS = {1: 16, 2: 4}
+# Along each axis of a token, by the number of axes.
+_SLOTS = {1: 16, 2: 4, 3: 4}
 
 
 def slot_shape(source: Description, tokens: int) -> tuple[int, ...]:
     """With fewer tokens than asked for, where the grid has too few points to fill their slots."""
-    shape, each = source.grid.shape, _SLOTS[source.grid.ndim]
+    shape, each = resolved_cells(source.grid), _SLOTS[source.grid.dimensions]
     sides = zip(token_sides(tokens, shape), covering_slots(shape), strict=False)
     return tuple(min(each * side, most) for side, most in sides)
+
+
+def resolved_cells(grid: Grid) -> tuple[int, ...]:
+    """Along each axis. A mesh fills about as many cells as it has pairs of points."""
+    if grid.mesh is None:
+        return grid.shape
+    sides = [high - low for low, high in grid.mesh.extent]
+    spacing = (2 * math.prod(sides) / grid.points) ** (1 / len(sides))
+    return tuple(max(2, round(side / spacing)) for side in sides)
+
+
+def group_size(dimensions: int) -> int:
+    return 8 if dimensions == 3 else 4
 
 
 def covering_slots(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -71,13 +84,17 @@ def resampled(weights: Weights, x: Float[Tensor, "batch *grid channel"]) -> Tens
 
 
 def grouped(x: Float[Tensor, "batch *lattice channel"]) -> Tensor:
-    """Every four neighbours as one, with their channels side by side."""
+    """Every four neighbours as one, or eight in 3D, with their channels side by side."""
+    if x.ndim == 5:
+        return rearrange(x, "b (x i) (y j) (z k) c -> b x y z (i j k c)", i=2, j=2, k=2)
     if x.ndim == 3:
         return rearrange(x, "b (x i) c -> b x (i c)", i=4)
     return rearrange(x, "b (x i) (y j) c -> b x y (i j c)", i=2, j=2)
 
 
 def ungrouped(x: Float[Tensor, "batch *lattice channel"]) -> Tensor:
+    if x.ndim == 5:
+        return rearrange(x, "b x y z (i j k c) -> b (x i) (y j) (z k) c", i=2, j=2, k=2)
     if x.ndim == 3:
         return rearrange(x, "b x (i c) -> b (x i) c", i=4)
     return rearrange(x, "b x y (i j c) -> b (x i) (y j) c", i=2, j=2)

@@ -15,6 +15,13 @@ REACH = 7
 
 
 @dataclass(frozen=True)
+class Tokens:
+    distance: Float[Tensor, "token token"]
+    # For each pair, its place in a table of 2 * REACH + 1 offsets along each axis.
+    offset: Int[Tensor, "token token"]
+
+
+@dataclass(frozen=True)
 class Geometry:
     """A line is treated as a plane that is one point and one token wide."""
 
@@ -23,9 +30,25 @@ class Geometry:
     coordinates: Float[Tensor, "point 2"]
     # Per axis, from each token to each point, in lattice cells.
     to_points: tuple[Float[Tensor, "side length"], ...]
-    token_distance: Float[Tensor, "token token"]
-    # For each pair of tokens, its place in a table of (2 * REACH + 1)² offsets.
-    token_offset: Int[Tensor, "token token"]
+    tokens: Tokens
+
+
+def _separation(a: Tensor, b: Tensor, side: int, wraps: bool) -> Tensor:
+    difference = b[None] - a[:, None]
+    return (difference + side / 2) % side - side / 2 if wraps else difference
+
+
+@constant
+def tokens_on(sides: tuple[int, ...], periodic: tuple[bool, ...], device: torch.device) -> Tokens:
+    places = torch.cartesian_prod(*(torch.arange(float(side)) for side in sides)).view(
+        -1, len(sides)
+    )
+    axes = zip(places.T, sides, periodic, strict=True)
+    between = torch.stack([_separation(along, along, side, wraps) for along, side, wraps in axes])
+    offset = torch.zeros_like(between[0]).long()
+    for along in between.clamp(-REACH, REACH).long() + REACH:
+        offset = offset * (2 * REACH + 1) + along
+    return Tokens(between.norm(dim=0).to(device), offset.to(device))
 
 
 @constant
@@ -35,23 +58,14 @@ def geometry(grid: Grid, offset: tuple[float, ...], tokens: int, device: torch.d
         for axis, (low, high) in enumerate(grid.domain)
     ]
     axes += [torch.tensor([0.5])] * (2 - grid.ndim)
-    periodic, sides = (*grid.periodic, False), token_sides(tokens, grid.shape)
-
-    def separation(a: Tensor, b: Tensor, axis: int) -> Tensor:
-        difference, side = b[None] - a[:, None], sides[axis]
-        return (difference + side / 2) % side - side / 2 if periodic[axis] else difference
-
+    periodic, sides = (*grid.periodic, False)[:2], token_sides(tokens, grid.shape)
     to_points = [
-        separation(torch.arange(sides[axis]) + 0.5, axes[axis] * sides[axis], axis)
-        for axis in range(2)
+        _separation(torch.arange(side) + 0.5, along * side, side, wraps)
+        for along, side, wraps in zip(axes, sides, periodic, strict=True)
     ]
-    places = torch.cartesian_prod(*(torch.arange(float(side)) for side in sides))
-    between = torch.stack([separation(places[:, axis], places[:, axis], axis) for axis in range(2)])
-    x, y = between.clamp(-REACH, REACH).long() + REACH
     return Geometry(
         ndim=grid.ndim,
         coordinates=torch.cartesian_prod(*axes).to(device),
         to_points=tuple(axis.to(device) for axis in to_points),
-        token_distance=between.norm(dim=0).to(device),
-        token_offset=(x * (2 * REACH + 1) + y).to(device),
+        tokens=tokens_on(sides, periodic, device),
     )

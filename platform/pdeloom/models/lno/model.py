@@ -10,12 +10,12 @@ from torch import Tensor
 
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Context, Model
-from pdeloom.models.layers.derivatives import DERIVATIVES, derivatives
+from pdeloom.models.layers.derivatives import derivative_count, derivatives
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.mlp import residual_mlp
 from pdeloom.models.layers.tables import FieldInput
 from pdeloom.models.layers.transformer import Block
-from pdeloom.models.lno.geometry import Geometry, geometry
+from pdeloom.models.lno.geometry import REACH, Geometry, geometry
 from pdeloom.models.lno.parts import Branch, Output, Propagator
 from pdeloom.models.lno.phca import PhCA
 from pdeloom.models.lno.settings import LnoSettings
@@ -45,7 +45,7 @@ class Lno(Model):
         features = 6 if s.local else 2
         self.trunk = residual_mlp(features, thin, thin, layers)
         self.phca = PhCA(thin, layers, s.tokens, s.score_heads, s.local)
-        inputs = history + (DERIVATIVES if s.derivatives else 0)
+        inputs = history + (derivative_count(2) if s.derivatives else 0)
         fields = FieldInput(sources, inputs, thin, bias=s.source_embedding)
         self.trained_shapes = [source.grid.shape for source in sources]
         given = InputEmbedding(sources, thin)
@@ -54,7 +54,9 @@ class Lno(Model):
         blocks = [Block(s.width, s.heads, hidden, s.gated) for _ in range(s.depth)]
         # Tokens that never return to the grid take each step's inputs themselves.
         pooled = InputEmbedding(sources if s.latent_rollout else (), s.width, s.score_heads)
-        self.propagator = Propagator(blocks, pooled, s.heads, s.attention_bias)
+        self.propagator = Propagator(
+            blocks, pooled, s.heads, (2 * REACH + 1) ** 2 * s.attention_bias
+        )
         self.output = Output(
             sources, thin, layers, s.score_heads, s.width, 0.1 if s.residual else 1
         )
@@ -83,10 +85,10 @@ class Lno(Model):
             if (given := state.context.inputs) is not None:
                 slots = state.pool @ given.flatten(1, -2)
                 given = rearrange(slots, "b (m h) c -> b m (c h)", m=self.token_count)
-            tokens = self.propagator(state.tokens, state.where, state.context, given)
+            tokens = self.propagator(state.tokens, state.where.tokens, state.context, given)
             return replace(state, tokens=tokens)
         tokens, values = self._pool(state)
-        tokens = self.propagator(tokens, state.where, state.context)
+        tokens = self.propagator(tokens, state.where.tokens, state.context)
         skip = values if self.settings.skip else None
         frame = self.output(tokens, state.context.rows, state.spread, skip)
         if self.settings.residual:
@@ -112,5 +114,6 @@ class Lno(Model):
                 state.context.description.grid,
                 self.trained_shapes[state.context.number],
             )
-            window = torch.cat([window, derivatives(state.window[:, -1], grid, trained)], 1)
+            newest = state.window[:, -1].unflatten(-1, grid.shape)
+            window = torch.cat([window, derivatives(newest, grid, trained).flatten(3)], 1)
         return self.branch(window, state.context, state.coordinates, state.pool)

@@ -14,7 +14,7 @@ from pdeloom.models.layers.linear import Linear, matmul
 from pdeloom.models.layers.mlp import ResidualLayers
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
 from pdeloom.models.layers.transformer import Block
-from pdeloom.models.lno.geometry import REACH, Geometry
+from pdeloom.models.lno.geometry import Tokens
 
 # On a CPU, pointwise layers run on this many values at a time, so that they stay in the cache.
 _CHUNK_VALUES = 1 << 19
@@ -73,13 +73,12 @@ class Propagator(nn.Module):
     """Transformer blocks, optionally biased by the offset between tokens."""
 
     def __init__(
-        self, blocks: Sequence[Block], inputs: InputEmbedding, heads: int, biased: bool
+        self, blocks: Sequence[Block], inputs: InputEmbedding, heads: int, offsets: int
     ) -> None:
         super().__init__()
         self.inputs = inputs
         self.blocks = nn.ModuleList(blocks)
-        offsets = (2 * REACH + 1) ** 2
-        self.bias = nn.Parameter(torch.zeros(len(blocks), heads, offsets)) if biased else None
+        self.bias = nn.Parameter(torch.zeros(len(blocks), heads, offsets)) if offsets else None
         # Heads start with a decay over distances from about half a token to the whole domain.
         self.decay: Tensor
         self.register_buffer("decay", torch.logspace(1, -3, heads, base=2), persistent=False)
@@ -87,7 +86,7 @@ class Propagator(nn.Module):
     def forward(
         self,
         tokens: Float[Tensor, "batch token width"],
-        where: Geometry,
+        where: Tokens,
         context: Context,
         given: Tensor | None = None,
     ) -> Tensor:
@@ -95,9 +94,9 @@ class Propagator(nn.Module):
         biases: Sequence[Tensor | None] = [None] * len(self.blocks)
         if self.bias is not None:
             # Its useful range is several units, so it is scaled up to move as fast as the rest.
-            learned = (8 * self.bias).index_select(2, where.token_offset.flatten())
-            fixed = self.decay[:, None, None] * where.token_distance
-            biases = (learned.unflatten(2, where.token_offset.shape) - fixed).split(1)
+            learned = (8 * self.bias).index_select(2, where.offset.flatten())
+            fixed = self.decay[:, None, None] * where.distance
+            biases = (learned.unflatten(2, where.offset.shape) - fixed).split(1)
         for block, bias in zip(self.blocks, biases, strict=True):
             tokens = block(tokens, bias)
         return tokens

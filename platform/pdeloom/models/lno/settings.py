@@ -5,7 +5,8 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from pdeloom.fields.description import Description
+from pdeloom.base.errors import UsageError
+from pdeloom.fields.description import Description, Domain
 from pdeloom.models.interface import Architecture, Model
 from pdeloom.models.layers.transformer import check_heads
 
@@ -40,7 +41,15 @@ class LnoSettings(Architecture):
             raise ValueError("latent_rollout keeps no frames: set skip and residual to false.")
         return self
 
+    @property
+    def domains(self) -> tuple[Domain, ...]:
+        return ("1D", "2D", "3D", "mesh")
+
     def fitted(self, sources: Sequence[Description]) -> Self:
+        if _are_clouds(sources) and self.latent_rollout:
+            raise UsageError("latent_rollout is for 1D and 2D grids. Set it to false.")
+        if _are_clouds(sources) and len({source.grid.dimensions for source in sources}) > 1:
+            raise UsageError("Beside a mesh, LNO takes data of that dimension alone. Train apart.")
         most = min(64, max(source.grid.points for source in sources))
         return self.replace(tokens=most if self.tokens == "auto" else self.tokens)
 
@@ -48,6 +57,11 @@ class LnoSettings(Architecture):
         return self.width >= 128
 
     def build(self, sources: Sequence[Description], history: int) -> Model:
+        from pdeloom.models.lno.cloud import CloudLno
         from pdeloom.models.lno.model import Lno
 
-        return Lno(self.fitted(sources), sources, history)
+        return (CloudLno if _are_clouds(sources) else Lno)(self.fitted(sources), sources, history)
+
+
+def _are_clouds(sources: Sequence[Description]) -> bool:
+    return any(source.grid.kind in ("3D", "mesh") for source in sources)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pdeloom.base.settings import by_type
 from pdeloom.fields.constraints import CurlConstraint, constraint_for, supported_constraint
-from pdeloom.fields.description import Description
+from pdeloom.fields.description import Description, Domain
 from pdeloom.models.factors import fitted_factor
 from pdeloom.models.interface import Architecture, Context, Model, Resolutions
 from pdeloom.models.layers.processors import PROCESSORS, ProcessorSettings, UnetSettings
@@ -50,6 +50,16 @@ class MunetSettings(Architecture):
     def latent_count(self) -> int:
         return 0
 
+    @property
+    def domains(self) -> tuple[Domain, ...]:
+        return ("1D", "2D", "3D")
+
+    def made_local(self) -> Self | None:
+        reaches = isinstance(self.processor, Architecture) or getattr(
+            self.processor, "attention", False
+        )
+        return None if reaches else self
+
     def fitted(self, sources: Sequence[Description]) -> Self:
         factor = fitted_factor(sources, self.factor)
         kinds = {source.name: self.constraint_of(source) for source in sources}
@@ -60,7 +70,7 @@ class MunetSettings(Architecture):
             decided["constraint"] = ({} if self.constraint == "auto" else self.constraint) | kinds
         if isinstance(self.processor, Architecture):
             inner = [as_seen_inside(source, factor, self.latent_count) for source in sources]
-            decided["processor"] = self.processor.fitted(inner)
+            decided["processor"] = self.processor.fitted_to(inner)
         return self.replace(**decided)
 
     def constraint_of(self, source: Description) -> str:

@@ -1,0 +1,53 @@
+"""A mesh's geometry as a model's inputs: its own, the caller's, or a stand-in."""
+
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pdeloom.base.errors import UsageError
+from pdeloom.emulator.blueprint import KnownSource
+from pdeloom.fields.description import Grid
+from pdeloom.fields.mesh import Mesh
+
+
+def packed(grid: Grid, inputs: Mapping[str, np.ndarray]) -> str:
+    values = np.stack([inputs[name].ravel() for name in grid.geometry], dtype="<f8")
+    return b64encode(zlib.compress(values.tobytes())).decode()
+
+
+def own_geometry(known: KnownSource) -> dict[str, np.ndarray]:
+    """Empty unless it was trained on one mesh."""
+    if known.geometry is None:
+        return {}
+    grid = known.description.grid
+    size = 8 * len(grid.geometry) * grid.points
+    values = np.frombuffer(zlib.decompressobj().decompress(b64decode(known.geometry), size), "<f8")
+    return dict(zip(grid.geometry, values.reshape(-1, grid.points).copy(), strict=True))
+
+
+def with_geometry(given: Mapping[str, Any], known: KnownSource, points: int) -> dict[str, Any]:
+    """`points`, with `cells` or without, stand for the inputs that follow from them."""
+    grid, found = known.description.grid, dict(given)
+    if not grid.mesh or set(grid.geometry) <= found.keys():
+        return found
+    if "points" in found:
+        places, cells = np.asarray(found.pop("points"), float), found.pop("cells", None)
+        if places.ndim != 2 or len(places) != points or not grid.dimensions <= places.shape[1] <= 3:
+            raise UsageError(
+                f"The input 'points' has shape {list(places.shape)}, but it is [point, dimension] "
+                f"= {[points, grid.dimensions]}."
+            )
+        return Mesh.of(places, None if cells is None else np.asarray(cells)).geometry | found
+    if (
+        known.geometry is None
+        or points != grid.points
+        or not found.keys().isdisjoint(grid.geometry)
+    ):
+        raise UsageError(
+            f"Nothing says where the history's {points:,} points lie. Pass inputs={{'points': "
+            "[point, dimension]}, with 'cells' if you have them, or a dataset's inputs."
+        )
+    return own_geometry(known) | found

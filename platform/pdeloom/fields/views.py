@@ -1,0 +1,88 @@
+"""A plane through a 3D grid or a mesh, as a 2D grid that pictures can show."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pdeloom.fields.description import AXES, Description, Grid
+from pdeloom.fields.mesh import Mesh
+
+_PIXELS, _CANDIDATES = 192, 24
+
+
+class View(NamedTuple):
+    # Of one or two axes.
+    source: Description
+    # From [..., *grid] to [..., x(, y)], with NaN outside a mesh.
+    of: Callable[[np.ndarray], np.ndarray]
+    labels: tuple[str, ...]
+    # Where the plane lies, if it is a slice.
+    note: str = ""
+
+
+def view_of(source: Description, mesh: Mesh | None, across: int = 2) -> View:
+    """In 3D, the plane through the middle of the axis `across`."""
+    grid = source.grid
+    if mesh is not None:
+        return _of_mesh(source, mesh, across)
+    if grid.ndim < 3:
+        return View(source, lambda values: values, grid.axes)
+    kept, middle = [axis for axis in range(3) if axis != across], grid.shape[across] // 2
+    parts = {k: [v[a] for a in kept] for k, v in grid if isinstance(v, tuple)}
+    at = grid.positions(across, source.fields[0].offset[across])[middle]
+    flat = _on(source, grid.replace(**parts), lambda offset: [offset[axis] for axis in kept])
+    labels = tuple(AXES[axis] for axis in kept)
+    return View(flat, lambda values: values.take(middle, across - 3), labels, _note(across, at))
+
+
+def _of_mesh(source: Description, mesh: Mesh, across: int) -> View:
+    from scipy.spatial import KDTree
+
+    corners = mesh.nodes[mesh.simplices]
+    low, high = mesh.nodes.min(0), mesh.nodes.max(0)
+    # A surface in space is seen from above, and a body is cut.
+    is_body = len(mesh.axes) == 3 and corners.shape[1] == 4
+    shown = [axis for axis in mesh.axes if len(mesh.axes) < 3 or axis != across]
+    sides = (high - low)[shown]
+    shape = np.maximum(8, np.round(_PIXELS * sides / sides.max())).astype(int).tolist()
+    grid = Grid(
+        shape=tuple(shape),
+        domain=tuple(zip(low[shown].tolist(), high[shown].tolist(), strict=True)),
+        boundary=("unknown",) * len(shown),
+    )
+    pixels = np.tile((low + high) / 2, (grid.points, 1))
+    lines = np.meshgrid(*(grid.positions(axis, 0.5) for axis in range(grid.ndim)), indexing="ij")
+    pixels[:, shown] = np.stack(lines, -1).reshape(-1, grid.ndim)
+    used = [0, 1, 2] if corners.shape[1] == 4 else shown
+    corners, pixels = corners[..., used] - low[used], pixels[:, used] - low[used]
+    count = min(_CANDIDATES, len(corners))
+    near = KDTree(corners.mean(1)).query(pixels, list(range(1, count + 1)))[1]
+    needed, near = np.unique(near, return_inverse=True)
+    first, edges = corners[needed, 0], corners[needed, 1:] - corners[needed, :1]
+    shares = np.einsum("pkd,pkdc->pkc", pixels[:, None] - first[near], np.linalg.pinv(edges)[near])
+    shares = np.concatenate([1 - shares.sum(-1, keepdims=True), shares], -1)
+    best = np.arange(len(pixels)), shares.min(-1).argmax(1)
+    simplex, shares = needed[near[best]], shares[best]
+    holders = mesh.owners[simplex, None] if mesh.on_cells else mesh.simplices[simplex]
+    inside = shares.min(-1, keepdims=True) > -1e-6
+    shares = np.where(inside, 1 if mesh.on_cells else shares, np.nan)
+
+    def of(values: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return (values[..., holders] * shares).sum(-1).reshape(*values.shape[:-1], *shape)
+
+    note = _note(across, (low + high)[across] / 2) if is_body else ""
+    flat = _on(source, grid, lambda offset: [0.5] * grid.ndim)
+    return View(flat, of, tuple(AXES[axis] for axis in shown), note)
+
+
+def _note(axis: int, at: float) -> str:
+    return f"{AXES[axis]} = {at:.4g}"
+
+
+def _on(
+    source: Description, grid: Grid, offset: Callable[[tuple[float, ...]], list[float]]
+) -> Description:
+    fields = [field.replace(offset=offset(field.offset)) for field in source.fields]
+    return source.replace(grid=grid, fields=fields, inputs=(), divergence_free=(), symmetries=())

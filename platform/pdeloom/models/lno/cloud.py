@@ -1,0 +1,118 @@
+"""LNO on a mesh or a 3D grid. Its pooling is local, since a dense one grows too fast there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from pdeloom.base.constants import constant
+from pdeloom.fields.description import Description, Grid
+from pdeloom.models.interface import Context, Model, Points, Window
+from pdeloom.models.layers.cloud import Cloud
+from pdeloom.models.layers.coordinates import unit_axes
+from pdeloom.models.layers.inputs import InputEmbedding
+from pdeloom.models.layers.linear import Linear
+from pdeloom.models.layers.mlp import ResidualLayers
+from pdeloom.models.layers.slots import group_size, grouped, slot_shape, ungrouped
+from pdeloom.models.layers.tables import FieldInput, FieldOutput
+from pdeloom.models.layers.transformer import Block
+from pdeloom.models.lno.geometry import REACH, Tokens, tokens_on
+from pdeloom.models.lno.parts import Propagator
+from pdeloom.models.lno.settings import LnoSettings
+
+
+@dataclass(frozen=True)
+class State:
+    window: Window
+    cloud: Cloud
+    where: Tokens
+    place: Float[Tensor, "#batch point thin"]
+
+
+class CloudLno(Model):
+    """A token has a patch of slots, as the lattice's has, and the tokens attend to each other."""
+
+    any_resolution = corrects = True
+
+    def __init__(self, s: LnoSettings, sources: Sequence[Description], history: int) -> None:
+        super().__init__()
+        self.settings, self.trained, dimensions = s, list(sources), sources[0].grid.dimensions
+        thin, group = s.pointwise_width or s.width, group_size(dimensions)
+        self.trunk = Linear(3 * dimensions, thin)
+        self.branch = nn.ModuleDict(
+            {
+                "fields": FieldInput(sources, history, thin, bias=s.source_embedding),
+                "inputs": InputEmbedding(sources, thin),
+                "hidden": ResidualLayers(thin, s.pointwise_layers),
+            }
+        )
+        # In two stages, from slots to their groups and from those to a token, and back.
+        self.phca = nn.ModuleList(
+            Linear(*sizes)
+            for sizes in (
+                (group * (thin + 1), 2 * thin),
+                (group * 2 * thin, s.width),
+                (s.width, group * 2 * thin),
+                (2 * thin, group * thin),
+            )
+        )
+        blocks = [
+            Block(s.width, s.heads, round(s.mlp_ratio * s.width), s.gated) for _ in range(s.depth)
+        ]
+        offsets = (2 * REACH + 1) ** dimensions if s.attention_bias else 0
+        self.propagator = Propagator(blocks, InputEmbedding((), s.width), s.heads, offsets)
+        self.output = nn.ModuleDict(
+            {
+                "hidden": ResidualLayers(thin, s.pointwise_layers),
+                "fields": FieldOutput(sources, thin, gain=0.1 if s.residual else 1),
+            }
+        )
+
+    def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
+        trained, device = self.trained[context.number], history.device
+        slots = slot_shape(trained, int(self.settings.tokens))
+        points = context.points or _as_points(context.description.grid, device)
+        with torch.autocast(device.type, enabled=False):
+            cloud, angle = Cloud.of(points, slots), 2 * torch.pi * points.positions
+            place = self.trunk(torch.cat([points.positions, angle.sin(), angle.cos()], -1))
+        each = 16 if len(slots) == 1 else 4
+        where = tokens_on(tuple(n // each for n in slots), _wraps(context.description.grid), device)
+        return State(Window(history, context), cloud, where, place)
+
+    def step(self, state: State, context: Context | None = None) -> State:
+        window, s, cloud = state.window.under(context), self.settings, state.cloud
+        context, frames = window.context, window.frames.flatten(3)
+        change, read = context.change[:, None], frames
+        if s.differences:
+            read = torch.cat([frames.diff(dim=1) / change, frames[:, -1:]], 1)
+        given = None if context.inputs is None else context.inputs.flatten(1, -2)
+        x = self.branch["inputs"](
+            self.branch["fields"](read.permute(0, 3, 1, 2), context.rows), context, given
+        )
+        values = self.branch["hidden"](x + state.place.to(x.dtype))
+        cover = cloud.cover.clamp(max=4).to(values).expand(len(values), *cloud.slots, 1)
+        gather, lift, lower, scatter = self.phca
+        groups = gather(grouped(torch.cat([cloud.pooled(values), cover], -1)))
+        tokens = lift(grouped(groups)).to(frames.dtype)
+        tokens = self.propagator(tokens.flatten(1, -2), state.where, context).view_as(tokens)
+        x = cloud.spread(ungrouped(scatter(groups + ungrouped(lower(tokens)))))
+        frame = self.output["fields"](
+            self.output["hidden"](x + values if s.skip else x), context.rows
+        ).mT
+        frame = frames[:, -1] + frame * change if s.residual else frame
+        return replace(state, window=window.followed_by(frame.reshape(window.frames[:, -1].shape)))
+
+    def read(self, state: State) -> Float[Tensor, "batch field *grid"]:
+        return state.window.frames[:, -1]
+
+
+def _wraps(grid: Grid) -> tuple[bool, ...]:
+    return (False,) * grid.dimensions if grid.mesh else grid.periodic
+
+
+@constant
+def _as_points(grid: Grid, device: torch.device) -> Points:
+    positions = torch.cartesian_prod(*unit_axes(grid, grid.shape, device)).view(1, grid.points, -1)
+    return Points(positions, torch.full((1, grid.points), 1 / grid.points, device=device))
