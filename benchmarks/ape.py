@@ -1,7 +1,7 @@
 """APEBench's scenarios, for `lnop-quick history=1 augment=shifts` and for a network of its own.
 
     python -m venv ape && ape/bin/pip install apebench==0.1.1
-    python -m benchmarks.ape ape/bin/python diff_burgers diff_kdv diff_ks [--dimensions 2]
+    python -m benchmarks ape ape/bin/python diff_burgers diff_kdv diff_ks [--dimensions 2]
 
 APEBench brings JAX, so it runs in an environment of its own. Its measure is the geometric mean,
 over steps 1 to 100 from one frame, of the mean relative L2 error on its test trajectories.
@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 import pdeloom
-from benchmarks.runs import trained
+from benchmarks.common.runs import trained
 
 STEPS = 100
 THEIRS = """

@@ -26,7 +26,7 @@ def work(arguments: dict[str, str]) -> None:
 if __name__ == "__main__":
     folder, workers = sys.argv[1], int(sys.argv[2])
     if not (Path.home() / "ray_bootstrap_config.yaml").exists():
-        sys.exit("Ray would probe cloud metadata services. Run python -m benchmarks.start_up.")
+        sys.exit("Ray would probe cloud metadata services. Run python -m benchmarks start_up.")
     ray.init(address="local", include_dashboard=False, object_store_memory=256 << 20)
     TorchTrainer(
         work,

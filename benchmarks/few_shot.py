@@ -1,6 +1,6 @@
 """Fine-tuning a pretrained model against training from scratch, on 1, 4 and 32 trajectories.
 
-    PDELOOM_TEST_DATA=FOLDER python -m benchmarks.few_shot [--parent MODEL] [--out DIR]
+    PDELOOM_TEST_DATA=FOLDER python -m benchmarks few_shot [--parent MODEL] [--out DIR]
 
 Errors are test nRMSE over 8 steps from frame 4 on. Each method's learning rate is chosen for each
 target, on the validation error of 200 steps on 4 trajectories. Finished runs are kept in DIR.
@@ -10,7 +10,6 @@ import argparse
 import hashlib
 import json
 import math
-from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
@@ -20,7 +19,8 @@ from typing import NamedTuple
 import torch
 from matplotlib.figure import Figure
 
-from benchmarks.unseen import SIZES, TARGETS, target
+from benchmarks.common.search import best_rate
+from benchmarks.common.unseen import SIZES, TARGETS, target
 from pdeloom.base.errors import DivergedError
 from pdeloom.base.storage import Location
 from pdeloom.emulator.emulator import Emulator
@@ -105,15 +105,6 @@ def _run(plan: Plan, parent: Emulator | None) -> dict[str, float]:
         "persistence": test.persistence_nrmse,
         "seconds": last.position.seconds,
     }
-
-
-def best_rate(error: Callable[[float], float], first: float) -> float:
-    """Doubles or halves the rate until both neighbours do worse."""
-    rate = first
-    for factor in (2, 0.5):
-        while first / 16 < rate * factor < first * 16 and error(rate * factor) < error(rate):
-            rate *= factor
-    return rate
 
 
 Curves = dict[str, dict[tuple[str, int], list[float]]]

@@ -22,8 +22,9 @@ sys.path[:0] = [str(REPOSITORY), str(REPOSITORY / "platform")]
 import numpy as np
 import torch
 
+from benchmarks.common.steps import fitted
 from benchmarks.launches import measure
-from benchmarks.lno_speed import TARGETS, compare, fitted
+from benchmarks.lno_speed import TARGETS, compare
 from benchmarks.throughput import against_plain, share_of_peak
 from pdeloom import solve
 from pdeloom.base.cuda import tf32

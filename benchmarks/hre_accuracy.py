@@ -1,7 +1,7 @@
 """Train HRE, mUnet and the two ablations from one preset, and print their test errors.
 
-python -m benchmarks.hre_accuracy ks-quick
-python -m benchmarks.hre_accuracy id-quick --ablations --steps 16 64 --shifted id-shifted-quick
+python -m benchmarks hre_accuracy ks-quick
+python -m benchmarks hre_accuracy id-quick --ablations --steps 16 64 --shifted id-shifted-quick
 """
 
 import argparse

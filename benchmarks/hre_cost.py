@@ -1,6 +1,6 @@
 """HRE's cost per rollout step against mUnet's, and the bytes fetched for a sample against its own.
 
-python -m benchmarks.hre_cost ks-quick id-quick=/data/id-quick
+python -m benchmarks hre_cost ks-quick id-quick=/data/id-quick
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Time and memory of `pdeloom import`, audit included, beside reading and hashing the same file.
 
-    python benchmarks/import_speed.py [--gigabytes 4] [--folder DIR]
+    python -m benchmarks import_speed [--gigabytes 4] [--folder DIR]
 
 It needs 2.5 times the file's size in free disk space, and removes what it writes.
 """

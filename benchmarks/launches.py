@@ -1,6 +1,6 @@
 """What a training step asks of a device: operations, and waits of the host. Eager, then compiled.
 
-    python -m benchmarks.launches [PRESET] [--eager]
+    python -m benchmarks launches [PRESET] [--eager]
 
 Operations that only view or allocate are not counted. On a CPU, compiling takes a C++ compiler.
 """
@@ -15,7 +15,7 @@ import torch
 import torch._inductor.config
 from torch.profiler import ProfilerActivity, profile
 
-from benchmarks.lno_speed import fitted
+from benchmarks.common.steps import fitted
 from pdeloom.training.engines.plain import Engine
 from pdeloom.training.hardware import local_device, uses_bfloat16
 from pdeloom.training.loop import stage_objective

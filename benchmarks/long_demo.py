@@ -1,6 +1,6 @@
 """The demo's model far past its horizon, and its error bands, on the test split.
 
-python -m benchmarks.long_demo [--seeds 0 1 2] [--models MODEL...]
+python -m benchmarks long_demo [--seeds 0 1 2] [--models MODEL...]
 """
 
 import argparse
@@ -11,8 +11,7 @@ import numpy as np
 import torch
 
 import pdeloom
-from benchmarks.race import dataset_for
-from benchmarks.runs import solved_on, trained
+from benchmarks.common.runs import dataset_for, solved_on, trained
 from pdeloom.emulator.bands import USUAL_LEVEL
 from pdeloom.evaluation.calibration import calibrate
 from pdeloom.evaluation.evaluate import Case, cases

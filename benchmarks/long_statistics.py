@@ -1,7 +1,7 @@
 """The energy and spectrum of free runs, over those of the solver's runs from the same starts.
 
-python -m benchmarks.long_statistics ks-quick hre-ks-quick lnop-quick
-python -m benchmarks.long_statistics kf-quick hre-kf-quick lnop-quick --trajectories 4
+python -m benchmarks long_statistics ks-quick hre-ks-quick lnop-quick
+python -m benchmarks long_statistics kf-quick hre-kf-quick lnop-quick --trajectories 4
 """
 
 import argparse
@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 import pdeloom
-from benchmarks.race import dataset_for
-from benchmarks.runs import solved_on, trained
+from benchmarks.common.runs import dataset_for, solved_on, trained
 from pdeloom.base.documents import presets
 from pdeloom.evaluation.evaluate import cases
 from pdeloom.evaluation.free_run import FreeRun, free_run

@@ -1,6 +1,6 @@
 """What the stack costs: checkpoints, Ray Train with DeepSpeed, and memory by ZeRO stage.
 
-python -m benchmarks.overheads
+python -m benchmarks overheads
 """
 
 import json
@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks.lno_speed import fitted
-from benchmarks.streaming import write_noise
+from benchmarks.common.noise import write_noise
+from benchmarks.common.steps import fitted
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import open_dataset
 from pdeloom.launch.cluster import ray_session

@@ -1,7 +1,7 @@
 """What a parameter is worth: `lnop-quick history=1` on vorticity over a range of viscosities, with
 and without being told each trajectory's.
 
-    python -m benchmarks.parameter
+    python -m benchmarks parameter
 
 Every test trajectory has a viscosity of its own, which no train trajectory has.
 """
@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.runs import trained
+from benchmarks.common.runs import trained
 from pdeloom.data.generation import generate
 from pdeloom.data.manifest import SPLITS
 from pdeloom.data.recipe import read_recipe

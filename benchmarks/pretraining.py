@@ -1,6 +1,6 @@
 """Four separate models against one pretrained on the mix, with the same CPU time in all.
 
-    python -m benchmarks.pretraining [--seconds 120] [--preset lnop-transformer-quick]
+    python -m benchmarks pretraining [--seconds 120] [--preset lnop-transformer-quick]
 
 The share of the time that goes to pretraining, before fine-tuning, is chosen on validation data.
 """
@@ -9,22 +9,19 @@ import argparse
 import json
 from statistics import geometric_mean
 
-from benchmarks.race import Lap, config_for, dataset_for, race
-from pdeloom.data.dataset import Dataset
+from benchmarks.common.runs import Lap, dataset_for, lap
 
 SHARES = (0.25, 0.5)
 
 
-def each_system(
-    preset: str, dataset: Dataset, seconds: float, parent: Lap | None = None
-) -> list[Lap]:
-    configs = [config_for(preset, dataset, name) for name in dataset.sources]
-    start = parent.emulator if parent else None
-    return [race(config, dataset, seconds / len(configs), parent=start) for config in configs]
+def each_system(preset: str, data: str, seconds: float, parent: Lap | None = None) -> list[Lap]:
+    names, start = dataset_for(data).sources, parent.emulator if parent else None
+    share = f"seconds={seconds / len(names)}"
+    return [lap(preset, data, f"sources={name}", share, parent=start) for name in names]
 
 
 def errors(laps: list[Lap], split: str) -> dict[str, float]:
-    return {name: error for lap in laps for name, error in lap.errors(split, "nrmse").items()}
+    return {name: error for one in laps for name, error in one.errors(split).items()}
 
 
 def ratio(laps: list[Lap], separate: list[Lap], split: str) -> float:
@@ -38,12 +35,14 @@ def main() -> None:
     parser.add_argument("--data", default="lnop-mix-quick")
     parser.add_argument("--preset", default="lnop-quick")
     options = parser.parse_args()
-    preset, dataset, seconds = options.preset, dataset_for(options.data), options.seconds
-    on_the_mix = config_for(preset, dataset, None)
+    preset, dataset, seconds = options.preset, options.data, options.seconds
     separate = each_system(preset, dataset, seconds)
     tuned = {
         share: each_system(
-            preset, dataset, (1 - share) * seconds, race(on_the_mix, dataset, share * seconds)
+            preset,
+            dataset,
+            (1 - share) * seconds,
+            lap(preset, dataset, f"seconds={share * seconds}"),
         )
         for share in SHARES
     }
@@ -51,7 +50,7 @@ def main() -> None:
     share = min(ratios, key=lambda share: ratios[share])
     methods = {
         "separate": separate,
-        "pretrained": [race(on_the_mix, dataset, seconds)],
+        "pretrained": [lap(preset, dataset, f"seconds={seconds}")],
         "fine-tuned": tuned[share],
     }
     found = {

@@ -1,6 +1,6 @@
 """The README's picture: each source's first test trajectory, true and predicted.
 
-python benchmarks/rollout_picture.py models:/lnop-trial@champion lnop-mix-trial rollout.png
+python -m benchmarks rollout_picture models:/lnop-trial@champion lnop-mix-trial rollout.png
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How far a recipe is from converged: the same trajectories, solved on a grid twice as fine.
 
-python benchmarks/solver_convergence.py lnop-mix-quick
+python -m benchmarks solver_convergence lnop-mix-quick
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Each solver's time for a trajectory beside another program's, at equal accuracy on one core.
 
-    python -m benchmarks.solver_speed
+    python -m benchmarks solver_speed
 
 The problems and their solutions are those of tests/oracles. The other program may take longer
 steps, or for Clawpack half the grid, until its error is ours; its time is interpolated there.
@@ -18,9 +18,9 @@ os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 import numpy as np
 
 import pdeloom
-from benchmarks import rival_solvers as rivals
-from benchmarks.lno_speed import seconds_each
-from benchmarks.race import time_until
+from benchmarks.common.search import time_until
+from benchmarks.common.steps import seconds_each
+from benchmarks.rivals import solvers as rivals
 from pdeloom.base.threads import one_thread
 
 ORACLES = Path(__file__).resolve().parents[1] / "tests/oracles"

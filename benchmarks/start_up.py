@@ -1,6 +1,6 @@
 """Seconds for `pdeloom --help`, and from `pdeloom train` to the first step beside a bare script.
 
-python -m benchmarks.start_up [--workers 2] [--rounds 3]
+python -m benchmarks start_up [--workers 2] [--rounds 3]
 """
 
 import argparse
@@ -13,8 +13,8 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.lno_speed import seconds_each
-from benchmarks.streaming import write_noise
+from benchmarks.common.noise import write_noise
+from benchmarks.common.steps import seconds_each
 from pdeloom.launch.cluster import ON_LOOPBACK, QUIET, quiet_home
 from pdeloom.tracking.server import connect
 

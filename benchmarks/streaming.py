@@ -1,6 +1,6 @@
 """How long a step waits for data from S3, and whether a worker's memory follows the dataset.
 
-    python -m benchmarks.streaming
+    python -m benchmarks streaming
 
 It starts its own SeaweedFS server on loopback, and trains each case in a new process.
 """
@@ -13,26 +13,16 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
+from benchmarks.common.noise import write_noise
 from infra.stack import Stack
 from pdeloom.base.documents import read_document
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import open_dataset
-from pdeloom.data.recipe import read_recipe
-from pdeloom.data.writer import write_arrays
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.initial import prepared_plan
 from pdeloom.training.local import train_here
 
 CACHE_MB = 32
-
-
-def write_noise(uri: str, megabytes: int) -> None:
-    source = read_recipe("lnop-mix-paper").sources["ns_vorticity"].description()
-    count = megabytes * 2**20 // (20 * 64 * 64 * 4)
-    frames = np.random.default_rng(0).standard_normal((count, 20, 1, 64, 64), np.float32)
-    write_arrays(uri, [(source, {"train": frames})])
 
 
 def measure(preset: str, uri: str, overrides: list[str]) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """The default LNO at the S model's size against the plain transcription, and L's share of peak.
 
-    python -m benchmarks.throughput [--rounds 3]
+    python -m benchmarks throughput [--rounds 3]
 
 All in float32 at 64². A training step is 40 windows, and a rollout 10 steps of 4 trajectories.
 """
@@ -13,8 +13,8 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.lno_speed import Step, fitted, our_step, plain_step, seconds_each
-from benchmarks.plain_lno import PlainLno
+from benchmarks.common.steps import Step, fitted, our_step, plain_step, seconds_each
+from benchmarks.rivals.lno import PlainLno
 from pdeloom.models.layers.linear import matmul
 from pdeloom.training.hardware import keep_freed_memory, local_device
 from pdeloom.training.stand_ins import unit_emulator

@@ -1,6 +1,6 @@
 """Fine-tuned against from scratch on an unseen viscosity, as a table and a curve.
 
-    OMP_NUM_THREADS=1 python -m benchmarks.transfer [--pretrained MODEL] [--out DIR]
+    OMP_NUM_THREADS=1 python -m benchmarks transfer [--pretrained MODEL] [--out DIR]
 
 Runs are recorded in MLflow. Finished ones are kept in DIR/runs.json and not repeated.
 """
@@ -15,7 +15,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 import pdeloom
-from benchmarks.few_shot import best_rate
+from benchmarks.common.search import best_rate
 from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.launch.request import make_request
 from pdeloom.launch.run import start_run

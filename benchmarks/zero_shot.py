@@ -1,6 +1,6 @@
 """A pretrained model, untouched, on published files: 8 steps from every window, and 1,000 freely.
 
-PDELOOM_TEST_DATA=FOLDER python -m benchmarks.zero_shot [MODEL]
+PDELOOM_TEST_DATA=FOLDER python -m benchmarks zero_shot [MODEL]
 """
 
 import argparse
@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import pdeloom
-from benchmarks.unseen import PUBLISHED, published
+from benchmarks.common.unseen import PUBLISHED, published
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.evaluate import cases
 from pdeloom.evaluation.free_frames import count_blow_ups, starts_of

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from benchmarks.race import time_until
+from benchmarks.common.search import time_until
 from tests.support import REPOSITORY, describe, wave_dataset
 
 

@@ -4,8 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pdeloom.base.errors import BlowUpError, TrustWarning, UsageError
+    from pdeloom.api import TrainResult, evaluate, train
+    from pdeloom.base.errors import BlowUpError, RunError, TrustWarning, UsageError
     from pdeloom.data.dataset import open_dataset
+    from pdeloom.emulator.emulator import Emulator
+    from pdeloom.emulator.stepper import Stepper
     from pdeloom.importers.api import import_data
     from pdeloom.loading import load
     from pdeloom.models.interface import Context, Model, WindowModel
@@ -20,18 +23,24 @@ __all__ = [
     "BlowUpError",
     "Context",
     "Conv",
+    "Emulator",
     "FieldInput",
     "FieldOutput",
     "InputEmbedding",
     "Model",
+    "RunError",
+    "Stepper",
+    "TrainResult",
     "TrustWarning",
     "UsageError",
     "WindowModel",
     "check_model",
+    "evaluate",
     "import_data",
     "load",
     "open_dataset",
     "solve",
+    "train",
 ]
 
 # Resolved on first use, so that `pdeloom --help` does not wait for torch.
@@ -39,18 +48,24 @@ _HOMES = {
     "BlowUpError": "pdeloom.base.errors",
     "Context": "pdeloom.models.interface",
     "Conv": "pdeloom.models.layers.convolution",
+    "Emulator": "pdeloom.emulator.emulator",
     "FieldInput": "pdeloom.models.layers.tables",
     "FieldOutput": "pdeloom.models.layers.tables",
     "InputEmbedding": "pdeloom.models.layers.inputs",
     "Model": "pdeloom.models.interface",
+    "RunError": "pdeloom.base.errors",
+    "Stepper": "pdeloom.emulator.stepper",
+    "TrainResult": "pdeloom.api",
     "TrustWarning": "pdeloom.base.errors",
     "UsageError": "pdeloom.base.errors",
     "WindowModel": "pdeloom.models.interface",
     "check_model": "pdeloom.training.check",
+    "evaluate": "pdeloom.api",
     "import_data": "pdeloom.importers.api",
     "load": "pdeloom.loading",
     "open_dataset": "pdeloom.data.dataset",
     "solve": "pdeloom.solvers.registry",
+    "train": "pdeloom.api",
 }
 
 

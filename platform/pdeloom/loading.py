@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from pdeloom.base.storage import Location
 from pdeloom.emulator import builtin
@@ -20,7 +21,7 @@ def load(
     A model of a user's own class is refused unless `allow_import` names its module or package.
     """
     allowed = [allow_import] if isinstance(allow_import, str) else allow_import
-    with model_folder(os.fspath(model)) as folder:
+    with patch.dict(os.environ), model_folder(os.fspath(model)) as folder:
         return load_emulator(folder, allowed).to(device)
 
 

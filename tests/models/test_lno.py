@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.plain_lno import PlainLno, in_plain_layout
+from benchmarks.rivals.lno import PlainLno, in_plain_layout
 from pdeloom.base.documents import read_document
 from pdeloom.models.interface import Context
 from pdeloom.models.layers import linear

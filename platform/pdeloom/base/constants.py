@@ -6,7 +6,10 @@ from typing import ParamSpec, TypeVar
 
 import torch
 
-P, T = ParamSpec("P"), TypeVar("T")
+from pdeloom.base.tracing import is_transformed
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def constant(make: Callable[P, T]) -> Callable[P, T]:
@@ -15,7 +18,9 @@ def constant(make: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(make)
     def get(*args: P.args, **kwargs: P.kwargs) -> T:
-        # An export traces with tensors that hold no numbers, which must never be kept.
-        return (make if torch.compiler.is_exporting() else kept)(*args, **kwargs)  # type: ignore[operator]
+        # Tensors that are made in an export or under torch.func mean nothing outside it.
+        if torch.compiler.is_exporting() or is_transformed():
+            return make(*args, **kwargs)
+        return kept(*args, **kwargs)  # type: ignore[arg-type]
 
     return get

@@ -1,5 +1,6 @@
 """Reading configs and recipes: a YAML 1.2 file or a preset's name, with KEY=VALUE overrides."""
 
+import json
 from collections.abc import Iterable
 from io import StringIO
 from pathlib import Path
@@ -67,6 +68,11 @@ def to_yaml(document: dict[str, Any], version: tuple[int, int] | None = None) ->
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.dump(document, text)
     return text.getvalue()
+
+
+def as_json_data(value: Any) -> Any:
+    """As JSON reads it back: lists for tuples, and None for what is not finite."""
+    return json.loads(json.dumps(value), parse_constant=lambda _: None)
 
 
 def _slot(node: Any, part: str, key: str) -> Any:

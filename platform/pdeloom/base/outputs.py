@@ -52,6 +52,14 @@ class Outputs:
             self.write(file, files[file.name])
 
 
+def report_folder(reference: str) -> Location:
+    folder = Location.of(reference)
+    folder.check_reachable()
+    if folder.fs.isfile(folder.path):
+        raise UsageError(f"--report {folder} is a file, and a report is a folder. Choose another.")
+    return folder
+
+
 def _holds(given: Location, file: Location) -> bool:
     if f"{file.uri}/".startswith(f"{given.uri}/"):
         return True

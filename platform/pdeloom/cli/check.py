@@ -17,14 +17,14 @@ def check(
 ) -> None:
     """Try a model's shapes, gradients, saving and loading, on several grids or on your data's."""
     with command(as_json) as output:
+        from pdeloom.base.source_code import REFERENCE
         from pdeloom.launch.request import request_for
-        from pdeloom.models.own import OWN_TYPE
         from pdeloom.training import check as checks
         from pdeloom.training.plan import Typed
         from pdeloom.training.reading import read_config
 
         words, flags = tuple(overrides or ()), {"data": data} if data else {}
-        if OWN_TYPE.fullmatch(model):
+        if REFERENCE.fullmatch(model):
             model, words = "lnop-quick", (f"model.type={model}", *words)
         typed = Typed(overrides=words, flags=flags)
         config, cases = read_config(model, typed), checks.usual_cases()

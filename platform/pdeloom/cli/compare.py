@@ -11,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from pdeloom.base.errors import UsageError
-from pdeloom.base.outputs import Outputs
+from pdeloom.base.outputs import Outputs, report_folder
 from pdeloom.base.storage import Location
-from pdeloom.cli.evaluate import Allow, AsSource, allowed, report_folder
+from pdeloom.cli.evaluate import Allow, AsSource, allowed
 from pdeloom.cli.output import AllowImport, JsonFlag, Output, Overwrite, command
 
 if TYPE_CHECKING:
@@ -100,8 +100,10 @@ def contest(
     """Train each config for the same time, choose its rate on validation data, and compare."""
     with command(as_json) as output:
         from pdeloom.launch.request import check_splits, make_request
+        from pdeloom.training.hardware import keep_freed_memory
         from pdeloom.training.plan import Typed
 
+        keep_freed_memory()
         configs = [word for word in words if "=" not in word or Path(word).is_file()]
         if not configs:
             raise UsageError("Name the configs to train, as in: lnop-quick fno-quick")

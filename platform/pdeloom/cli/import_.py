@@ -60,4 +60,5 @@ def import_(
         show_stored(output, dataset.manifest.sources[0])
         show_findings(output, imported.findings)
         output.show(f"\nWrote dataset {dataset.digest}. Train on it with:")
-        output.show(f"  pdeloom train lnop-quick --data {shlex.quote(str(dataset.root))}")
+        preset = "mesh-quick" if dataset.manifest.sources[0].meshes else "lnop-quick"
+        output.show(f"  pdeloom train {preset} --data {shlex.quote(str(dataset.root))}")

@@ -1,7 +1,6 @@
 """What every command shares: `--json`, and errors without tracebacks."""
 
 import json
-import math
 import os
 import sys
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
+from pdeloom.base.documents import as_json_data
 from pdeloom.base.errors import RunError, StoppedError, UsageError, lacks_memory
 from pdeloom.base.progress import console
 from pdeloom.base.storage import redact
@@ -53,7 +53,7 @@ def command(as_json: bool) -> Iterator[Output]:
         if as_json:
             with _stdout_to_stderr():
                 yield (output := Output())
-            print(json.dumps(_finite(output.result), allow_nan=False))
+            print(json.dumps(as_json_data(output.result)))
         else:
             yield Output()
     except (UsageError, RunError, OSError) as error:
@@ -79,12 +79,3 @@ def _stdout_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(kept, 1)
         os.close(kept)
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity: they become null."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -28,8 +28,10 @@ def sweep_command(default_config: str | None = None) -> Callable[..., None]:
             if not (config := config or default_config):
                 raise UsageError("Name a config, as in: pdeloom sweep sweep-hre-quick")
             from pdeloom.sweep.request import make_sweep_request
+            from pdeloom.training.hardware import keep_freed_memory
             from pdeloom.training.plan import Typed
 
+            keep_freed_memory()
             given = {"data": data, "workers": workers}
             flags = {key: value for key, value in given.items() if value is not None}
             request = make_sweep_request(config, Typed(overrides=overrides, flags=flags))

@@ -1,7 +1,6 @@
 """`pdeloom train`, and the scripts in jobs/ that are `train` with a default config."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -58,8 +57,10 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
             if not (config or default_config or resume):
                 raise UsageError("Name a config, as in: pdeloom train lnop-quick")
             from pdeloom.launch.request import make_request
+            from pdeloom.training.hardware import keep_freed_memory
             from pdeloom.training.plan import Typed
 
+            keep_freed_memory()
             given = {
                 "data": data,
                 "workers": workers,
@@ -91,16 +92,6 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
                 output.show(f"Champion:    {result.verdict}")
             output.show(f"Picture:     {result.picture}")
             output.show(f"Browse runs: {ui_hint(result.run_id)}")
-            output.result = {
-                "run_id": result.run_id,
-                "model": str(result.model),
-                "registered": result.registered,
-                "champion": result.verdict,
-                "parent": result.card.parent and result.card.parent.reference,
-                "warnings": result.warnings,
-                "picture": str(result.picture),
-                "split": result.split,
-                "sources": {name: asdict(score) for name, score in result.scores.items()},
-            }
+            output.result = result.summary()
 
     return train

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdeloom.base import tracing
 from pdeloom.base.errors import UsageError, suggest
 from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.matching import by_name, check_grid
@@ -62,11 +63,11 @@ def stored_history(physical: Tensor, given: Description, known: KnownSource) -> 
         frames = torch.where(missing, torch.nan, frames)
     for index, field in enumerate(given.fields):
         own = missing[:, :, index]
-        if frames[:, :, index].isinf().any() or (own.any() and not field.masked):
+        if tracing.found(frames[:, :, index].isinf() | (own & (not field.masked))):
             raise UsageError(
                 f"The history holds NaN or infinite values in '{field.name}'. Pass real numbers."
             )
-        if (own != own[:, :1]).any() or own.all(space).any():
+        if field.masked and (tracing.found(own != own[:, :1]) or tracing.found(own.all(space))):
             raise UsageError(
                 f"The history of '{field.name}' is NaN everywhere, or at points that differ from "
                 "frame to frame. Only a mask may be NaN, and it stays where it is."

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pdeloom.base.errors import BlowUpError
+from pdeloom.base.tracing import found, seen
 
 # A field's range covers its train split and the rollout's own history. A frame has blown up if it
 # is not finite, or leaves that range widened this many times about its middle.
@@ -20,12 +21,12 @@ class Watch:
     def __init__(
         self,
         history: Float[Tensor, "batch time field *grid"],
-        seen: Float[np.ndarray, "3 field"],
+        trained: Float[np.ndarray, "3 field"],
         names: Sequence[str],
         masked: bool,
     ) -> None:
-        """`seen` has the train split's minima, maxima and scales."""
-        low, high, scale = torch.from_numpy(seen).to(history.device)
+        """`trained` has the train split's minima, maxima and scales."""
+        low, high, scale = torch.from_numpy(trained).to(history.device)
         values = history.detach().transpose(1, 2).flatten(2)
         low = torch.minimum(low, values.nan_to_num(torch.inf).amin(2))
         high = torch.maximum(high, values.nan_to_num(-torch.inf).amax(2))
@@ -45,8 +46,8 @@ class Watch:
     def sound(self, frames: Iterable[Tensor]) -> Iterator[Tensor]:
         """The frames, until one that has blown up, which raises."""
         for done, frame in enumerate(frames):
-            if (lost := self.lost(frame)).any():
-                raise BlowUpError(self._account(lost, done), done)
+            if found(lost := self.lost(frame)):
+                raise BlowUpError(self._account(seen(lost).flatten(0, -2), done), done)
             yield frame
 
     def _account(self, lost: Tensor, done: int) -> str:

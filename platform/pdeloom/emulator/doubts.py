@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from torch import Tensor
 
+from pdeloom.base import tracing
 from pdeloom.data.manifest import Statistics
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.stepper import Stepper
@@ -57,7 +58,7 @@ def of_data(stepper: Stepper, seen: Statistics, names: Mapping[str, str]) -> lis
 
 
 def _ends(values: Tensor) -> np.ndarray:
-    values = values.detach()
+    values = tracing.seen(values)
     ends = values.nan_to_num(np.inf).min(), values.nan_to_num(-np.inf).max()
     return np.array([end.item() for end in ends])
 

@@ -2,11 +2,14 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, overload
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
+from pdeloom.base import tracing
 from pdeloom.base.errors import TrustWarning, UsageError, suggest
 from pdeloom.emulator import doubts, strangers
 from pdeloom.emulator.arguments import as_tensor, checked_inputs, describe_history, stored_history
@@ -17,6 +20,8 @@ from pdeloom.emulator.matching import check_grid, match
 from pdeloom.emulator.stepper import Stepper
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Context, Model
+
+Given = Mapping[str, ArrayLike | Tensor] | None
 
 MAX_STEPS = 1_000_000
 _MAX_RESULT_BYTES = 16 << 30
@@ -115,12 +120,22 @@ class Emulator(nn.Module):
         )
         return Stepper(self.model, known, context, data or own, order)
 
+    @overload
+    def rollout(  # type: ignore[overload-overlap]
+        self, history: Tensor, steps: int, source: str | None = None, inputs: Given = None
+    ) -> Tensor: ...
+
+    @overload
+    def rollout(
+        self, history: ArrayLike, steps: int, source: str | None = None, inputs: Given = None
+    ) -> NDArray[np.floating]: ...
+
     def rollout(
         self,
         history: Any,
         steps: int,
         source: str | None = None,
-        inputs: Mapping[str, Any] | None = None,
+        inputs: Given = None,
     ) -> Any:
         """The `steps` frames that follow `history`, both [time, field, x(, y)] in physical units.
 
@@ -135,7 +150,7 @@ class Emulator(nn.Module):
             result = self._for_bare(frames, source)._rollout(frames, steps, None, inputs)
         else:
             result = self._rollout(frames, steps, source, inputs)
-        if isinstance(history, Tensor) or result.requires_grad:
+        if isinstance(history, Tensor) or result.requires_grad or tracing.is_transformed():
             return result.to(frames.device)
         return result.cpu().numpy()
 
@@ -144,7 +159,9 @@ class Emulator(nn.Module):
         ndim = self.known(source).description.grid.ndim if source else None
         if ndim is None or frames.ndim - ndim not in (2, 3):
             ndim = strangers.dimensions_of(frames.shape, batched=True)
-        values = frames.detach().cpu().numpy().reshape(-1, *frames.shape[-ndim - 2 :])
+        values = tracing.seen(frames).reshape(-1, *frames.shape[-ndim - 2 :]).cpu()
+        # Under torch.func a tensor has no memory for NumPy to share.
+        values = np.array(values.tolist()) if tracing.is_transformed() else values.numpy()
         bare = strangers.bare_description(values := values[:, -self.history :], ndim)
         return self.serving(strangers.introduced(bare, values - bare.datums))
 
@@ -169,7 +186,9 @@ class Emulator(nn.Module):
             )
         given |= {one.name: given[one.name][:, unread:] for one in data.inputs if one.in_time}
         learns = any(tensor.requires_grad for tensor in (frames, *given.values()))
-        with torch.set_grad_enabled(learns and torch.is_grad_enabled()):
+        with torch.set_grad_enabled(
+            (learns or tracing.is_transformed()) and torch.is_grad_enabled()
+        ):
             start = stored_history(frames[:, unread:], data, known)
             stepper = self.stepper(source, data)
             for doubt in doubts.of_rollout(self.blueprint, stepper, start, given, steps):

@@ -1,6 +1,7 @@
 """A model bound to one source. Training, evaluation, prediction and serving all run this."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,8 +10,10 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
+from pdeloom.base import tracing
 from pdeloom.base.cuda import tf32
 from pdeloom.base.errors import UsageError
 from pdeloom.emulator.blow_up import Watch
@@ -26,6 +29,9 @@ from pdeloom.models.noise import Noise
 # By name, [batch(, time)(, x(, y))] in physical units on the stored grid. Time counts the frames
 # of the history, then the predicted ones.
 Inputs = Mapping[str, Tensor]
+
+# A large batch goes through the model this many points at a time: on a CPU, what its cache holds.
+_POINTS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 21}
 
 
 class Start(NamedTuple):
@@ -191,7 +197,7 @@ class Stepper(nn.Module):
         self, history: Tensor, steps: int, inputs: Inputs | None = None, factor: int | None = None
     ) -> Iterator[Float[Tensor, "batch field *target"]]:
         """Predictions one by one, on the stored grid coarsened by `factor`."""
-        yield from self._exactly(self._frames(history, steps, inputs or {}, factor))
+        yield from self._exactly(self.unwatched(history, steps, inputs or {}, factor))
 
     def forward(
         self,
@@ -200,7 +206,13 @@ class Stepper(nn.Module):
         inputs: Inputs | None = None,
     ) -> Float[Tensor, "batch step field *finest"]:
         """The frames that follow `history`, with their gradients. Raises at a blow-up."""
-        frames = self._exactly(self._frames(history, steps, inputs or {}, None))
+        points = history.shape[3:].numel() // self.model.resolutions.reads ** (history.ndim - 3)
+        size = max(1, _POINTS_AT_ONCE.get(self.mean.device.type, 1 << 15) // points)
+        parts = [
+            self.unwatched(history[some], steps, {k: v[some] for k, v in (inputs or {}).items()})
+            for some in (slice(first, first + size) for first in range(0, len(history), size))
+        ]
+        frames = self._exactly(map(torch.cat, zip(*parts, strict=True)))
         return torch.stack(list(self.watch(history).sound(frames)), 1)
 
     def watch(self, history: Float[Tensor, "batch time field *grid"]) -> Watch:
@@ -214,16 +226,20 @@ class Stepper(nn.Module):
 
     def _exactly(self, frames: Iterator[Tensor]) -> Iterator[Tensor]:
         """In whole float32 on a GPU too. Between frames, the caller's own setting holds."""
+        # Fused attention has no second or forward derivative.
+        derives = torch.is_grad_enabled() or tracing.is_transformed()
         while True:
-            with tf32(self.mean.device, allowed=False):
+            attention = sdpa_kernel(SDPBackend.MATH) if derives else nullcontext()
+            with tf32(self.mean.device, allowed=False), attention:
                 frame = next(frames, None)
             if frame is None:
                 return
             yield frame
 
-    def _frames(
-        self, history: Tensor, steps: int, inputs: Inputs, factor: int | None
+    def unwatched(
+        self, history: Tensor, steps: int, inputs: Inputs, factor: int | None = None
     ) -> Iterator[Tensor]:
+        """The arithmetic alone, as an export holds it."""
         (reads, writes, decodes), source = self.model.resolutions, self.context.description
         factor, history = factor or decodes or writes, history.to(self.mean.device)
         history = history if self._order is None else history[:, :, self._order]
@@ -262,13 +278,13 @@ class Stepper(nn.Module):
         if given.in_space and self.context.description.masked:
             empty = newest.isnan().all(1, keepdim=given.in_time)
             values, usable = torch.where(empty, torch.nan, values), torch.where(empty, 1, values)
-        if not usable.isfinite().all():
+        if tracing.found(~usable.isfinite()):
             raise UsageError(f"The input '{given.name}' holds NaN or infinity. Pass real numbers.")
-        if given.name == WEIGHT and (usable <= 0).any():
+        if given.name == WEIGHT and tracing.found(usable <= 0):
             raise UsageError(
                 f"The input '{WEIGHT}' must be above 0. Mask a point with NaN instead."
             )
-        if self.known.scalings[given.name].logarithmic and (usable <= 0).any():
+        if self.known.scalings[given.name].logarithmic and tracing.found(usable <= 0):
             seen = self.known.statistics.inputs[given.name]
             raise UsageError(
                 f"The input '{given.name}' must be above 0, since the model reads its logarithm. "

@@ -60,7 +60,7 @@ def rows_of(case: Case, window: Clip, prefix: str = "") -> list[Row]:
         f"{prefix}{name}{f' at {view.note}' if view.note else ''}" for name in source.field_names
     )
     rows = zip(labels, truth, prediction, strict=True)
-    return [Row(label, view.source, *frames, view.labels) for label, *frames in rows]  # type: ignore[call-arg, arg-type]
+    return [Row(label, view.source, *frames, view.labels) for label, *frames in rows]  # type: ignore[call-arg]
 
 
 def rollout_picture(cases: Sequence[Case], split: str) -> bytes:

@@ -49,7 +49,7 @@ def _of_mesh(source: Description, mesh: Mesh, across: int) -> View:
     grid = Grid(
         shape=tuple(shape),
         domain=tuple(zip(low[shown].tolist(), high[shown].tolist(), strict=True)),
-        boundary=("unknown",) * len(shown),
+        boundary=tuple("unknown" for _ in shown),
     )
     pixels = np.tile((low + high) / 2, (grid.points, 1))
     lines = np.meshgrid(*(grid.positions(axis, 0.5) for axis in range(grid.ndim)), indexing="ij")

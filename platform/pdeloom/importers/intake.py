@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pdeloom.base.errors import UsageError
 from pdeloom.data.audit.values import FILL
 from pdeloom.data.manifest import Block, Clip
 from pdeloom.fields.description import Input

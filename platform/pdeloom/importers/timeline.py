@@ -10,6 +10,8 @@ from pdeloom.base.errors import UsageError
 
 # Steps within these shares of the usual one are even, or near enough to be kept with a finding.
 _EVEN, _NEAR = 1e-2, 5e-2
+# So are a few that lie further off, as where an adaptive solver has missed an output time.
+_RARE, _NEAR_IF_RARE = 0.1, 0.15
 # A stretch this long is always kept; a shorter one if it is a quarter of the longest.
 _LONG_ENOUGH = 16
 _MOST_LEFT_OUT = 0.25
@@ -57,12 +59,12 @@ def timeline(times: np.ndarray, resolution: float, vouched: bool, first_frame: i
         raise UsageError("its times do not increase. Mend them, or pass --dt to count its frames.")
     usual = float(np.sort(steps)[len(steps) // 2])
     usual = float(steps[abs(steps - usual) <= _NEAR * usual + resolution].mean())
+    rare = (abs(steps - usual) > _NEAR * usual + resolution).mean() <= _RARE
+    near = (_NEAR_IF_RARE if rare else _NEAR) * usual + resolution
     pieces = [
         piece
         for run in runs
-        for piece in np.split(
-            run, 1 + np.flatnonzero(abs(np.diff(times[run]) - usual) > _NEAR * usual + resolution)
-        )
+        for piece in np.split(run, 1 + np.flatnonzero(abs(np.diff(times[run]) - usual) > near))
     ]
     longest = max(pieces, key=len)
     least = max(2, min(_LONG_ENOUGH, len(longest) // 4))
@@ -86,9 +88,10 @@ def timeline(times: np.ndarray, resolution: float, vouched: bool, first_frame: i
     if left_out:
         notes.append(f"{left_out} frame(s) lie in no even stretch of {least}, and are left out.")
     inside = np.concatenate([np.diff(times[piece]) for piece in kept])
-    found = Timeline(
-        kept, simplest(float(inside.mean()), len(kept) * resolution / len(inside)), notes
-    )
+    # Where most steps are one and the same, a few odd ones do not move it.
+    same = abs(inside - np.median(inside)) <= resolution + 1e-9 * usual
+    step = inside[same].mean() if 1 - _RARE <= same.mean() < 1 else inside.mean()
+    found = Timeline(kept, simplest(float(step), len(kept) * resolution / len(inside)), notes)
     if (odd := abs(inside - usual) > _EVEN * usual + resolution).any():
         frame = first_frame + int(np.concatenate([piece[:-1] for piece in kept])[odd.argmax()])
         found.uneven = {"shortest": inside.min(), "longest": inside.max(), "frame": frame}

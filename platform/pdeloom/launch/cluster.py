@@ -21,6 +21,10 @@ QUIET = {
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
+# Ray reads it once in a process, however many sessions follow.
+_TOKEN = secrets.token_hex(32)
+
+
 def is_embedded() -> bool:
     return os.environ.get("RAY_ADDRESS", "") in ("", "local")
 
@@ -45,7 +49,7 @@ def ray_session(code: Sequence[Path] = ()) -> Iterator[None]:
         # Ray's workers give way to all other programs, and on a busy machine hardly run at all.
         os.environ.setdefault("RAY_worker_niceness", "0")
         os.environ.setdefault("RAY_AUTH_MODE", "token")
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        os.environ.setdefault("RAY_AUTH_TOKEN", _TOKEN)
     import ray
 
     if ray.is_initialized():

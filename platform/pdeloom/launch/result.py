@@ -4,8 +4,9 @@ import hashlib
 import json
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pdeloom.base.documents import presets
 from pdeloom.base.progress import console
@@ -54,6 +55,19 @@ class Result(NamedTuple):
     registered: str | None = None
     # Whether that version has become the champion, and why.
     verdict: str | None = None
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "run_id": self.run_id,
+            "model": str(self.model),
+            "registered": self.registered,
+            "champion": self.verdict,
+            "parent": self.card.parent and self.card.parent.reference,
+            "warnings": self.warnings,
+            "picture": str(self.picture),
+            "split": self.split,
+            "sources": {name: asdict(score) for name, score in self.scores.items()},
+        }
 
 
 def conclude(plan: Plan, run: Run) -> Result:

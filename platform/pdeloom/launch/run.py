@@ -108,7 +108,7 @@ def workers_for(
         local_device(config.device)
         yield
         return
-    with ray_session(config.model.code()):
+    with ray_session(config.model.code_files()):
         from pdeloom.launch.nodes import await_workers, survey
 
         check_tracking(survey())

@@ -11,6 +11,7 @@ from pdeloom.base.outage import outage
 from pdeloom.launch.relay import RemoteReporter
 from pdeloom.training.events import Event
 from pdeloom.training.group import Group
+from pdeloom.training.hardware import keep_freed_memory
 from pdeloom.training.loop import Trainer
 from pdeloom.training.plan import Plan
 
@@ -19,6 +20,7 @@ def work(arguments: dict[str, Any]) -> None:
     from pdeloom.training.engines.zero import ZeroEngine
 
     torch.set_num_threads(arguments["threads"])
+    keep_freed_memory()
     relay, group = arguments["relay"], Group(ray.train.torch.get_device())
     reporter = RemoteReporter(relay)
     if group.leads:

@@ -185,7 +185,7 @@ class Architecture(Settings):
         sources = dict.fromkeys(map(source_of, self.imports))
         return {"model.code": "+".join(map(source_digest, sources))} if sources else {}
 
-    def code(self) -> list[Path]:
+    def code_files(self) -> list[Path]:
         """The files and packages that workers need, unless they are installed."""
         sources = dict.fromkeys(map(source_of, self.imports))
         return [path for path in sources if not {"site-packages", "dist-packages"} & {*path.parts}]

@@ -19,6 +19,7 @@ from pdeloom.launch.nodes import survey
 from pdeloom.models.own import ALLOW_VARIABLE
 from pdeloom.sweep.ledger import Ledger, Trial
 from pdeloom.sweep.trial import Shared, run_trial
+from pdeloom.training.hardware import keep_freed_memory
 
 # On a cluster that grows. Trials that it has no room for wait their turn, for up to a week.
 _USUAL_PLACES, _TURN_SECONDS = 4, 7 * 86400
@@ -91,6 +92,7 @@ def tune_trials(shared: Shared, trials: Iterator[Trial], wish: Wish) -> None:
 
 def _drive(config: dict[str, Any], shared: Shared, environment: dict[str, str]) -> dict[str, Any]:
     os.environ.update(environment)
+    keep_freed_memory()
     try:
         trial = run_trial(shared, config["number"])
     except Exception as error:  # Tune would keep the cause in a folder that is about to go

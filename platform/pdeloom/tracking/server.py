@@ -18,6 +18,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_EXPERIMENT_KIND
 from pdeloom.base.errors import UsageError
 from pdeloom.base.home import home
 from pdeloom.base.storage import Location, redact
+from pdeloom.tracking import configure
 
 # Without this, MLflow's pages show traces of language models, and hide runs and the registry.
 VIEW = "?workflowType=machine_learning"
@@ -37,6 +38,7 @@ def has_server() -> bool:
 
 def connect() -> MlflowClient:
     """A client whose store has answered."""
+    configure()
     uri = tracking_uri()
     # It logs, with a traceback, the errors that it also raises.
     logging.getLogger("mlflow.store").setLevel(logging.CRITICAL)

@@ -20,7 +20,7 @@ from pdeloom.training.engines.plain import Engine
 from pdeloom.training.events import Event, Meter, Reporter
 from pdeloom.training.fitting import trainable_parts
 from pdeloom.training.group import Group
-from pdeloom.training.hardware import describe_hardware, keep_freed_memory, uses_bfloat16, uses_tf32
+from pdeloom.training.hardware import describe_hardware, uses_bfloat16, uses_tf32
 from pdeloom.training.plan import Plan, RunData
 from pdeloom.training.tally import Tally
 from pdeloom.training.validation import Validated, as_metrics, overall, run_freely, validate
@@ -46,7 +46,6 @@ class Trainer:
         check_allowed(self.state.blueprint.model, self.config.model.imports, "The checkpoint")
 
     def run(self) -> None:
-        keep_freed_memory()
         single = "tf32" if uses_tf32(self.config, self.group.device) else "fp32"
         precision = "bf16" if self.bfloat16 else single
         start = self.state.position.step
@@ -235,7 +234,8 @@ class Trainer:
         self.state = replace(self.state, position=self.state.position.model_copy(update=changes))
 
     def _say(self, message: str) -> None:
-        self._report(Event(-1, message=message))
+        if self.group.leads:
+            self.reporter.report(Event(-1, message=message))
 
     def _report(self, event: Event) -> None:
         if self.group.leads:

@@ -67,7 +67,7 @@ class _Embedding(nn.Module):
         self.over_time = Linear(history * s.width, s.width, bias=False)
 
     def forward(self, window: Tensor, context: Context) -> Tensor:
-        batch, history = len(window), window.shape[-2]
+        batch, history = window.shape[0], window.shape[-2]
         if context.inputs is not None:
             context = replace(context, inputs=context.inputs.repeat_interleave(history, 0))
         each = self.lift(window.movedim(-2, 1).flatten(0, 1).unsqueeze(-2), context)

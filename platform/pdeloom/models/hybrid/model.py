@@ -24,7 +24,7 @@ class HybridSettings(Architecture):
     type: str = "hybrid"
     factor: PositiveInt | Literal["auto"] = 1
     solver: SolverSettings = SolverSettings()
-    correction: AnyArchitecture = Field({"type": "lattice"}, validate_default=True)  # type: ignore[assignment]
+    correction: AnyArchitecture = Field({"type": "lattice"}, validate_default=True)
 
     @property
     def imports(self) -> tuple[str, ...]:

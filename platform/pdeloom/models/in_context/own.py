@@ -41,7 +41,9 @@ class Own(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """For the fine tokens, and for the local terms, of each stream."""
         places = _places(newest.shape[2:], newest.device)
-        features = torch.cat([places.expand(len(newest), *places.shape), newest.movedim(1, -1)], -1)
+        features = torch.cat(
+            [places.expand(newest.shape[0], *places.shape), newest.movedim(1, -1)], -1
+        )
         coarse = grouped(resampled(pool, features)).unflatten(-1, (4, -1)).mean(-2)
         given = context.inputs
         if given is not None:

@@ -57,10 +57,6 @@ class MultiscalePropagator(nn.Module):
         self.blocks = nn.ModuleList(_Block(width, mlp_ratio, dimensions) for _ in range(depth))
         self.split = OwnLinear(width, group * fine, sources)
         self.after = _Block(fine, mlp_ratio, dimensions, sources)
-        self.merge = Linear(4 * fine_width, width)
-        self.blocks = nn.ModuleList(_Block(width, mlp_ratio) for _ in range(depth))
-        self.split = OwnLinear(width, 4 * fine_width, sources)
-        self.after = _Block(fine_width, mlp_ratio, sources)
 
     def forward(
         self, fine: Float[Tensor, "batch *lattice width"], periodic: Periodic, source: int

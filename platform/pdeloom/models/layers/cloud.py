@@ -86,14 +86,16 @@ class Cloud:
             zip(self.corners, self.hats.to(x.dtype), strict=True),
         )
         total, *others = (rows.index_select(0, at) * hat for at, hat in pairs)
-        return self._samples(sum(others, total), len(x))
+        return self._samples(sum(others, total), x.shape[0])
 
     def _gathered(self, x: Tensor, fits: Tensor) -> Tensor:
         rows = self._rows(x).unflatten(1, (-1, 1, x.shape[-1]))
         total = rows.new_zeros(self.cover.numel(), rows.shape[1], fits.shape[-1], x.shape[-1])
         for at, fit in zip(self.corners, fits.to(x.dtype), strict=True):
             total = total.index_add(0, at, rows * fit[:, None, :, None])
-        return self._samples(total.flatten(1), len(x)).reshape(len(x), *self.slots, -1, x.shape[-1])
+        return self._samples(total.flatten(1), x.shape[0]).reshape(
+            x.shape[0], *self.slots, -1, x.shape[-1]
+        )
 
     def _rows(self, x: Tensor) -> Float[Tensor, "place sample_and_channel"]:
         return x.unflatten(0, (len(self.cover), -1)).transpose(1, 2).flatten(2).flatten(0, 1)

@@ -1,10 +1,13 @@
 """Matrix products that take the faster of torch's two CPU libraries."""
 
+import math
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from pdeloom.base.tracing import is_transformed
 
 # Below this many multiplications, the call costs more than the faster kernel saves.
 _WORTHWHILE = 1 << 21
@@ -35,12 +38,13 @@ class _OneDnnProduct(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         a, b = ctx.saved_tensors
         for_a, for_b, for_bias = ctx.needs_input_grad
-        grad = grad.contiguous()
-        grad_b = None
+        # oneDNN's product has no derivative of its own, which a second one would need.
+        product = torch.mm if torch.is_grad_enabled() or is_transformed() else _onednn
+        grad, grad_b = grad.contiguous(), None
         if for_b:
             # The left factor is transposed by a copy, so the narrower one goes there.
-            grad_b = _onednn(a.T, grad) if a.shape[1] < grad.shape[1] else _onednn(grad.T, a).T
-        return _onednn(grad, b.T) if for_a else None, grad_b, grad.sum(0) if for_bias else None
+            grad_b = product(a.T, grad) if a.shape[1] < grad.shape[1] else product(grad.T, a).T
+        return product(grad, b.T) if for_a else None, grad_b, grad.sum(0) if for_bias else None
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -53,6 +57,7 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
         and _onednn_is_faster()
         and torch.backends.mkldnn.enabled
         and not torch.is_autocast_enabled("cpu")
+        and not is_transformed()
     ):
         return _OneDnnProduct.apply(a.flatten(0, -2), b, bias).unflatten(0, a.shape[:-1])
     return nn.functional.linear(a, b.T, bias)
@@ -63,8 +68,9 @@ def matmul_along(matrix: Tensor, x: Tensor, dim: int) -> Tensor:
     before, after = x.shape[:dim], x.shape[dim + 1 :]
     if after.numel() < 16:
         return nn.functional.linear(x.movedim(dim, -1).contiguous(), matrix).movedim(-1, dim)
-    stack = x.reshape(before.numel(), x.shape[dim], after.numel())
-    return torch.bmm(matrix.expand(len(stack), -1, -1), stack).view(*before, -1, *after)
+    stack = x.reshape(math.prod(before), x.shape[dim], after.numel())
+    product = torch.bmm(matrix.expand(stack.shape[0], -1, -1), stack)
+    return product.view(*before, len(matrix), *after)
 
 
 class Linear(nn.Linear):

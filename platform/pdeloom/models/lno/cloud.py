@@ -92,7 +92,7 @@ class CloudLno(Model):
             self.branch["fields"](read.permute(0, 3, 1, 2), context.rows), context, given
         )
         values = self.branch["hidden"](x + state.place.to(x.dtype))
-        cover = cloud.cover.clamp(max=4).to(values).expand(len(values), *cloud.slots, 1)
+        cover = cloud.cover.clamp(max=4).to(values).expand(values.shape[0], *cloud.slots, 1)
         gather, lift, lower, scatter = self.phca
         groups = gather(grouped(torch.cat([cloud.pooled(values), cover], -1)))
         tokens = lift(grouped(groups)).to(frames.dtype)

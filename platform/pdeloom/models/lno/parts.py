@@ -20,8 +20,11 @@ from pdeloom.models.lno.geometry import Tokens
 _CHUNK_VALUES = 1 << 19
 
 
-def _samples_per_chunk(batch: Tensor, values_per_sample: int) -> int:
-    return max(1, _CHUNK_VALUES // values_per_sample) if batch.is_cpu else len(batch)
+def _chunks(batch: Tensor, values_per_sample: int) -> list[slice]:
+    if not batch.is_cpu or torch.compiler.is_exporting():
+        return [slice(None)]
+    size = max(1, _CHUNK_VALUES // values_per_sample)
+    return [slice(first, first + size) for first in range(0, len(batch), size)]
 
 
 class Branch(nn.Module):
@@ -53,9 +56,9 @@ class Branch(nn.Module):
     ) -> tuple[Float[Tensor, "batch token width"], list[Float[Tensor, "point chunk thin"]]]:
         with torch.autocast(window.device.type, enabled=False):
             place = self.place(coordinates)[:, None]
-        values, pooled, size = [], [], _samples_per_chunk(window, place.numel())
-        for first in range(0, len(window), size):
-            some, given = slice(first, first + size), context.inputs
+        values, pooled = [], []
+        for some in _chunks(window, place.numel()):
+            given = context.inputs
             # With points first, one matrix product pools every sample of the chunk.
             x = self.fields(window[some].permute(3, 0, 1, 2), context.rows)
             given = None if given is None else given[some].flatten(1, -2).transpose(0, 1)
@@ -63,7 +66,7 @@ class Branch(nn.Module):
             values.append(self.hidden(x + place.to(x.dtype)))
             pooled.append(matmul(pool, values[-1].flatten(1)))
         slots = rearrange(
-            torch.cat(pooled, 1), "(m h) (b c) -> b m (h c)", h=self.heads, b=len(window)
+            torch.cat(pooled, 1), "(m h) (b c) -> b m (h c)", h=self.heads, b=window.shape[0]
         )
         # Pooling weights sum to 1, so this layer commutes with pooling and runs on tokens.
         return self.lift(slots).to(window.dtype), values
@@ -130,11 +133,10 @@ class Output(nn.Module):
         # Spreading weights sum to 1 too, so this layer runs before them, on tokens.
         slots = self.lower(tokens)
         frames = []
-        for index, chunk in enumerate(
-            slots.split(_samples_per_chunk(slots, len(spread) * self.thin))
-        ):
+        for index, some in enumerate(_chunks(slots, len(spread) * self.thin)):
+            chunk = slots[some]
             x = matmul(spread, rearrange(chunk, "b m (h c) -> (m h) (b c)", h=self.heads))
-            x = x.unflatten(1, (len(chunk), self.thin))
+            x = x.unflatten(1, (chunk.shape[0], self.thin))
             x = x if skip is None else x + skip[index]
             frames.append(self.fields(self.hidden(x), rows).permute(1, 2, 0))
         return torch.cat(frames)

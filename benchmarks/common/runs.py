@@ -1,13 +1,19 @@
 """Ordinary runs and generated truth, for benchmarks that measure what a user would get."""
 
+import hashlib
+import json
+import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import torch
 
+from pdeloom.base.errors import DivergedError
 from pdeloom.base.home import storage_root
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
@@ -19,10 +25,14 @@ from pdeloom.emulator.saving import load_emulator
 from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.launch.request import make_request
 from pdeloom.training.checkpoints import Checkpoints
+from pdeloom.training.hardware import keep_freed_memory
 from pdeloom.training.initial import initial_emulator, prepare
 from pdeloom.training.local import train_here
 from pdeloom.training.plan import Plan, RunData, Typed
 from pdeloom.training.sources import DataEntry
+
+# Where runs stay once they are finished, if anywhere.
+kept: Path | None = None
 
 
 class Lap(NamedTuple):
@@ -48,18 +58,37 @@ def dataset_for(reference: str) -> Dataset:
 
 
 def lap(preset: str, data: str, *overrides: str, parent: Emulator | None = None) -> Lap:
-    """By the product's own loop on one thread, without MLflow."""
+    """By the product's own loop on one thread, without MLflow. It validates after each stage."""
     torch.set_num_threads(1)
-    dataset = dataset_for(data)
-    request = make_request(preset, Typed(overrides=overrides, flags={"data": dataset.root.uri}))
+    keep_freed_memory()
+    dataset, settings = dataset_for(data), ("free_steps=0", "validate_every=1000000", *overrides)
+    request = make_request(preset, Typed(overrides=settings, flags={"data": dataset.root.uri}))
+    identity = json.dumps([request.config.decisive(), dataset.digest], sort_keys=True).encode()
     with TemporaryDirectory() as scratch:
-        plan = Plan.of(request.config, [dataset], request.storage).replace(folder=scratch)
-        held = RunData(plan)
-        prepare(plan, held, initial_emulator(plan, held, parent or request.parent, lambda _: None))
-        train_here(plan)
-        last = Checkpoints(Location.of(scratch)).latest(print)
+        name = hashlib.sha256(identity).hexdigest()[:16]
+        folder = Location.of(kept / name if kept and not parent else scratch)
+        plan = Plan.of(request.config, [dataset], request.storage).replace(folder=folder.uri)
+        held, checkpoints = RunData(plan), Checkpoints(folder)
+        if not checkpoints.steps():
+            prepare(
+                plan, held, initial_emulator(plan, held, parent or request.parent, lambda _: None)
+            )
+        with suppress(DivergedError):
+            train_here(plan)
+        last = checkpoints.latest(print)
     model, at = Emulator.with_weights(last.blueprint, last.best or last.weights), last.position
-    return Lap(model, held.readers, at.seconds, at.step, at.best_score or float("inf"))
+    return Lap(model, held.readers, at.seconds, at.step, at.best_score or math.inf)
+
+
+def tuned(preset: str, data: str, rates: Sequence[float], seeds: int, *overrides: str) -> list[Lap]:
+    """For each seed, at the rate that does best on validation data at the first."""
+
+    def run(rate: float, seed: int) -> Lap:
+        return lap(preset, data, *overrides, f"optimizer.lr={rate}", f"seed={seed}")
+
+    tried = {rate: run(rate, 0) for rate in rates}
+    best = min(tried, key=lambda rate: tried[rate].validation)
+    return [tried[best], *(run(best, seed) for seed in range(1, seeds))]
 
 
 def trained(preset: str, data: str, overrides: Sequence[str] = ()) -> tuple[Emulator, float]:

@@ -1,0 +1,122 @@
+"""`pdeloom.train` and `pdeloom.evaluate`: the commands, for a program or a notebook."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+from pdeloom.base.documents import as_json_data
+from pdeloom.base.errors import UsageError
+from pdeloom.data.dataset import Dataset
+from pdeloom.emulator.emulator import Emulator
+
+Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """What `pdeloom train --json` prints. `pdeloom.load` takes its `model`."""
+
+    run_id: str
+    model: str
+    registered: str | None
+    champion: str | None
+    parent: str | None
+    warnings: list[str]
+    picture: str
+    split: str
+    sources: dict[str, dict[str, Any]]
+
+
+def train(
+    config: Path, data: Path | Dataset | Sequence[Path | Dataset] | None = None, **overrides: Any
+) -> TrainResult:
+    """Train a preset or a config's file, record the run and register its best model.
+
+    `overrides` are the config's settings. A dictionary changes only the keys that it holds:
+    `model={"width": 64}` is `model.width=64`.
+    """
+    with patch.dict(os.environ):
+        from pdeloom.launch.request import make_request
+        from pdeloom.training.plan import Typed
+
+        flags: dict[str, Any] = {}
+        if data is not None:
+            flags["data"] = [
+                _uri(one) for one in (data if isinstance(data, list | tuple) else [data])
+            ]
+        typed = Typed(overrides=tuple(_assignments(overrides)), flags=flags)
+        request = make_request(os.fspath(config), typed)
+
+        from pdeloom.launch.run import start_run
+
+        return TrainResult(**as_json_data(start_run(request).summary()))
+
+
+def evaluate(
+    model: Path | Emulator,
+    data: Path | Dataset,
+    *,
+    split: str = "test",
+    steps: int | None = None,
+    source: str | Iterable[str] = (),
+    as_source: str | None = None,
+    allow: str | Iterable[str] = (),
+    factor: int | None = None,
+    free_steps: int | None = None,
+    interval: float | None = None,
+    report: Path | None = None,
+    overwrite: bool = False,
+    allow_import: str | Iterable[str] = (),
+) -> dict[str, Any]:
+    """What `pdeloom evaluate --json` prints, with its flags as keywords."""
+    for name, value in (("steps", steps), ("factor", factor), ("free_steps", free_steps)):
+        if value is not None and value < 1:
+            raise UsageError(f"{name} is {value}. Ask for at least 1.")
+    with patch.dict(os.environ):
+        from pdeloom.launch.assessment import assess
+
+        found = assess(
+            model if isinstance(model, Emulator) else os.fspath(model),
+            _uri(data),
+            split=split,
+            steps=steps,
+            sources=_names(source),
+            as_source=as_source,
+            allow=_names(allow),
+            factor=factor,
+            free_steps=free_steps,
+            interval=interval,
+            report=None if report is None else os.fspath(report),
+            overwrite=overwrite,
+            allow_import=_names(allow_import),
+        )
+        return dict(as_json_data(found.summary()))
+
+
+def _uri(data: Any) -> str:
+    if not isinstance(data, Dataset | str | os.PathLike):
+        raise UsageError(
+            f"data is a {type(data).__name__}. Name a dataset or a recipe; "
+            "pdeloom.import_data makes a dataset of arrays."
+        )
+    return data.root.uri if isinstance(data, Dataset) else os.fspath(data)
+
+
+def _names(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _assignments(settings: Mapping[str, Any], above: str = "") -> Iterator[str]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and value:
+            yield from _assignments(value, f"{above}{key}.")
+        else:
+            yield f"{above}{key}={json.dumps(value, default=_plain, ensure_ascii=False)}"
+
+
+def _plain(value: Any) -> Any:
+    """Paths, and NumPy's numbers and arrays."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,0 +1,179 @@
+"""A model as one file that runs without pdeloom: ONNX, or a program of torch.export."""
+
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from pdeloom.base.errors import RunError, UsageError
+from pdeloom.emulator.arguments import stored_history, typical_inputs
+from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.geometry import own_geometry
+from pdeloom.emulator.stepper import Stepper
+
+# Every step is written out in the file.
+MAX_STEPS = 100
+# The largest difference from the model, in units of a field's scale.
+TOLERANCE = 1e-4
+
+Arguments = dict[str, Tensor]
+
+
+class Export(NamedTuple):
+    content: bytes
+    # The type and shape of each argument, and of the result.
+    signature: dict[str, str]
+    difference: float
+
+
+class _Physical(nn.Module):
+    def __init__(self, stepper: Stepper, steps: int, fixed: Arguments) -> None:
+        super().__init__()
+        self.stepper, self.steps, self.fixed = stepper, steps, fixed
+
+    def forward(self, **given: Tensor) -> Tensor:
+        stepper, history = self.stepper, given.pop("history")
+        given |= {name: one.expand(history.shape[0], -1) for name, one in self.fixed.items()}
+        start = stored_history(history, source := stepper.description, stepper.known)
+        frames = torch.stack(list(stepper.unwatched(start, self.steps, given)), 1)
+        return frames + torch.from_numpy(source.datums) if source.datums.any() else frames
+
+
+def export_model(emulator: Emulator, source: str | None, steps: int, ending: str) -> Export:
+    """Checked against the model on other frames, and other batch sizes, than it was traced on."""
+    known, kind = emulator.known(source), emulator.blueprint.model
+    _check_request(emulator, source, steps, ending)
+    stepper = emulator.stepper(source)
+    fixed = {name: torch.from_numpy(one) for name, one in own_geometry(known).items()}
+
+    def arguments(batch: int) -> Arguments:
+        found = _arguments(stepper, emulator.history, steps, batch)
+        return {name: one for name, one in found.items() if name not in fixed}
+
+    model, traced = _Physical(stepper, steps, fixed).eval(), arguments(2)
+    try:
+        with torch.no_grad(), _quiet():
+            shapes = torch.export.ShapesCollection()
+            for one in traced.values():
+                shapes[one] = {0: Dim.DYNAMIC}
+            program = torch.export.export(model, (), traced, dynamic_shapes=shapes)
+            content, run = _onnx(program, list(traced)) if ending == ".onnx" else _pt2(program)
+            results = [(given, run(given)) for given in map(arguments, (1, 3))]
+    except Exception as error:  # each of the tracer, the converter and the runtime has its own
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        way_out = "Try .pt2, or call" if ending == ".onnx" else "Call"
+        raise UsageError(
+            f"This '{kind.type}' model cannot be exported as {ending} ({cause}). {way_out} it "
+            "through pdeloom.load."
+        ) from None
+    with torch.no_grad():
+        difference = max(_difference(got, model(**given), stepper) for given, got in results)
+    if not difference <= TOLERANCE:
+        raise RunError(
+            f"The export of this '{kind.type}' model differs from it by {difference:.2g} of a "
+            f"field's scale, and {TOLERANCE:g} is allowed. Nothing was written. Try fewer --steps."
+        )
+    shown = results[0][0] | {"frames": results[0][1]}
+    return Export(content, {name: _spelled(one) for name, one in shown.items()}, difference)
+
+
+def _check_request(emulator: Emulator, source: str | None, steps: int, ending: str) -> None:
+    if not 1 <= steps <= MAX_STEPS:
+        raise UsageError(
+            f"--steps is {steps:,}. Export from 1 to {MAX_STEPS}, and call it in a loop."
+        )
+    if ending == ".onnx" and not (find_spec("onnxscript") and find_spec("onnxruntime")):
+        raise UsageError("ONNX needs the extra: pip install 'pdeloom[onnx]'")
+    if emulator.takes_any_source and not emulator.card.parent:
+        raise UsageError(
+            f"This '{emulator.blueprint.model.type}' model has no grid or units of its own to "
+            "export. Fine-tune it on your data, and export the result."
+        )
+    if taken := {"history", "frames"} & set(emulator.known(source).description.input_names):
+        raise UsageError(f"An export has its own '{min(taken)}'. Give that input another name.")
+
+
+def _arguments(stepper: Stepper, history: int, steps: int, batch: int) -> Arguments:
+    """Gentle waves about the mean, since a model may blow up on noise."""
+    known, source = stepper.known, stepper.description
+    random, grid = torch.Generator().manual_seed(batch), source.grid
+    lines = torch.meshgrid(*(torch.arange(side) / side for side in grid.shape), indexing="ij")
+    shape = (grid.ndim, batch, 1, len(source.fields), *[1] * grid.ndim)
+    phases = torch.rand(shape, generator=random)
+    phases = phases + 0.002 * torch.arange(history).view(-1, 1, *[1] * grid.ndim)
+    waves = sum(torch.sin(2 * torch.pi * (x + p)) for x, p in zip(lines, phases, strict=True))
+    frames = stepper.restore(0.3 * torch.as_tensor(waves))
+    if stepper.bounds is not None:
+        frames = frames.clamp(*stepper.bounds.view(2, *stepper.mean.shape))
+    if source.datums.any():
+        frames = frames + torch.from_numpy(source.datums)
+    found = {"history": frames}
+    for name, typical in typical_inputs(known, grid, batch, history + steps).items():
+        seen = known.statistics.inputs[name]
+        share = 0.2 * torch.rand(batch, *[1] * (typical.ndim - 1), generator=random)
+        moved = typical if name in grid.geometry else typical + share * (seen.maximum - typical)
+        found[name] = moved.to(frames.dtype).contiguous()
+    return found
+
+
+def _pt2(program: ExportedProgram) -> tuple[bytes, Callable[[Arguments], Tensor]]:
+    # They would carry the paths of this machine's files.
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)
+    torch.export.save(program, file := io.BytesIO())
+    loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
+    return file.getvalue(), lambda given: loaded(**given)
+
+
+def _onnx(
+    program: ExportedProgram, names: list[str]
+) -> tuple[bytes, Callable[[Arguments], Tensor]]:
+    import onnxruntime
+
+    converted = torch.onnx.export(
+        program, input_names=names, output_names=["frames"], verbose=False
+    )
+    assert converted is not None
+    proto = converted.model_proto
+    for node in proto.graph.node:
+        del node.metadata_props[:]
+    for value in (*proto.graph.input, *proto.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(content := proto.SerializeToString(), options)
+    return content, lambda given: torch.from_numpy(
+        session.run(None, {name: one.numpy() for name, one in given.items()})[0]
+    )
+
+
+def _difference(got: Tensor, wanted: Tensor, stepper: Stepper) -> float:
+    if got.shape != wanted.shape or not got.isnan().equal(wanted.isnan()):
+        return torch.inf
+    # Beyond the rounding of the values themselves.
+    excess = (got - wanted).abs() - 2 * torch.finfo(got.dtype).eps * wanted.abs()
+    return (excess / stepper.scale).nan_to_num(0).clamp(min=0).max().item()
+
+
+def _spelled(values: Tensor) -> str:
+    sides = ", ".join(["batch", *map(str, values.shape[1:])])
+    return f"{str(values.dtype).removeprefix('torch.')} [{sides}]"
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters print their graphs and their worries, none of which are the user's."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
