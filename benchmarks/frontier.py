@@ -1,83 +1,104 @@
 """How much cheaper our models are than our solver, at equal error, in one batch and thread.
 
-    python -m benchmarks frontier ns_vorticity|kf|id [--seconds 60] [--out frontier.png]
+    python -m benchmarks frontier ns_vorticity|kf|id [--seconds 240] [--out frontier.png]
 
 The solver runs at each grid up to the one that made the data, from the same stored frame as the
-models. Its step is tuned on the very windows that it is scored on, which favours it.
+models. Its step is tuned on the very windows that it is scored on, which favours it; a hybrid's
+is tuned on validation data. Costs are for the time between two stored frames. The long hybrid
+steps over several, and everything is scored at the frames that it predicts.
 """
 
 import argparse
 import json
 import time
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 import torch
 from matplotlib.figure import Figure
 
 from benchmarks.common import rivalry, turbulence
-from benchmarks.common.runs import Lap, lap
+from benchmarks.common.runs import Lap, lap, strided
 from benchmarks.common.search import time_until
-from benchmarks.rivals.tuned_solver import Point, tuned_points
+from benchmarks.rivals.tuned_solver import HARMLESS, Point, tuned_points
 from pdeloom.data.recipe import recipe_of
+from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.measures import Yardstick, rmse_by_field
 from pdeloom.evaluation.report.annotation import label_points, plain_log_ticks
 from pdeloom.evaluation.rollouts import evenly, windows
 from pdeloom.fields.resampling import resample
 
 SIDES, BATCH = (12, 16, 24, 32, 48, 64, 96, 128), 16
-_UNROLLED = "{share: 0.4, rollout: 3, lr_scale: 0.4, schedule: {warmup: 0.02}}"
-_SMALL = "model.correction.processor={widths: [16], blocks: 2}"
+# The data, how many frames are scored, and how many the long hybrid takes at once.
+SYSTEMS = {
+    "ns_vorticity": ("lnop-mix-quick", 10, 2),
+    "kf": ("kf-quick", 16, 4),
+    "id": ("id-quick", 16, 4),
+}
 
 
-def models_for(system: str, seconds: float) -> dict[str, Lap]:
+def models_for(system: str, seconds: float) -> dict[str, tuple[Lap, int]]:
+    """With their strides. All but the long hybrid are those of the one-minute comparisons."""
+    data, steps, stride = SYSTEMS[system]
     if system == "ns_vorticity":
-        names = ("hybrid", "lattice", "fno")
-        return {name: rivalry.laps(name, "lnop-mix-quick", system, seconds)[0] for name in names}
-    data, shared = f"{system}-quick", (*turbulence.SHARED, f"seconds={seconds}")
-    finer = (*shared, "model.factor=2", "validation_factor=4", _SMALL)
-    return {
-        "HRE with a hybrid": lap(
-            "hre-hybrid-quick", data, *turbulence.PAIRS["hre-hybrid"], *shared, "seed=0"
-        ),
-        "hybrid at 32²": lap(
-            "hybrid-quick",
-            data,
-            *finer,
-            f"stages=[{{share: 0.6}}, {_UNROLLED}]",
-            "schedule.end=0.4",
-            "batch_size=4",
-        ),
-    }
+        names, own = ("hybrid", "lattice", "fno"), ("history=2", "scored_from=5")
+        runs = {name: rivalry.laps(name, data, system, 60)[0] for name in names}
+    else:
+        hre = (*turbulence.PAIRS["hre-hybrid"], *turbulence.SHARED, "seconds=60", "seed=0")
+        runs = {"HRE with a hybrid": lap("hre-hybrid-quick", data, *hre)}
+        own = ("history=1", "model.factor=2", "validation_factor=4", "batch_size=4")
+    shared = ("relative_noise=0", f"horizon={steps // stride}", f"seconds={seconds}")
+    long = lap("hybrid-quick", strided(data, system, stride), *own, *shared)
+    found = {name: (run, 1) for name, run in runs.items()} | {"long hybrid": (long, stride)}
+    return {name: (with_fewest_substeps(run), every) for name, (run, every) in found.items()}
+
+
+def with_fewest_substeps(run: Lap) -> Lap:
+    blueprint, best = run.emulator.blueprint, run
+    if blueprint.model.type != "hybrid":
+        return run
+    settings: Any = blueprint.model
+    adaptive = run.error("validation")
+    for count in (24, 20, 18, 16, 14, 12, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1):
+        fixed = settings.replace(solver=settings.solver.replace(substeps=count))
+        weights = run.emulator.model.state_dict()
+        tried = run._replace(
+            emulator=Emulator.with_weights(blueprint.replace(model=fixed), weights)
+        )
+        if not tried.error("validation") <= HARMLESS * adaptive:
+            break
+        best = tried
+    return best
 
 
 @torch.no_grad()
-def measure(models: dict[str, Lap]) -> tuple[dict[str, tuple[float, float]], list[Point]]:
-    first = next(iter(models.values()))
-    (reader,), model = first.readers, first.emulator
-    source, steps, factor = reader.description, model.horizon, model.finest_factor
-    found = windows(
-        reader.name, reader.source.clips("test"), model.history, model.blueprint.scored_from, steps
-    )
-    history, truth = torch.from_numpy(reader.read(evenly(found, BATCH))).split(
-        [model.history, steps], 1
-    )
-    truth, yardstick = resample(truth, source, 1, factor), Yardstick(reader.source)
+def measure(
+    system: str, models: dict[str, tuple[Lap, int]]
+) -> tuple[dict[str, tuple[float, float]], list[Point]]:
+    _, steps, stride = SYSTEMS[system]
+    first, _ = next(iter(models.values()))
+    (reader,), factor = first.readers, first.emulator.finest_factor
+    source, scored_from = reader.description, first.emulator.blueprint.scored_from
+    read = max(1 + (run.emulator.history - 1) * every for run, every in models.values())
+    found = windows(reader.name, reader.source.clips("test"), read, scored_from, steps)
+    history, truth = torch.from_numpy(reader.read(evenly(found, BATCH))).split([read, steps], 1)
+    truth = resample(truth[:, stride - 1 :: stride], source, 1, factor)
+    yardstick = Yardstick(reader.source)
 
-    def score(frames: torch.Tensor, have: int = 1) -> float:
-        return (
-            yardstick.nrmse(rmse_by_field(resample(frames, source, have, factor), truth))
-            .mean()
-            .item()
-        )
+    def score(frames: torch.Tensor, have: int = 1, every: int = 1) -> float:
+        frames = resample(frames[:, stride // every - 1 :: stride // every], source, have, factor)
+        return yardstick.nrmse(rmse_by_field(frames, truth)).mean().item()
 
     ours = {}
-    for name, run in models.items():
-        stepper, times = run.emulator.stepper(), []
+    for name, (run, every) in models.items():
+        model, times = run.emulator, []
+        start = history[:, -1 - (model.history - 1) * every :: every]
         for _ in range(3):
             began = time.thread_time()
-            frames = torch.stack(list(stepper.frames(history, steps)), 1)
+            frames = torch.stack(list(model.stepper().frames(start, steps // every)), 1)
             times.append(time.thread_time() - began)
-        ours[name] = 1e3 * min(times) / steps / BATCH, score(frames, run.emulator.finest_factor)
+        ours[name] = 1e3 * median(times) / steps / BATCH, score(frames, model.finest_factor, every)
     recipe, theirs = recipe_of(reader.source), []
     for side in (side for side in SIDES if side <= recipe.refine * source.grid.shape[0]):
         made = recipe.pde()
@@ -88,11 +109,11 @@ def measure(models: dict[str, Lap]) -> tuple[dict[str, tuple[float, float]], lis
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("system", choices=("ns_vorticity", "kf", "id"))
-    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("system", choices=SYSTEMS)
+    parser.add_argument("--seconds", type=float, default=240, help="for the long hybrid")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
-    ours, theirs = measure(models_for(options.system, options.seconds))
+    ours, theirs = measure(options.system, models_for(options.system, options.seconds))
     front: list[Point] = []
     for point in sorted(theirs, key=lambda point: point.ms_per_step):
         front += [point] * (not front or point.nrmse < front[-1].nrmse)
@@ -113,7 +134,7 @@ def main() -> None:
         axis = figure.subplots()
         axis.loglog(*zip(*curve, strict=True), "s-", color="#d9730d", label="solver, by its grid")
         axis.loglog(*zip(*ours.values(), strict=True), "o", color="#1f6fb2", label="models")
-        axis.set(xlabel="ms per step of one trajectory", ylabel="test nRMSE", title=options.system)
+        axis.set(xlabel="ms per frame of one trajectory", ylabel="test nRMSE", title=options.system)
         axis.margins(0.12)
         axis.legend(frameon=False, fontsize=9)
         plain_log_ticks(axis)

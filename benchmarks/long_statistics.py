@@ -12,7 +12,7 @@ import numpy as np
 
 import pdeloom
 from benchmarks.common.runs import dataset_for, solved_on, trained
-from pdeloom.base.documents import presets
+from pdeloom.base.presets import presets
 from pdeloom.evaluation.evaluate import cases
 from pdeloom.evaluation.free_run import FreeRun, free_run
 

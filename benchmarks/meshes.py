@@ -23,6 +23,12 @@ from pdeloom.base.home import storage_root
 from pdeloom.data.dataset import Dataset
 from pdeloom.evaluation.evaluate import evaluate
 
+# Chosen on validation data.
+_FOR_HEAT = (
+    "history=1 horizon=99 relative_noise=0.5 batch_size=24 model.pointwise_width=32 model.depth=1 "
+    "stages.1.rollout=1 stages.1.noise_scale=0.2"
+)
+
 
 def stored(name: str, make: Callable[[str, Path], object]) -> Dataset:
     out = f"{storage_root()}/datasets/benchmark-{name}"
@@ -87,7 +93,7 @@ def pod(data: Dataset, rank: int, split: str) -> float:
 
 def heat(folder: Path, seconds: float) -> dict[str, float]:
     data = heat_data(folder)
-    run = lap("mesh-quick", data.root.uri, "history=1", "horizon=99", f"seconds={seconds}")
+    run = lap("mesh-quick", data.root.uri, *_FOR_HEAT.split(), f"seconds={seconds}")
     rank = min((2, 4, 8, 16, 32), key=lambda rank: pod(data, rank, "validation"))
     found = {key: run.error("test", key) for key in ("rel_l2", "nrmse", "persistence_rel_l2")}
     return found | {"pod_rel_l2": pod(data, rank, "test"), "pod_modes": rank, "steps": run.steps}
@@ -108,7 +114,7 @@ def obstacle(seconds: float) -> dict[str, float]:
 
 def tide(file: Path, seconds: float) -> dict[str, float]:
     data = stored("tide", lambda out, _: pdeloom.import_data(file, out))
-    run = lap("mesh-quick", data.root.uri, f"seconds={seconds}")
+    run = lap("mesh-quick", data.root.uri, "batch_size=2", f"seconds={seconds}")
     keys = ("nrmse", "persistence_nrmse", "extrapolation_nrmse")
     return {key: run.error("test", key) for key in keys} | {"steps": run.steps}
 

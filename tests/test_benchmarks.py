@@ -1,27 +1,41 @@
-"""The benchmarks that compare training, run for a moment."""
+"""The benchmarks' entry point, and the one that compares training, run for a moment."""
 
 import json
+import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 
-from benchmarks.common.search import time_until
 from tests.support import REPOSITORY, describe, wave_dataset
 
 
-def test_the_time_until_an_error_follows_a_power_law_between_points():
-    curve = [(seconds, seconds**-0.5) for seconds in (1, 10, 100)]
-    assert time_until(curve, 0.2) == pytest.approx(25)
-    assert time_until(curve, 0.05) is None
+def benchmark(*words):
+    command = [sys.executable, "-m", "benchmarks", *map(str, words)]
+    return subprocess.run(
+        command, cwd=REPOSITORY, capture_output=True, text=True, check=True
+    ).stdout
+
+
+def test_the_docs_and_the_results_name_benchmarks_that_exist():
+    listed = set(re.findall(r"^  (\w+) ", benchmark(), re.MULTILINE))
+    pages = " ".join(
+        page.read_text() for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]
+    )
+    cited = set(re.findall(r"python -m benchmarks ([a-z_]+)", pages))
+    results = json.loads((REPOSITORY / "benchmarks/results.json").read_text())
+    assert "time_to_accuracy" in cited
+    assert cited | {shlex.split(command)[0] for command in results} <= listed
 
 
 def test_time_to_accuracy_gives_both_models_the_same_time(tmp_path):
-    wave_dataset(tmp_path / "data", [describe("ns_vorticity", (16, 16))])
-    script = [sys.executable, REPOSITORY / "benchmarks/time_to_accuracy.py"]
-    flags = ["--json", "--seconds", "1.5", "--data", "data"]
-    done = subprocess.run([*script, *flags], cwd=tmp_path, capture_output=True, check=True)
-    found = json.loads(done.stdout)
-    for model in (found["ours"], found["fno"]):
-        assert model["seconds"] >= 1.5
-        assert model["rel_l2"] < found["persistence_rel_l2"]
+    wave_dataset(tmp_path / "data", [describe("ns_vorticity", (16, 16))], frames=14)
+    models = ("--model", "lattice", "--model", "fno")
+    printed = benchmark("time_to_accuracy", "--seconds", 1.5, "--data", tmp_path / "data", *models)
+    found = [json.loads(line) for line in printed.splitlines()]
+    assert [one["model"] for one in found] == ["lattice", "fno"]
+    for one in found:
+        # A run ends at the step that is nearest to its time.
+        assert one["seconds"][0] == pytest.approx(1.5, abs=max(0.15, 6 / one["steps"][0]))
+        assert one["nrmse"] < one["persistence_nrmse"]

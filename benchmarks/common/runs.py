@@ -11,6 +11,7 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from pdeloom.base.errors import DivergedError
@@ -18,8 +19,10 @@ from pdeloom.base.home import storage_root
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
 from pdeloom.data.generation import generate
+from pdeloom.data.manifest import SPLITS
 from pdeloom.data.reader import SourceReader
 from pdeloom.data.recipe import read_recipe
+from pdeloom.data.writer import write_arrays
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import load_emulator
 from pdeloom.evaluation.evaluate import evaluate
@@ -55,6 +58,21 @@ class Lap(NamedTuple):
 def dataset_for(reference: str) -> Dataset:
     """A dataset, or a recipe's, which is generated into pdeloom's storage if it is missing."""
     return DataEntry.of(reference, Location.of(storage_root())).open(generate)
+
+
+def strided(reference: str, source: str, stride: int) -> str:
+    """The same frames with a time step `stride` times as long: a trajectory for each offset."""
+    whole = dataset_for(reference)
+    out = Location.of(storage_root()) / f"datasets/strided-{source}-{stride}-{whole.digest}"
+    if not (out / "manifest.json").exists():
+        described, splits = whole.source(source).description, {}
+        for split in SPLITS:
+            runs = whole.trajectories(source, split)
+            frames = min(map(len, runs)) // stride * stride
+            kept = np.stack([run[:frames] for run in runs])
+            splits[split] = np.concatenate([kept[:, first::stride] for first in range(stride)])
+        write_arrays(out, [(described.replace(dt=stride * described.dt, scored_from=None), splits)])
+    return out.uri
 
 
 def lap(preset: str, data: str, *overrides: str, parent: Emulator | None = None) -> Lap:

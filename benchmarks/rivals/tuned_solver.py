@@ -14,7 +14,7 @@ from pdeloom.fields.resampling import resample
 from pdeloom.solvers.equation import Equation, advance, stepped
 
 # A longer step is kept while the error grows by less than this factor.
-_HARMLESS = 1.05
+HARMLESS = 1.05
 
 
 class Point(NamedTuple):
@@ -72,7 +72,7 @@ def tuned_points(
 
         best = adaptive = run(None)
         count = math.ceil(scheme.step_rate(scheme.to_state(u0)).max().item() * source.dt)
-        while count and (point := run(count)).nrmse <= _HARMLESS * adaptive.nrmse:
+        while count and (point := run(count)).nrmse <= HARMLESS * adaptive.nrmse:
             best, count = (
                 min(best, point, key=lambda p: p.ms_per_step),
                 min(count - 1, int(0.85 * count)),

@@ -1,5 +1,6 @@
 # A small lattice over a mesh or a set of points, which --data names.
-extends: lnop-quick
+extends: [parts/small-lattice, parts/unrolling]
 name: mesh-quick
-data: null
 augment: none
+# What drives a mesh from its boundary often shows only over several frames.
+model: {frames: 4}

@@ -1,7 +1,8 @@
 import pytest
 
-from pdeloom.base.documents import presets, read_document
+from pdeloom.base.documents import read_document
 from pdeloom.base.errors import UsageError
+from pdeloom.base.presets import presets
 from pdeloom.data.recipe import read_recipe
 
 TEXT = "name: été\nrate: 1e-3\nmodel:\n  width: 64\n"
@@ -19,7 +20,7 @@ def test_files_as_windows_saves_them_at_a_path_with_spaces_and_accents(tmp_path,
 def test_a_recipe_means_the_same_with_a_bom_and_crlf(tmp_path):
     name, preset = next(iter(presets("recipe").items()))
     path = tmp_path / "ma recette à moi.yaml"
-    path.write_bytes(preset.read_text("utf-8").replace("\n", "\r\n").encode("utf-8-sig"))
+    path.write_bytes(preset.text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert read_recipe(str(path)).sources == read_recipe(name).sources
 
 

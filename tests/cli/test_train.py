@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import pdeloom
-from pdeloom.base.documents import presets, read_document
+from pdeloom.base.documents import read_document
+from pdeloom.base.presets import presets
 from pdeloom.tracking.server import connect
 from pdeloom.training.config import TrainConfig
 from tests.support import REPOSITORY, TINY_LNO, describe, wave_dataset
@@ -125,8 +126,27 @@ def test_bench_needs_no_data(cli, home):
 
 @pytest.mark.parametrize("name", [name for name in presets("config") if "sweep" not in name])
 def test_every_preset_is_a_valid_config_over_known_recipes(name):
-    config = TrainConfig.parse(read_document(name, "config") | {"as_source": None}, name)
+    config = TrainConfig.parse({"data": "id-quick"} | read_document(name, "config"), name)
     assert set(config.data) <= set(presets("recipe"))
+
+
+def test_presets_are_listed_and_one_is_printed_as_a_file_to_start_from(cli, tmp_path):
+    assert {"lnop-quick", "fno-paper", "parts/unrolling"} < cli.json("presets").keys()
+    assert "kf-quick" in cli.run("presets", "--recipes").stdout
+    (tmp_path / "mine.yaml").write_text(cli.run("presets", "hre-id-desk").stdout)
+    whole = read_document(str(tmp_path / "mine.yaml"), "config")
+    assert whole == read_document("hre-id-desk", "config")
+    assert "--data" in cli.refusal("train", "mesh-quick")
+
+
+def test_a_config_extends_several_and_the_later_one_wins(tmp_path):
+    (tmp_path / "short.yaml").write_text("steps: 7\nmodel: {depth: 1}\n")
+    (tmp_path / "mine.yaml").write_text(
+        "extends: [parts/small-lattice, parts/unrolling, short.yaml]"
+    )
+    found = read_document(str(tmp_path / "mine.yaml"), "config")
+    assert (found["steps"], found["batch_size"], "name" in found) == (7, 8, False)
+    assert (found["model"]["width"], found["model"]["depth"]) == (48, 1)
 
 
 @pytest.mark.integration

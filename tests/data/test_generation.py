@@ -9,8 +9,8 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pdeloom import UsageError, open_dataset, solve
-from pdeloom.base.documents import presets
 from pdeloom.base.errors import RunError
+from pdeloom.base.presets import presets
 from pdeloom.data import shard_task
 from pdeloom.data.generation import generate, run_here
 from pdeloom.data.recipe import Recipe, read_recipe

@@ -42,7 +42,7 @@ def test_the_import_proposes_what_the_data_obey_exactly(dye, tmp_path):
 @pytest.mark.parametrize("name", TINY)
 def test_any_weights_keep_a_total_and_a_bound(name, dye, tmp_path):
     model = emulator_of(make_plan(tmp_path, dye, model=TINY[name], stages=stages(name)))
-    start = dye.trajectories(split="test")[0][:2]
+    start = dye.trajectories(split="test")[0][: model.history]
     frames = model.rollout(start, 4)
     assert frames.min() >= 0
     assert np.abs(frames - start[-1]).max() > 1e-4

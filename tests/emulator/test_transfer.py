@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import pdeloom
-from pdeloom.base.documents import presets
 from pdeloom.base.errors import UsageError
+from pdeloom.base.presets import presets
 from pdeloom.base.storage import Location
 from pdeloom.data.writer import write_arrays
 from pdeloom.emulator.emulator import Emulator

@@ -132,7 +132,12 @@ def test_the_cost_of_a_step_leaves_out_that_of_starting(flow, monkeypatch):
     clips = reader.source.clips("test")
     course = Course(reader, clips, [c._replace(stop=3) for c in clips], 2, 1, torch.device("cpu"))
     found = course.run(
-        Contender("slow", "model", lambda u, _: frames(u, 2), lambda u: lambda: frames(u))
+        Contender(
+            "slow",
+            "model",
+            lambda u, _: frames(u, 2),
+            lambda clips, _: lambda: frames(torch.from_numpy(reader.read(clips))),
+        )
     )
     assert (found.ms_per_step, found.ms_to_start) == pytest.approx((2, 100))
 

@@ -16,7 +16,6 @@ from tests.importers.layouts import (
     TIMES,
     XS,
     YS,
-    T,
     coded,
     waves,
     write_comsol,
@@ -133,32 +132,6 @@ def test_hdf5_never_pulls_in_another_file(refusal, tmp_path, how):
         else:
             file.create_dataset("u", u.shape, "f4", external=[(other, 0, u.nbytes)])
     assert "another file" in refusal(tmp_path / "u.h5", *AXES)
-
-
-def test_3d_data_however_it_says_so(refusal, tmp_path):
-    cube, zs = np.ones((T, 6, 5, 4)), np.arange(4.0)
-    np.save(tmp_path / "u.npy", cube)
-    np.savez(tmp_path / "u.npz", u=cube, t=TIMES, x=XS, y=YS, z=zs)
-    xr.Dataset({"u": (("time", "x", "y", "z"), cube)}).to_netcdf(tmp_path / "u.nc")
-    write_hdf5(tmp_path / "u.h5", {"density": cube[None], "x-coordinate": XS, "z-coordinate": zs})
-    points = np.stack(np.meshgrid(XS, YS, zs), -1).reshape(-1, 3)
-    write_comsol(tmp_path / "u.dat", points, {f"u @ t={t}": points[:, 0] for t in range(3)})
-    assert "is 3D data" in refusal(tmp_path / "u.npy", "--axes", "time,x,y,z")
-    for name in ("u.npz", "u.nc", "u.h5", "u.dat"):
-        assert "is 3D data" in refusal(tmp_path / name)
-
-
-def test_an_unstructured_mesh(refusal, tmp_path):
-    points = np.random.default_rng(0).random((40, 2))
-    u = np.outer(points[:, 0], TIMES)
-    write_comsol(tmp_path / "u.dat", points, {f"u @ t={t}": u[:, t] for t in range(T)})
-    savemat(
-        tmp_path / "a.mat", {"w": u, "x_star": points[:, 0], "y_star": points[:, 1], "t": TIMES}
-    )
-    savemat(tmp_path / "b.mat", {"w": u, "X_star": points, "t": TIMES})
-    xr.Dataset({"u": (("node", "time"), u)}).to_netcdf(tmp_path / "u.nc")
-    for name in ("u.dat", "a.mat", "b.mat", "u.nc"):
-        assert "is an unstructured mesh" in refusal(tmp_path / name)
 
 
 def test_a_steady_problem(refusal, tmp_path):

@@ -28,5 +28,10 @@ TINY = {
     "dpot": {"type": "dpot", "width": 16, "depth": 1, "heads": 2, "patch": 2, "pointwise_width": 8},
     "dino": {"type": "dino", "code": 9, "decoder_width": 8, "width": 16, "wavenumber": 2},
     "latroll": {"type": "latroll", "latents": 3, "processor": _UNET, "coder": _CODER},
+    "hybrid": {
+        "type": "hybrid",
+        "solver": {"function": "tests.models.solvers:damped", "arrays": "torch"},
+        "correction": {"type": "munet", "factor": 1, "processor": {"widths": [8]}},
+    },
     "own": {"type": "examples.small_conv:SmallConv", "width": 8, "depth": 1},
 }

@@ -10,14 +10,14 @@ from pdeloom.fields.operators import divergence
 from pdeloom.models.baselines.dpot import _ComplexLinear
 from pdeloom.models.interface import Context
 from pdeloom.models.layers.fourier import SpectralConv
-from pdeloom.models.registry import ARCHITECTURES
+from pdeloom.models.registry import built_in
 from tests.models.every_model import TINY
 from tests.support import describe
 
 
 def built(name, source, history=1, **changes):
     torch.manual_seed(0)
-    model = ARCHITECTURES[TINY[name]["type"]](**TINY[name] | changes).build([source], history)
+    model = built_in(TINY[name]["type"])(**TINY[name] | changes).build([source], history)
     count = len(source.fields)
     return model, Context(source, slice(0, count), torch.full((count,), 0.5))
 

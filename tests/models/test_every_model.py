@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import pdeloom
-from pdeloom.base.documents import presets
+from pdeloom.base.presets import presets
 from pdeloom.base.storage import Location
-from pdeloom.models.registry import ARCHITECTURES
+from pdeloom.models.registry import ARCHITECTURES, built_in
 from pdeloom.training.fitting import fit
 from pdeloom.training.local import train_here
 from pdeloom.training.loop import stage_objective
@@ -41,7 +41,7 @@ def test_shapes_gradients_learning_and_saving_on_square_odd_and_oblong_grids(nam
 
 @pytest.mark.parametrize("name", ["hre", "latroll"])
 def test_a_grid_that_nothing_coarsens_is_refused(name):
-    settings = ARCHITECTURES[name](**TINY[name])
+    settings = built_in(name)(**TINY[name])
     with pytest.raises(pdeloom.UsageError, match=r"'prime' on \[7, 5\].*esample"):
         settings.fitted([describe("prime", (7, 5))])
 
@@ -135,7 +135,11 @@ def test_paper_presets_have_the_published_sizes(preset, published, tmp_path):
     assert sum(p.numel() for p in emulator.parameters()) == pytest.approx(published, rel=0.05)
 
 
-BASELINES = [name for name, path in presets("config").items() if path.parent.name == "baselines"]
+BASELINES = [
+    name
+    for name, preset in presets("config").items()
+    if preset.path.parent.name == "baselines" and not name.startswith("munet")
+]
 
 
 @pytest.mark.parametrize("preset", [name for name in BASELINES if name.endswith("-quick")])

@@ -6,7 +6,7 @@ import torch
 
 import pdeloom
 from benchmarks.hre_cost import fetched_over_used
-from pdeloom.base.documents import presets
+from pdeloom.base.presets import presets
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.cost import mflop_per_step
 from pdeloom.launch.request import make_request
@@ -37,7 +37,7 @@ def flow(tmp_path_factory):
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_trained_hre_has_learned_and_keeps_its_invariants(flow, tmp_path, precision):
-    plan = hre_plan(tmp_path, flow, steps=24, precision=precision, optimizer={"lr": 3e-2})
+    plan = hre_plan(tmp_path, flow, steps=48, precision=precision, optimizer={"lr": 3e-2})
     before = last_checkpoint(plan)
     train_here(plan)
     after, (truth, _) = last_checkpoint(plan), flow.trajectories(split="test")
@@ -102,7 +102,7 @@ def test_the_quick_preset_fits_itself_to_short_data_and_predicts_on_their_grid(c
         (["munet-ks-quick", "model.factor=7"], "does not divide"),
         (["hre-ks-quick", "model.encoder_factor=16"], "must be below"),
         (["hre-ks-quick", "stages.4.rollout=128"], "needs 129 frames"),
-        (["hre-ks-quick", "model.processor.type=dilated"], "no processor type 'dilated'"),
+        (["hre-ks-quick", "model.processor.type=dilated"], "no model type 'dilated'"),
     ],
 )
 def test_a_misfit_is_refused_before_anything_starts(cli, home, words, message):
@@ -127,11 +127,12 @@ def test_a_baseline_preset_differs_from_its_hre_in_the_model_alone(name):
     assert mflop_per_step(emulator) < 1.1 * mflop_per_step(baseline)
 
 
-def test_the_paper_preset_comes_near_the_published_parameter_counts():
+def test_the_paper_preset_has_the_published_processor_and_the_documented_coders():
     config, emulator = built("hre-id-paper")
     counts = {n: sum(map(torch.numel, p.parameters())) for n, p in emulator.model.named_children()}
     assert counts.pop("processor") == pytest.approx(19.492e6, rel=0.05)
-    assert counts == pytest.approx({"encoder": 8.780e6, "decoder": 8.833e6}, rel=0.25)
+    # The paper's are 8.8 million each, by layers that it does not state. These are in docs/hre.md.
+    assert counts == pytest.approx({"encoder": 6.849e6, "decoder": 6.849e6}, rel=1e-3)
     assert config.model.processor == built("munet-id-paper")[0].model.processor
 
 

@@ -131,7 +131,7 @@ def test_the_input_is_never_overwritten(cli, words, tmp_path):
     os.link(tmp_path / "in.npz", tmp_path / "hard.npz")
     for out in ("in.npz", "soft.npz", "hard.npz"):
         assert "over the input" in cli.refusal(*words("in.npz", out))
-    assert ".npz or .nc" in cli.refusal(*words("in.npz", "out.txt"))
+    assert ".npz, .nc or .pvd" in cli.refusal(*words("in.npz", "out.txt"))
 
 
 @pytest.mark.parametrize("name", ["out.npz", "out.nc"])

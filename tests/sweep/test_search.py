@@ -19,7 +19,14 @@ from tests.support import describe, wave_dataset
 
 def trial(number, score, cost=1.0, state="finished", **more):
     usual = {"params": {"seed": number}, "rungs": [score]}
-    return Trial(number=number, score=score, mflop_per_step=cost, state=state, **usual | more)
+    return Trial(
+        number=number,
+        score=score,
+        mflop_per_step=cost,
+        ms_per_step=cost,
+        state=state,
+        **usual | more,
+    )
 
 
 def request_of(*overrides, **flags):
@@ -92,7 +99,7 @@ def test_the_front_is_what_nothing_dominates(points):
 def test_a_users_text_stays_text():
     trials = [trial(0, 1, params={r"weights.$\x$": r"=1+$\y$"})]
     assert list(csv.reader(trials_csv(trials).decode().splitlines()))[1][1] == r"'=1+$\y$"
-    assert pareto_picture(trials, {r"weights.$\x$": 1}, r"$\z$").startswith(b"\x89PNG")
+    assert pareto_picture(trials, [], {r"weights.$\x$": 1}, r"$\z$").startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(

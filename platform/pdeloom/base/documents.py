@@ -5,26 +5,17 @@ from collections.abc import Iterable
 from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
 from pdeloom.base.errors import UsageError, suggest
-
-Kind = Literal["config", "recipe"]
+from pdeloom.base.presets import Kind, Preset, presets, with_parts
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
-
-_FOLDERS = {"config": "jobs/configs", "recipe": "datasets"}
-
-
-def presets(kind: Kind) -> dict[str, Path]:
-    """The presets by name: from the wheel, or from the checkout that this package sits in."""
-    package = Path(__file__).resolve().parents[1]
-    root = package / "presets" if (package / "presets").is_dir() else package.parents[1]
-    return {path.stem: path for path in sorted((root / _FOLDERS[kind]).rglob("*.yaml"))}
+MAX_PARENTS = 5
 
 
 def read_document(reference: str, kind: Kind, overrides: Iterable[str] = ()) -> dict[str, Any]:
@@ -32,7 +23,7 @@ def read_document(reference: str, kind: Kind, overrides: Iterable[str] = ()) -> 
     if "://" in reference:
         document = _stored(reference, kind)
     else:
-        document = _read(_find(reference, kind, Path()), kind, ())
+        document = _read(_find(reference, kind, Path()), kind, [])
     apply_overrides(document, overrides)
     return document
 
@@ -95,32 +86,36 @@ def _stored(uri: str, kind: Kind) -> dict[str, Any]:
         raise UsageError(f"{file} is no {kind}: not a file, or one over 1 MiB. Check the path.")
     with TemporaryDirectory() as folder:
         (copy := Path(folder) / file.name).write_bytes(file.read())
-        return _read(copy, kind, ())
+        return _read(copy, kind, [])
 
 
-def _find(reference: str, kind: Kind, folder: Path) -> Path:
+def _find(reference: str, kind: Kind, folder: Path) -> Path | Preset:
     path = folder / Path(reference).expanduser()
     if path.is_file():
         return path.resolve()
-    known = presets(kind)
-    if reference not in known:
-        raise UsageError(
-            f"'{reference}' is neither a {kind} file nor a preset. {suggest(reference, known)}"
-        )
-    return known[reference]
+    if reference not in with_parts(kind):
+        hint = suggest(reference, presets(kind))
+        raise UsageError(f"'{reference}' is neither a {kind} file nor a preset. {hint}")
+    return with_parts(kind)[reference]
 
 
-def _read(path: Path, kind: Kind, chain: tuple[Path, ...]) -> dict[str, Any]:
-    if path in chain:
+def _read(found: Path | Preset, kind: Kind, chain: list[Path | Preset]) -> dict[str, Any]:
+    """`chain` leads here from the file that was asked for."""
+    path = found.path if isinstance(found, Preset) else found
+    if found in chain:
         raise UsageError(f"{path}: `extends` leads back to this file. Break the circle.")
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path}: a {kind} may be at most 1 MiB. Is this the right file?")
-    document = parse_yaml(path.read_bytes(), str(path))
+    document = parse_yaml(found.text if isinstance(found, Preset) else path.read_bytes(), str(path))
     if not isinstance(document, dict):
         raise UsageError(f"{path}: a {kind} is a YAML file of `key: value` lines.")
-    if (parent := document.pop("extends", None)) is None:
-        return document
-    below = _read(_find(str(parent), kind, path.parent), kind, (*chain, path))
+    parents = document.pop("extends", None) or []
+    parents, below = parents if isinstance(parents, list) else [parents], {}
+    if len(parents) > MAX_PARENTS or (len(parents) > 1 and len(chain) > MAX_PARENTS):
+        raise UsageError(f"{path}: `extends` is over {MAX_PARENTS} wide or deep. Join some files.")
+    for parent in parents:
+        inherited = _read(_find(str(parent), kind, path.parent), kind, [*chain, found])
+        below = _merge(below, inherited)
     # A name belongs to one file: under an inherited one, runs would register as another's versions.
     below.pop("name", None)
     return _merge(below, document)

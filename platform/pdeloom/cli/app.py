@@ -13,6 +13,7 @@ from pdeloom.cli.import_ import import_
 from pdeloom.cli.inspect import inspect
 from pdeloom.cli.lineage import lineage
 from pdeloom.cli.predict import predict
+from pdeloom.cli.presets import presets
 from pdeloom.cli.sweep import sweep_command
 from pdeloom.cli.tracking import sync, ui
 from pdeloom.cli.train import train_command
@@ -31,6 +32,7 @@ app.command()(inspect)
 app.command()(export)
 app.command()(train_command())
 app.command()(sweep_command())
+app.command()(presets)
 app.command()(bench)
 app.command()(check)
 app.command()(evaluate)

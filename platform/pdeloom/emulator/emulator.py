@@ -88,7 +88,10 @@ class Emulator(nn.Module):
         self.blueprint.model.fitted_to([known.description])
         only = {"sources": (known,), "trained_on": (known.description.name,), "bands": {}}
         blueprint = self.blueprint.replace(card=self.card.replace(free_runs={}), **only)
-        return Emulator(blueprint, self.model).to(self.device)
+        # Moving the shared weights, even to where they are, would corrupt them under torch.func.
+        served = Emulator(blueprint, self.model)
+        served.change = served.change.to(self.device)
+        return served
 
     def known(self, source: str | None) -> KnownSource:
         """A source by name. With None, the only one that the model was trained on."""

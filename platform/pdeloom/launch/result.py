@@ -8,7 +8,7 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from pdeloom.base.documents import presets
+from pdeloom.base.presets import presets
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location, redact
 from pdeloom.data.reader import SourceReader

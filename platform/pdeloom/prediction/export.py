@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -38,8 +38,8 @@ class _Physical(nn.Module):
         super().__init__()
         self.stepper, self.steps, self.fixed = stepper, steps, fixed
 
-    def forward(self, **given: Tensor) -> Tensor:
-        stepper, history = self.stepper, given.pop("history")
+    def forward(self, history: Tensor, inputs: Arguments | None = None) -> Tensor:
+        stepper, given = self.stepper, dict(inputs or {})
         given |= {name: one.expand(history.shape[0], -1) for name, one in self.fixed.items()}
         start = stored_history(history, source := stepper.description, stepper.known)
         frames = torch.stack(list(stepper.unwatched(start, self.steps, given)), 1)
@@ -48,8 +48,8 @@ class _Physical(nn.Module):
 
 def export_model(emulator: Emulator, source: str | None, steps: int, ending: str) -> Export:
     """Checked against the model on other frames, and other batch sizes, than it was traced on."""
-    known, kind = emulator.known(source), emulator.blueprint.model
     _check_request(emulator, source, steps, ending)
+    known, kind = emulator.known(source), emulator.blueprint.model
     stepper = emulator.stepper(source)
     fixed = {name: torch.from_numpy(one) for name, one in own_geometry(known).items()}
 
@@ -60,10 +60,8 @@ def export_model(emulator: Emulator, source: str | None, steps: int, ending: str
     model, traced = _Physical(stepper, steps, fixed).eval(), arguments(2)
     try:
         with torch.no_grad(), _quiet():
-            shapes = torch.export.ShapesCollection()
-            for one in traced.values():
-                shapes[one] = {0: Dim.DYNAMIC}
-            program = torch.export.export(model, (), traced, dynamic_shapes=shapes)
+            shapes = _in_order({name: {0: Dim.DYNAMIC} for name in traced})
+            program = torch.export.export(model, _in_order(traced), dynamic_shapes=shapes)
             content, run = _onnx(program, list(traced)) if ending == ".onnx" else _pt2(program)
             results = [(given, run(given)) for given in map(arguments, (1, 3))]
     except Exception as error:  # each of the tracer, the converter and the runtime has its own
@@ -72,9 +70,11 @@ def export_model(emulator: Emulator, source: str | None, steps: int, ending: str
         raise UsageError(
             f"This '{kind.type}' model cannot be exported as {ending} ({cause}). {way_out} it "
             "through pdeloom.load."
-        ) from None
+        ) from error
     with torch.no_grad():
-        difference = max(_difference(got, model(**given), stepper) for given, got in results)
+        difference = max(
+            _difference(got, model(*_in_order(given)), stepper) for given, got in results
+        )
     if not difference <= TOLERANCE:
         raise RunError(
             f"The export of this '{kind.type}' model differs from it by {difference:.2g} of a "
@@ -82,6 +82,12 @@ def export_model(emulator: Emulator, source: str | None, steps: int, ending: str
         )
     shown = results[0][0] | {"frames": results[0][1]}
     return Export(content, {name: _spelled(one) for name, one in shown.items()}, difference)
+
+
+def _in_order(named: dict[str, Any]) -> tuple[Any, ...]:
+    """The history, and then a dictionary of the inputs if there are any."""
+    inputs = {name: one for name, one in named.items() if name != "history"}
+    return (named["history"], inputs)[: 1 + bool(inputs)]
 
 
 def _check_request(emulator: Emulator, source: str | None, steps: int, ending: str) -> None:
@@ -129,7 +135,7 @@ def _pt2(program: ExportedProgram) -> tuple[bytes, Callable[[Arguments], Tensor]
         node.meta.pop("stack_trace", None)
     torch.export.save(program, file := io.BytesIO())
     loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
-    return file.getvalue(), lambda given: loaded(**given)
+    return file.getvalue(), lambda given: loaded(*_in_order(given))
 
 
 def _onnx(

@@ -132,7 +132,7 @@ class TrainConfig(Settings):
     @model_validator(mode="before")
     @classmethod
     def _with_steps(cls, given: Any) -> Any:
-        if isinstance(given, dict) and "steps" in given and given.get("data", ()) is None:
+        if isinstance(given, dict) and "steps" in given and given.get("data") is None:
             raise ValueError("it has no data of its own. Name a dataset with --data.")
         timed = isinstance(given, dict) and given.get("seconds") and given.get("steps") is None
         return given | {"steps": 1000} if timed else given

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pdeloom.base.documents import presets
+from pdeloom.base.presets import presets
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset, open_dataset
 from pdeloom.data.recipe import Recipe, read_recipe

@@ -37,7 +37,7 @@ class Cloud:
         positions, weights = points
         if not torch.compiler.is_compiling() and all(torch.equal(x[1:], x[:-1]) for x in points):
             positions, weights = positions[:1], weights[:1]
-        meshes, count, device = len(weights), math.prod(slots), weights.device
+        meshes, count, device = weights.shape[0], math.prod(slots), weights.device
         last = torch.tensor(slots, device=device) - 1
         places = positions.clamp(0, 1) * last
         below = places.detach().floor().minimum(last - 1)
@@ -58,9 +58,7 @@ class Cloud:
         mass = moments[:, :1, :1]
         ridge = torch.tensor([0.0] + [_RIDGE] * len(slots), device=device).diag()
         # A slot that the mesh barely touches fades out, and an empty one is 0.
-        inverse = torch.linalg.inv_ex(
-            moments + mass * ridge + 1e-4 * torch.eye(len(ridge), device=device)
-        )[0]
+        inverse = _inverse(moments + mass * ridge + 1e-4 * torch.eye(len(ridge), device=device))
         fits = [
             (inverse[at] * left[:, None]).sum(-1)
             for at, left in zip(corners, weighted, strict=True)
@@ -98,9 +96,20 @@ class Cloud:
         )
 
     def _rows(self, x: Tensor) -> Float[Tensor, "place sample_and_channel"]:
-        return x.unflatten(0, (len(self.cover), -1)).transpose(1, 2).flatten(2).flatten(0, 1)
+        return x.unflatten(0, (self.cover.shape[0], -1)).transpose(1, 2).flatten(2).flatten(0, 1)
 
     def _samples(self, rows: Tensor, batch: int) -> Float[Tensor, "batch place channel"]:
-        meshes = len(self.cover)
+        meshes = self.cover.shape[0]
         by_mesh = rows.unflatten(0, (meshes, -1)).unflatten(2, (batch // meshes, -1))
         return by_mesh.transpose(1, 2).flatten(0, 1)
+
+
+def _inverse(matrices: Float[Tensor, "slot n n"]) -> Tensor:
+    """Of positive definite ones, by elimination, since ONNX has no inverse."""
+    size = matrices.shape[-1]
+    eye = torch.eye(size, device=matrices.device)
+    rows = torch.cat([matrices, eye.expand_as(matrices)], -1)
+    for n in range(size):
+        pivot = rows[:, n, None] / rows[:, n, None, n, None]
+        rows = rows - (rows[:, :, n, None] - eye[:, n, None]) * pivot
+    return rows[..., size:]

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pdeloom.base.documents import presets
 from pdeloom.base.errors import UsageError
 from pdeloom.base.home import home
+from pdeloom.base.presets import presets
 from pdeloom.base.storage import Location, redact
 from pdeloom.data.dataset import Dataset
 from pdeloom.data.manifest import FILE_NAME
@@ -106,7 +106,7 @@ def _dataset(node: Node) -> Found:
 def _recipe(node: Node) -> Found:
     if node.name not in presets("recipe"):
         return "unchecked", "it is no preset; --json has it whole"
-    now = read_recipe(str(presets("recipe")[node.name])).digest
+    now = read_recipe(str(presets("recipe")[node.name].path)).digest
     return ("ok", "") if now == node.facts["digest"] else ("differs", f"the preset is now {now}")
 
 

@@ -1,4 +1,0 @@
-# LNOP-S with tokens of another width, for the scaling study.
-extends: lnop-s-paper
-name: lnop-width-32-paper
-model: {width: 32}

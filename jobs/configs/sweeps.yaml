@@ -1,0 +1,31 @@
+# How coarse decaying turbulence can be stepped, sized for an hour on a workstation.
+extends: hre-id-desk
+name: sweep-hre-desk
+steps: 2000
+trials: 12
+space:
+  model.latents: [4, 8, 16]
+  model.factor: [4, 8, 16]
+  model.encoder_factor: [1, 2, 4]
+---
+# Latent channels, coarsening and encoding resolution of hre-ks-quick, in minutes on two cores.
+extends: hre-ks-quick
+name: sweep-hre-quick
+steps: 300
+validate_every: 300
+trials: 6
+# `auto` is three values around the config's own, whatever the data's grid.
+space:
+  model.latents: [4, 8, 16]
+  model.factor: auto
+  model.encoder_factor: auto
+---
+# The paper's study of n and r on decaying turbulence, with r' as well. Each trial takes 8 GPUs.
+extends: hre-id-paper
+name: sweep-hre-paper
+workers: 8
+trials: 12
+space:
+  model.latents: [4, 16]
+  model.factor: [8, 16]
+  model.encoder_factor: [1, 2, 4]

@@ -1,5 +1,0 @@
-# 500 epochs of 50% of the trajectories.
-extends: transfer-1e-4-100-paper
-name: transfer-1e-4-50-paper
-data_fraction: 0.5
-steps: 62500

@@ -1,5 +1,0 @@
-# 500 epochs of 80% of the trajectories.
-extends: transfer-1e-4-100-paper
-name: transfer-1e-4-80-paper
-data_fraction: 0.8
-steps: 100000

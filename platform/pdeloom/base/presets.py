@@ -1,0 +1,42 @@
+"""The configs and recipes that come with pdeloom. A file holds several, with `---` between them."""
+
+import re
+from functools import cache
+from itertools import takewhile
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+Kind = Literal["config", "recipe"]
+
+# What begins so is a model or a schedule for configs to extend, and trains nothing by itself.
+PART = "parts/"
+
+_FOLDERS = {"config": "jobs/configs", "recipe": "datasets"}
+
+
+class Preset(NamedTuple):
+    path: Path
+    text: str
+
+    @property
+    def summary(self) -> str:
+        """Its opening comment."""
+        comment = takewhile(lambda line: line.startswith("#"), self.text.splitlines())
+        return " ".join(line.lstrip("# ") for line in comment)
+
+
+@cache
+def with_parts(kind: Kind) -> dict[str, Preset]:
+    """By name: from the wheel, or from the checkout that this package sits in."""
+    package = Path(__file__).resolve().parents[1]
+    root = package / "presets" if (package / "presets").is_dir() else package.parents[1]
+    found = {}
+    for path in (root / _FOLDERS[kind]).rglob("*.yaml"):
+        for text in path.read_text("utf-8").split("---\n"):
+            named = kind == "config" and re.search(r"^name: (\S+)", text, re.MULTILINE)
+            found[named[1] if named else path.stem] = Preset(path, text)
+    return dict(sorted(found.items()))
+
+
+def presets(kind: Kind) -> dict[str, Preset]:
+    return {name: one for name, one in with_parts(kind).items() if not name.startswith(PART)}
