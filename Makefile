@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The benchmarks' rival, and those of its dependencies that its FNO needs.
 RIVAL_FNO := neuraloperator tensorly tensorly-torch opt_einsum
 
-.PHONY: install demo base test test-slow lint
+.PHONY: install demo base test test-integration test-slow lint
 
 install: .venv/installed
 
@@ -24,7 +24,10 @@ base: install
 	$(BIN)/python jobs/package_base.py models:/base/latest
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not integration'
+
+test-integration: install
+	$(BIN)/pytest -m 'integration and not slow'
 
 test-slow: install
 	$(BIN)/pytest -m slow

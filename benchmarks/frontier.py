@@ -4,15 +4,14 @@
 
 The solver runs at each grid up to the one that made the data, from the same stored frame as the
 models. Its step is tuned on the very windows that it is scored on, which favours it; a hybrid's
-is tuned on validation data. Costs are for the time between two stored frames. The long hybrid
-steps over several, and everything is scored at the frames that it predicts.
+is tuned on validation data. Costs are the least of three, for the time between two stored frames.
+The long hybrid steps over several, and everything is scored at the frames that it predicts.
 """
 
 import argparse
 import json
 import time
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import torch
@@ -47,7 +46,7 @@ def models_for(system: str, seconds: float) -> dict[str, tuple[Lap, int]]:
     else:
         hre = (*turbulence.PAIRS["hre-hybrid"], *turbulence.SHARED, "seconds=60", "seed=0")
         runs = {"HRE with a hybrid": lap("hre-hybrid-quick", data, *hre)}
-        own = ("history=1", "model.factor=2", "validation_factor=4", "batch_size=4")
+        own = ("history=2", "model.factor=2", "validation_factor=4", "batch_size=4")
     shared = ("relative_noise=0", f"horizon={steps // stride}", f"seconds={seconds}")
     long = lap("hybrid-quick", strided(data, system, stride), *own, *shared)
     found = {name: (run, 1) for name, run in runs.items()} | {"long hybrid": (long, stride)}
@@ -98,7 +97,7 @@ def measure(
             began = time.thread_time()
             frames = torch.stack(list(model.stepper().frames(start, steps // every)), 1)
             times.append(time.thread_time() - began)
-        ours[name] = 1e3 * median(times) / steps / BATCH, score(frames, model.finest_factor, every)
+        ours[name] = 1e3 * min(times) / steps / BATCH, score(frames, model.finest_factor, every)
     recipe, theirs = recipe_of(reader.source), []
     for side in (side for side in SIDES if side <= recipe.refine * source.grid.shape[0]):
         made = recipe.pde()

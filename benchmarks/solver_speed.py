@@ -1,6 +1,6 @@
 """Each solver's time for a trajectory beside another program's, at equal accuracy on one core.
 
-    python -m benchmarks solver_speed
+    python -m benchmarks solver_speed [CASE]...
 
 The problems and their solutions are those of tests/oracles. The other program may take longer
 steps, or for Clawpack half the grid, until its error is ours; its time is interpolated there.
@@ -10,6 +10,7 @@ Compilation is not counted, and solvers that can take a batch take the one that 
 import json
 import math
 import os
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -78,5 +79,5 @@ def pair(case: str) -> dict[str, float | str]:
 
 
 if __name__ == "__main__":
-    for name in CASES:
+    for name in sys.argv[1:] or CASES:
         print(json.dumps(pair(name)), flush=True)

@@ -10,8 +10,6 @@ from torch.nn.utils.parametrize import register_parametrization
 from pdeloom import Context, WindowModel
 from pdeloom.fields.description import Description
 
-MODEL = "model={type: 'benchmarks.rivals.fno:TheirFno'}"
-
 
 class _AsPairs(nn.Module):
     """pdeloom's optimiser takes no complex parameters."""

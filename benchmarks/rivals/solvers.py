@@ -18,9 +18,6 @@ import pde
 from jax_cfd import base as cfd
 from jax_cfd import spectral
 
-# Importing it writes a log file into the current folder.
-with TemporaryDirectory() as _scratch, chdir(_scratch):
-    from clawpack import pyclaw, riemann
 logging.disable(logging.INFO)
 
 
@@ -123,6 +120,9 @@ def py_pde(problem: Problem) -> Iterator[Setting]:
 
 def clawpack(kernel: str, problem: Problem) -> Iterator[Setting]:
     """On half the grid and on the whole, with the settings that made the oracles."""
+    # Importing it writes a log file into the current folder.
+    with TemporaryDirectory() as scratch, chdir(scratch):
+        from clawpack import pyclaw, riemann
     c, is_water = problem.coefficients, kernel.startswith("shallow")
 
     def solve(start: np.ndarray) -> np.ndarray:

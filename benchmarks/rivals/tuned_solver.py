@@ -77,4 +77,4 @@ def tuned_points(
                 min(best, point, key=lambda p: p.ms_per_step),
                 min(count - 1, int(0.85 * count)),
             )
-        yield best
+        yield min(best, run(best.substeps), run(best.substeps), key=lambda p: p.ms_per_step)

@@ -31,7 +31,7 @@ from pdeloom.models.noise import Noise
 Inputs = Mapping[str, Tensor]
 
 # A large batch goes through the model this many points at a time: on a CPU, what its cache holds.
-_POINTS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 21}
+_POINTS_AT_ONCE = {"cpu": 1 << 16, "cuda": 1 << 21}
 
 
 class Start(NamedTuple):
@@ -207,7 +207,7 @@ class Stepper(nn.Module):
     ) -> Float[Tensor, "batch step field *finest"]:
         """The frames that follow `history`, with their gradients. Raises at a blow-up."""
         points = history.shape[3:].numel() // self.model.resolutions.reads ** (history.ndim - 3)
-        size = max(1, _POINTS_AT_ONCE.get(self.mean.device.type, 1 << 15) // points)
+        size = max(1, _POINTS_AT_ONCE.get(self.mean.device.type, 1 << 16) // points)
         parts = [
             self.unwatched(history[some], steps, {k: v[some] for k, v in (inputs or {}).items()})
             for some in (slice(first, first + size) for first in range(0, len(history), size))

@@ -47,7 +47,7 @@ def fit(
     history = config.history
     if history == "auto":
         usual = max(1, min(_USUAL_HISTORY, frames // 2))
-        history = min(config.model.frames_read or usual, max(1, frames // 2))
+        history = min(config.model.frames_read or usual, (frames + 1) // 2)
         if parent_history is not None and parent_history < frames:
             history = min(parent_history, config.model.frames_read or parent_history)
     if history >= frames:

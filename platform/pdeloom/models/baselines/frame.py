@@ -12,6 +12,7 @@ from pdeloom.fields.description import Description, Grid
 from pdeloom.models.factors import fitted_factor
 from pdeloom.models.interface import Architecture, Context, Model, Resolutions, WindowModel
 from pdeloom.models.layers.coordinates import unit_coordinates
+from pdeloom.models.layers.derivatives import changes_and_newest
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
 
@@ -45,9 +46,7 @@ class FrameSettings(OnGridSettings):
 
     def inputs(self, frames: Tensor, context: Context) -> Float[Tensor, "batch *grid time field"]:
         frames = frames.movedim((1, 2), (-2, -1))
-        if not self.differences:
-            return frames
-        return torch.cat([frames.diff(dim=-2) / context.change, frames[..., -1:, :]], -2)
+        return changes_and_newest(frames, context.change, -2) if self.differences else frames
 
     def next_frame(
         self, output: Float[Tensor, "batch *grid field"], frames: Tensor, context: Context

@@ -14,7 +14,7 @@ from pdeloom.fields.description import Description, Domain
 from pdeloom.models.interface import Architecture, Context, Model, Window
 from pdeloom.models.lattice.multiscale import MultiscalePropagator
 from pdeloom.models.lattice.sampling import OnGrid, OnMesh
-from pdeloom.models.layers.derivatives import derivative_count
+from pdeloom.models.layers.derivatives import changes_and_newest, derivative_count
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import residual_mlp
@@ -133,7 +133,7 @@ class Lattice(Model):
         frames, context, slots = state.window.frames, context or state.window.context, state.slots
         newest, source = frames[:, -1], context.number
         change = context.change.view(-1, *[1] * (frames.ndim - 3))
-        inputs = torch.cat([frames.diff(dim=1) / change, frames[:, -1:]], 1)
+        inputs = changes_and_newest(frames, change)
         local = torch.cat([inputs, slots.derivatives(newest)], 1)
 
         pooled = slots.pooled(inputs.flatten(1, 2).movedim(1, -1))

@@ -1,10 +1,15 @@
-"""Finite differences of the newest frame, which show a point what pooling blurs."""
+"""Finite differences in time and space, which show a point what pooling blurs."""
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from pdeloom.fields.description import Grid
+
+
+def changes_and_newest(frames: Tensor, change: Tensor, dim: int = 1) -> Tensor:
+    """The changes along time, over their typical size, and then the newest frame."""
+    return torch.cat([frames.diff(dim=dim) / change, frames.narrow(dim, -1, 1)], dim)
 
 
 def derivative_count(dimensions: int) -> int:

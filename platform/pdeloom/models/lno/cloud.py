@@ -12,6 +12,7 @@ from pdeloom.fields.description import Description, Grid
 from pdeloom.models.interface import Context, Model, Points, Window
 from pdeloom.models.layers.cloud import Cloud
 from pdeloom.models.layers.coordinates import unit_axes
+from pdeloom.models.layers.derivatives import changes_and_newest
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import ResidualLayers
@@ -86,7 +87,7 @@ class CloudLno(Model):
         context, frames = window.context, window.frames.flatten(3)
         change, read = context.change[:, None], frames
         if s.differences:
-            read = torch.cat([frames.diff(dim=1) / change, frames[:, -1:]], 1)
+            read = changes_and_newest(frames, change)
         given = None if context.inputs is None else context.inputs.flatten(1, -2)
         x = self.branch["inputs"](
             self.branch["fields"](read.permute(0, 3, 1, 2), context.rows), context, given

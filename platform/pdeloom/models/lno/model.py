@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Context, Model
-from pdeloom.models.layers.derivatives import derivative_count, derivatives
+from pdeloom.models.layers.derivatives import changes_and_newest, derivative_count, derivatives
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.mlp import residual_mlp
 from pdeloom.models.layers.tables import FieldInput
@@ -107,8 +107,7 @@ class Lno(Model):
     def _pool(self, state: State) -> tuple[Tensor, list[Tensor]]:
         window = state.window
         if self.settings.differences:
-            changes = window.diff(dim=1) / state.context.change[:, None]
-            window = torch.cat([changes, window[:, -1:]], 1)
+            window = changes_and_newest(window, state.context.change[:, None])
         if self.settings.derivatives:
             grid, trained = (
                 state.context.description.grid,
