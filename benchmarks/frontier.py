@@ -35,18 +35,27 @@ SYSTEMS = {
     "kf": ("kf-quick", 16, 4),
     "id": ("id-quick", 16, 4),
 }
+# The network supplies the damping that the limiter would, at a fraction of its cost.
+_ON_THE_STORED_GRID = (
+    "model.solver.coefficients.limiter=false",
+    "model.correction.processor.widths=[8, 16]",
+    "history=1",
+    "validation_factor=4",
+    "batch_size=2",
+)
 
 
 def models_for(system: str, seconds: float) -> dict[str, tuple[Lap, int]]:
-    """With their strides. All but the long hybrid are those of the one-minute comparisons."""
+    """With their strides. All but the long hybrid are those of the leaderboards."""
     data, steps, stride = SYSTEMS[system]
+    own: tuple[str, ...]
     if system == "ns_vorticity":
         names, own = ("hybrid", "lattice", "fno"), ("history=2", "scored_from=5")
         runs = {name: rivalry.laps(name, data, system, 60)[0] for name in names}
     else:
-        hre = (*turbulence.PAIRS["hre-hybrid"], *turbulence.SHARED, "seconds=60", "seed=0")
+        hre = (*turbulence.PAIRS["hre-hybrid"], *turbulence.SHARED, "seconds=45.0", "seed=0")
         runs = {"HRE with a hybrid": lap("hre-hybrid-quick", data, *hre)}
-        own = ("history=2", "model.factor=2", "validation_factor=4", "batch_size=4")
+        own = _ON_THE_STORED_GRID
     shared = ("relative_noise=0", f"horizon={steps // stride}", f"seconds={seconds}")
     long = lap("hybrid-quick", strided(data, system, stride), *own, *shared)
     found = {name: (run, 1) for name, run in runs.items()} | {"long hybrid": (long, stride)}
@@ -59,7 +68,7 @@ def with_fewest_substeps(run: Lap) -> Lap:
         return run
     settings: Any = blueprint.model
     adaptive = run.error("validation")
-    for count in (24, 20, 18, 16, 14, 12, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1):
+    for count in (24, 20, 18, 16, 14, 13, 12, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1):
         fixed = settings.replace(solver=settings.solver.replace(substeps=count))
         weights = run.emulator.model.state_dict()
         tried = run._replace(

@@ -1,6 +1,6 @@
 """Checks and measurements on one GPU, sized for ten minutes, without Ray, DeepSpeed or MLflow.
 
-    python benchmarks/gpu.py [--minutes 3] [--out results.json]
+    python -m benchmarks gpu [--minutes 3] [--out results.json]
 
 Without a GPU it runs at toy size, which shows only that the script works.
 """

@@ -2,7 +2,7 @@
 
     python -m benchmarks meshes heat FOLDER [--seconds 300]
     python -m benchmarks meshes obstacle [--seconds 600]
-    python -m benchmarks meshes tide ADH_SanDiego.nc [--seconds 60]
+    python -m benchmarks meshes tide ADH_SanDiego.nc [--seconds 180]
 
 FOLDER is smithers/dataset/datasets/unsteady_heat in the wheel of smithers 0.0.1.
 """
@@ -116,7 +116,8 @@ def tide(file: Path, seconds: float) -> dict[str, float]:
     data = stored("tide", lambda out, _: pdeloom.import_data(file, out))
     run = lap("mesh-quick", data.root.uri, "batch_size=2", f"seconds={seconds}")
     keys = ("nrmse", "persistence_nrmse", "extrapolation_nrmse")
-    return {key: run.error("test", key) for key in keys} | {"steps": run.steps}
+    splits = ("validation", "test")
+    return {f"{s}_{key}": run.error(s, key) for s in splits for key in keys} | {"steps": run.steps}
 
 
 def main() -> None:
@@ -125,7 +126,7 @@ def main() -> None:
     parser.add_argument("path", type=Path, nargs="?")
     parser.add_argument("--seconds", type=float)
     options = parser.parse_args()
-    run, usual = {"heat": (heat, 300), "obstacle": (obstacle, 600), "tide": (tide, 60)}[
+    run, usual = {"heat": (heat, 300), "obstacle": (obstacle, 600), "tide": (tide, 180)}[
         options.problem
     ]
     print(json.dumps(run(*[options.path] * (run is not obstacle), options.seconds or usual)))

@@ -31,10 +31,10 @@ def test_the_docs_and_the_results_name_benchmarks_that_exist():
 
 def test_time_to_accuracy_gives_both_models_the_same_time(tmp_path):
     wave_dataset(tmp_path / "data", [describe("ns_vorticity", (16, 16))], frames=14)
-    models = ("--model", "lattice", "--model", "fno")
+    models = ("--model", "lattice", "--model", "neuraloperator")
     printed = benchmark("time_to_accuracy", "--seconds", 1.5, "--data", tmp_path / "data", *models)
     found = [json.loads(line) for line in printed.splitlines()]
-    assert [one["model"] for one in found] == ["lattice", "fno"]
+    assert [one["model"] for one in found] == ["lattice", "neuraloperator"]
     for one in found:
         # A run ends at the step that is nearest to its time.
         assert one["seconds"][0] == pytest.approx(1.5, abs=max(0.15, 6 / one["steps"][0]))

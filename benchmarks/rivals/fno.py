@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from neuralop.models import FNO
 from torch import Tensor, nn
-from torch.nn.utils.parametrize import register_parametrization
 
 from pdeloom import Context, WindowModel
 from pdeloom.fields.description import Description
@@ -14,11 +13,12 @@ from pdeloom.fields.description import Description
 class _AsPairs(nn.Module):
     """pdeloom's optimiser takes no complex parameters."""
 
-    def forward(self, pairs: Tensor) -> Tensor:
-        return torch.view_as_complex(pairs)
+    def __init__(self, values: Tensor) -> None:
+        super().__init__()
+        self.spectrum = nn.Parameter(torch.view_as_real(values.detach()).clone())
 
-    def right_inverse(self, values: Tensor) -> list[Tensor]:
-        return [torch.view_as_real(values).clone()]
+    def __getitem__(self, index: tuple[slice, ...]) -> Tensor:
+        return torch.view_as_complex(self.spectrum)[index]
 
 
 class TheirFno(WindowModel):
@@ -32,10 +32,8 @@ class TheirFno(WindowModel):
         fields, padding = len(source.fields), None if all(source.grid.periodic) else 0.0625
         kept = (modes,) * source.grid.ndim
         self.network = FNO(kept, history * fields, fields, width, 4, domain_padding=padding)
-        for module in list(self.network.modules()):
-            for name, parameter in list(module.named_parameters(recurse=False)):
-                if parameter.is_complex():
-                    register_parametrization(module, name, _AsPairs(), unsafe=True)
+        for convolution in self.network.fno_blocks.convs:
+            convolution.weight = _AsPairs(convolution.weight.to_tensor())
 
     def state_dict(self, *args: object, **kwargs: object) -> dict[str, Tensor]:
         found = super().state_dict(*args, **kwargs)
