@@ -114,7 +114,9 @@ def obstacle(seconds: float) -> dict[str, float]:
 
 def tide(file: Path, seconds: float) -> dict[str, float]:
     data = stored("tide", lambda out, _: pdeloom.import_data(file, out))
-    run = lap("mesh-quick", data.root.uri, "batch_size=2", f"seconds={seconds}")
+    run = lap(
+        "mesh-quick", data.root.uri, "batch_size=2", "validate_every=auto", f"seconds={seconds}"
+    )
     keys = ("nrmse", "persistence_nrmse", "extrapolation_nrmse")
     splits = ("validation", "test")
     return {f"{s}_{key}": run.error(s, key) for s in splits for key in keys} | {"steps": run.steps}

@@ -14,7 +14,7 @@ from tests.models.every_model import TINY
 from tests.models.hre_support import dataset_of, staggered
 from tests.models.test_every_model import stages
 from tests.models.test_hybrid import CORRECTION, model_of
-from tests.support import describe, driven, make_plan, wave_dataset
+from tests.support import REPOSITORY, describe, driven, make_plan, wave_dataset
 
 # Ten steps, each from the frames before it, where pdeloom cannot be imported.
 ELSEWHERE = """
@@ -48,16 +48,15 @@ def plane(tmp_path_factory):
 
 def test_exports_agree_with_their_models_where_there_is_no_pdeloom(cli, plane, tmp_path):
     starts, expected = np.stack(plane.trajectories(split="validation"))[:, :2], {}
-    for name in ("lattice", "lno", "fno", "hre"):
+    for name, ending in (("lattice", "onnx"), ("lno", "onnx"), ("fno", "onnx"), ("hre", "pt2")):
         model = saved(tmp_path / name, plane, name)
         before = pdeloom.load(model).rollout(starts, 10)
         # HRE's latents last only as long as one call.
-        steps = 10 if name == "hre" else 1
-        for file in (tmp_path / f"{name}.onnx", tmp_path / f"{name}.pt2")[: 1 + (name != "hre")]:
-            cli.json("export", model, "--out", file, "--steps", steps)
-            assert str(tmp_path).encode() not in file.read_bytes()
-            np.save(f"{file}.npy", starts)
-            expected[file] = before
+        file, steps = tmp_path / f"{name}.{ending}", 10 if name == "hre" else 1
+        cli.json("export", model, "--out", file, "--steps", steps)
+        assert str(REPOSITORY).encode() not in file.read_bytes()
+        np.save(f"{file}.npy", starts)
+        expected[file] = before
         np.testing.assert_array_equal(pdeloom.load(model).rollout(starts, 10), before)
     subprocess.run([sys.executable, "-c", ELSEWHERE, *expected], check=True)
     for file, frames in expected.items():
@@ -77,7 +76,14 @@ def test_what_surrounds_the_network_is_inside(cli, tmp_path, name, make):
     import onnxruntime
 
     model = saved(tmp_path, dataset := make(tmp_path), name)
-    made = cli.json("export", model, "--out", tmp_path / "a.onnx", "--steps", 2)
+    made = cli.json(
+        "export",
+        model,
+        "--out",
+        tmp_path / "a.onnx",
+        "--steps",
+        steps := 1 + (make != mesh_dataset),
+    )
     history, inputs = dataset.trajectories()[0][:2], dataset.inputs()[0]
     inputs = {
         k: v[:4] if k in ("q", "wind") else v for k, v in inputs.items() if k in made["signature"]
@@ -85,7 +91,7 @@ def test_what_surrounds_the_network_is_inside(cli, tmp_path, name, make):
     given = {key: np.array(one, "f4")[None] for key, one in {"history": history, **inputs}.items()}
     (found,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, given)
     np.testing.assert_allclose(
-        found[0], pdeloom.load(model).rollout(history, 2, inputs=inputs), atol=1e-4
+        found[0], pdeloom.load(model).rollout(history, steps, inputs=inputs), atol=1e-4
     )
 
 

@@ -35,3 +35,10 @@ TINY = {
     },
     "own": {"type": "examples.small_conv:SmallConv", "width": 8, "depth": 1},
 }
+
+
+def with_its_correction(emulator):
+    """An untrained hybrid is its solver alone."""
+    if hasattr(emulator.model, "share"):
+        emulator.model.share.table.data.fill_(0.5)
+    return emulator

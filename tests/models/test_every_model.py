@@ -16,7 +16,7 @@ from pdeloom.training.plan import Typed
 from pdeloom.training.reading import read_config
 from pdeloom.training.sources import DataEntry
 from pdeloom.training.stand_ins import random_batch, unit_emulator
-from tests.models.every_model import TINY
+from tests.models.every_model import TINY, with_its_correction
 from tests.support import (
     describe,
     driven,
@@ -61,7 +61,7 @@ def test_every_parameter_moves_the_loss_in_float32_and_bfloat16(name, tmp_path):
     dataset = wave_dataset(tmp_path / "data", [source])
     plan = make_plan(tmp_path, dataset, model=TINY[name], stages=stages(name))
     torch.manual_seed(0)
-    emulator = unit_emulator(plan.config, [source])
+    emulator = with_its_correction(unit_emulator(plan.config, [source]))
     stage = plan.config.stages[0]
     batch = random_batch(emulator, source, stage, 2)
     exact, rough = (stage_objective(emulator, stage, low)(batch) for low in (False, True))

@@ -52,16 +52,15 @@ def decaying(tmp_path_factory):
 
 
 @pytest.mark.parametrize("gradients", [True, False])
-def test_it_starts_as_the_datas_own_solver_and_improves_on_it(vorticity, tmp_path, gradients):
+def test_it_starts_as_the_datas_solver_and_makes_up_for_a_wrong_viscosity(
+    vorticity, tmp_path, gradients
+):
     settings = {"steps": 60, "optimizer": {"type": "muon", "lr": 1e-2}, "relative_noise": 0}
-    plan = hybrid(
-        tmp_path, vorticity, {"gradients": gradients}, stages=[{"rollout": 2}], **settings
-    )
+    solver = {"gradients": gradients, "coefficients": {"viscosity": 4e-3}}
+    plan = hybrid(tmp_path, vorticity, solver, stages=[{"rollout": 2}], **settings)
     truth, (reader,) = np.stack(vorticity.trajectories(split="train")), vorticity.sources.values()
     source = reader.description
-    solved = pdeloom.solve(
-        source.equation, truth[0, 0], source.dt * np.arange(6), **source.coefficients
-    )
+    solved = pdeloom.solve(source.equation, truth[0, 0], source.dt * np.arange(6), viscosity=4e-3)
     untrained = model_of(plan).rollout(truth[:, :1], 5)
     np.testing.assert_allclose(untrained[0], solved[-5:], atol=1e-3 * truth.std())
     train_here(plan)
@@ -84,14 +83,14 @@ def test_a_numpy_function_gets_the_parameters_and_loads_only_when_allowed(decayi
 
 
 def test_an_equation_named_for_imported_data_takes_their_parameter(tmp_path):
-    source = describe("a", (32, 4), "uv", inputs=[Input(name="viscosity")])
+    source = describe("a", (32, 4), "uv", inputs=[Input(name="diffusivity")])
     runs = waves(source, 4, 4)
     splits, nu = {"train": runs[:3], "validation": runs[3:]}, np.linspace(0.01, 0.04, 4)
-    dataset = write_arrays(tmp_path / "data", [(source, splits)], inputs={"viscosity": nu})
+    dataset = write_arrays(tmp_path / "data", [(source, splits)], inputs={"diffusivity": nu})
     model = model_of(hybrid(tmp_path, dataset, {"equation": "burgers"}))
     # So small a wave only diffuses.
     wave = 1e-3 * np.sin(2 * np.pi * (np.arange(32, dtype="f4") + 0.5) / 32)
-    found = model.rollout(np.tile(wave[:, None], (1, 2, 1, 4)), 2, inputs={"viscosity": 0.03})
+    found = model.rollout(np.tile(wave[:, None], (1, 2, 1, 4)), 2, inputs={"diffusivity": 0.03})
     np.testing.assert_allclose(
         found[-1, 0, :, 0], wave * np.exp(-0.03 * 4 * np.pi**2 * 0.2), atol=5e-6
     )

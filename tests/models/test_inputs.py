@@ -12,7 +12,7 @@ from pdeloom.emulator.blueprint import Scaling
 from pdeloom.fields.coarsening import coarsen
 from pdeloom.training.local import train_here
 from tests.evaluation.models import untrained
-from tests.models.every_model import TINY
+from tests.models.every_model import TINY, with_its_correction
 from tests.support import describe, driven, given_inputs, last_checkpoint, make_plan, wave_dataset
 
 SOURCE = driven(describe("a", (8, 12), "uv"))
@@ -25,7 +25,7 @@ INPUTS = {name: values[0] for name, values in given_inputs(SOURCE, 1, 5).items()
 @pytest.mark.parametrize("name", [*TINY, "two-stage"])
 def test_each_input_moves_the_prediction_from_its_own_step_on(name):
     two_stage = TINY["lno"] | {"latent_rollout": True, "skip": False, "residual": False}
-    model = untrained([SOURCE], model=TINY.get(name, two_stage), history=3)
+    model = with_its_correction(untrained([SOURCE], model=TINY.get(name, two_stage), history=3))
     history = np.concatenate([HISTORY[:1] ** 2, HISTORY])
     inputs = {key: values[0] for key, values in given_inputs(SOURCE, 1, 6).items()}
     before = model.rollout(history, 3, inputs=inputs)

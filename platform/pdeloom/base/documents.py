@@ -110,7 +110,8 @@ def _read(found: Path | Preset, kind: Kind, chain: list[Path | Preset]) -> dict[
     if not isinstance(document, dict):
         raise UsageError(f"{path}: a {kind} is a YAML file of `key: value` lines.")
     parents = document.pop("extends", None) or []
-    parents, below = parents if isinstance(parents, list) else [parents], {}
+    parents = parents if isinstance(parents, list) else [parents]
+    below: dict[str, Any] = {}
     if len(parents) > MAX_PARENTS or (len(parents) > 1 and len(chain) > MAX_PARENTS):
         raise UsageError(f"{path}: `extends` is over {MAX_PARENTS} wide or deep. Join some files.")
     for parent in parents:

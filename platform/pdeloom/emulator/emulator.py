@@ -124,7 +124,7 @@ class Emulator(nn.Module):
         return Stepper(self.model, known, context, data or own, order)
 
     @overload
-    def rollout(  # type: ignore[overload-overlap]
+    def rollout(
         self, history: Tensor, steps: int, source: str | None = None, inputs: Given = None
     ) -> Tensor: ...
 
@@ -162,9 +162,9 @@ class Emulator(nn.Module):
         ndim = self.known(source).description.grid.ndim if source else None
         if ndim is None or frames.ndim - ndim not in (2, 3):
             ndim = strangers.dimensions_of(frames.shape, batched=True)
-        values = tracing.seen(frames).reshape(-1, *frames.shape[-ndim - 2 :]).cpu()
+        seen = tracing.seen(frames).reshape(-1, *frames.shape[-ndim - 2 :]).cpu()
         # Under torch.func a tensor has no memory for NumPy to share.
-        values = np.array(values.tolist()) if tracing.is_transformed() else values.numpy()
+        values = np.array(seen.tolist()) if tracing.is_transformed() else seen.numpy()
         bare = strangers.bare_description(values := values[:, -self.history :], ndim)
         return self.serving(strangers.introduced(bare, values - bare.datums))
 

@@ -212,6 +212,9 @@ class Stepper(nn.Module):
             self.unwatched(history[some], steps, {k: v[some] for k, v in (inputs or {}).items()})
             for some in (slice(first, first + size) for first in range(0, len(history), size))
         ]
+        if len(parts) > 1:
+            # Once glibc has freed a block of this size, it keeps smaller ones for the next step.
+            torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
         frames = self._exactly(map(torch.cat, zip(*parts, strict=True)))
         return torch.stack(list(self.watch(history).sound(frames)), 1)
 

@@ -135,18 +135,21 @@ def _draw_row(figure: Figure, axes: list[Axes], row: Row, step: int) -> list[Axe
     reach = min(error[np.isfinite(error)].max(initial=0), high - low or np.inf) or 1.0
     scales = [("viridis", low, high), ("viridis", low, high), ("RdBu_r", -reach, reach)]
     images = []
+    to_scale = grid.ndim == 2 and 0.25 <= np.ptp(vertical) / np.ptp(grid.domain[0]) <= 4
     for axis, title, values, (colours, least, most) in zip(
         axes, ("truth", "prediction", "error"), row.panels(step), scales, strict=True
     ):
         place: dict[str, Any] = {
-            "aspect": "auto",
+            "aspect": "equal" if to_scale else "auto",
+            # Smoothing would spread the colour of a lost value around the mask.
+            "interpolation": "nearest",
             "origin": "lower",
             "extent": (*grid.domain[0], *vertical),
         }
         image = axis.imshow(values, colormaps[colours].with_extremes(bad="magenta"), **place)
         if (mask := row.mask()).any():
             grey = np.where(mask, 0.35, np.nan)
-            axis.imshow(grey, "Greys", vmin=0, vmax=1, interpolation="nearest", **place)
+            axis.imshow(grey, "Greys", vmin=0, vmax=1, **place)
         image.set_clim(least, most)
         axis.set(title=title, xlabel=row.axes[0])
         axis.locator_params("x", nbins=4)

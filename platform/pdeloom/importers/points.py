@@ -64,7 +64,7 @@ class Layout:
     def __init__(self, points: np.ndarray, cells: np.ndarray | None = None) -> None:
         grid = grid_of(points) if cells is None else None
         self._meshes = [] if grid else [Mesh.of(points, cells)]
-        self._coordinates, self._point_of_node = grid if grid else ({}, None)
+        self._coordinates, self._point_of_node = grid[0] if grid else {}, grid[1] if grid else None
         self.axes = tuple(self._coordinates) or ("x",)
         self.dimensions = len(self._meshes[0].axes if self._meshes else self.axes)
 

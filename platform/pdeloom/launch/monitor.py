@@ -50,10 +50,10 @@ class Monitor:
                     self._figures[label] = f"{label} {event.metrics[key, None]:.4g}"
             if ("train/loss", None) in event.metrics:
                 self._progress.update(
-                    round(event.progress * self._scale), "  ".join(self._figures.values())
+                    int(event.progress * self._scale), "  ".join(self._figures.values())
                 )
         elif event.step >= 0:
-            self._progress.start_from(round(event.progress * self._scale))
+            self._progress.start_from(int(event.progress * self._scale))
         if self._listener and self._listener(event):
             self._stop = True
 

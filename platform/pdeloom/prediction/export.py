@@ -131,8 +131,9 @@ def _arguments(stepper: Stepper, history: int, steps: int, batch: int) -> Argume
 
 def _pt2(program: ExportedProgram) -> tuple[bytes, Callable[[Arguments], Tensor]]:
     # They would carry the paths of this machine's files.
-    for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)
     torch.export.save(program, file := io.BytesIO())
     loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
     return file.getvalue(), lambda given: loaded(*_in_order(given))
@@ -144,7 +145,7 @@ def _onnx(
     import onnxruntime
 
     converted = torch.onnx.export(
-        program, input_names=names, output_names=["frames"], verbose=False
+        program, input_names=names, output_names=["frames"], verbose=False, optimize=False
     )
     assert converted is not None
     proto = converted.model_proto

@@ -170,9 +170,11 @@ class _Output(nn.Module):
         context: Context,
     ) -> Float[Tensor, "batch *grid field"]:
         terms = self.inputs(self.terms(local, context.rows), context)
-        if self.saturation:
-            terms = self.saturation * torch.tanh(terms / self.saturation)
-        return self.fields(shares * terms, context.rows)
+        if not self.saturation:
+            return self.fields(shares * terms, context.rows)
+        # These are a step's largest tensors, so two of the four results reuse their memory.
+        levelled = (terms / self.saturation).tanh_()
+        return self.fields((shares * levelled).mul_(self.saturation), context.rows)
 
 
 @constant
