@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-from unittest.mock import patch
 
 from pdeloom.base.documents import as_json_data
+from pdeloom.base.environment import restored_environment
 from pdeloom.base.errors import UsageError
 from pdeloom.data.dataset import Dataset
 from pdeloom.emulator.emulator import Emulator
@@ -38,7 +38,7 @@ def train(
     `overrides` are the config's settings. A dictionary changes only the keys that it holds:
     `model={"width": 64}` is `model.width=64`.
     """
-    with patch.dict(os.environ):
+    with restored_environment():
         from pdeloom.launch.request import make_request
         from pdeloom.training.plan import Typed
 
@@ -75,7 +75,7 @@ def evaluate(
     for name, value in (("steps", steps), ("factor", factor), ("free_steps", free_steps)):
         if value is not None and value < 1:
             raise UsageError(f"{name} is {value}. Ask for at least 1.")
-    with patch.dict(os.environ):
+    with restored_environment():
         from pdeloom.launch.assessment import assess
 
         found = assess(

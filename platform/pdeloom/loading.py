@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
+from pdeloom.base.environment import restored_environment
 from pdeloom.base.storage import Location
 from pdeloom.emulator import builtin
 from pdeloom.emulator.emulator import Emulator
@@ -21,7 +21,7 @@ def load(
     A model of a user's own class is refused unless `allow_import` names its module or package.
     """
     allowed = [allow_import] if isinstance(allow_import, str) else allow_import
-    with patch.dict(os.environ), model_folder(os.fspath(model)) as folder:
+    with restored_environment(), model_folder(os.fspath(model)) as folder:
         return load_emulator(folder, allowed).to(device)
 
 

@@ -1,0 +1,17 @@
+"""Ray, MLflow and DeepSpeed take their settings from variables, which a library must not leave."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def restored_environment() -> Iterator[None]:
+    """It touches only what has changed, since other threads may be reading the rest."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            os.environ.pop(name, None)
+        os.environ.update({k: v for k, v in before.items() if os.environ.get(k) != v})
