@@ -149,7 +149,7 @@ def test_ends_that_agree_because_of_walls_are_kept(load, saved, shape):
 
 def test_uneven_times_are_found_then_and_later(cli, load, saved):
     got = load(saved(waves(), x=np.arange(32), t=np.r_[0:6, 6.03:12]))
-    assert (got.description.dt, got.kinds) == (pytest.approx(11.03 / 11), {"uneven_time"})
+    assert (got.description.dt, got.kinds) == (1, {"uneven_time"})
     assert cli.json("inspect", got.result["uri"])["findings"] == got.result["findings"]
     assert "follows frame 5" in got.result["findings"][0]["message"]
 
