@@ -1,3 +1,4 @@
+import mlflow
 import numpy as np
 import pytest
 import pyvista
@@ -60,7 +61,13 @@ def test_a_refined_region_does_not_count_for_more(tmp_path):
 @pytest.mark.parametrize(("dimensions", "differ"), [(2, False), (2, True), (3, False)])
 def test_from_files_to_a_report_and_a_series_for_paraview(cli, tmp_path, dimensions, differ):
     dataset = mesh_dataset(tmp_path, dimensions, differ)
-    model = cli.json("train", *QUICK, "--data", tmp_path / "data")["model"]
+    model = cli.json("train", *QUICK, "--data", tmp_path / "data")["registered"]
+    history, inputs = dataset.trajectories()[0], dataset.inputs()[0]
+    request = {"history": history} | {k: v.astype(float) for k, v in inputs.items()}
+    served = mlflow.pyfunc.load_model(model).predict(request if differ else history, {"steps": 1})
+    np.testing.assert_allclose(
+        served, pdeloom.load(model).rollout(history, 1, inputs=inputs), atol=1e-5
+    )
     cli.json("evaluate", model, "--data", tmp_path / "data", "--report", tmp_path / "report")
     assert "<img" in (tmp_path / "report/report.html").read_text()
     words = ["--input", tmp_path / "runs/run3.npz", "--axes", "time,point", "--dt", 0.1]

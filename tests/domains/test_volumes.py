@@ -63,7 +63,7 @@ def test_from_a_recipe_to_a_report_and_a_series_for_paraview(cli, tmp_path):
     )
     data = ["--data", tmp_path / "cubes.yaml"]
     words = ["lnop-quick", "engine=plain", "steps=4", "batch_size=2", "model.width=8"]
-    model = cli.json("train", *words, *data)["model"]
+    model = cli.json("train", *words, *data)["registered"]
     cli.json("evaluate", model, *data, "--report", tmp_path / "report")
     history = np.random.default_rng(0).normal(size=(2, 8, 8, 8)) / 10
     np.save(tmp_path / "start.npy", history)

@@ -79,8 +79,12 @@ def _signature(blueprint: Blueprint, emulator: Emulator | None) -> ModelSignatur
     answer = [size if size < 0 else size // factor for size in grid]
     kind = np.dtype("float64" if any(source.datums.any() for source in sources) else "float32")
     ranks: dict[str, int] = {}
-    for source, given in ((one, given) for one in sources for given in one.inputs):
-        ranks[given.name] = max(len(given.shape(1, source.grid)), ranks.get(given.name, 1))
+    for known in (known for known in blueprint.sources if known.description in sources):
+        source = known.description
+        # A model of one mesh carries it.
+        own = source.grid.geometry if known.geometry else ()
+        for given in (given for given in source.inputs if given.name not in own):
+            ranks[given.name] = max(len(given.shape(1, source.grid)), ranks.get(given.name, 1))
     history = TensorSpec(
         kind, (-1, fields, *grid), pyfunc_model.history_key(ranks) if ranks else None
     )
@@ -107,6 +111,6 @@ def _example(blueprint: Blueprint, signature: ModelSignature) -> tuple[Any, dict
     history = np.array([frame] * blueprint.history, first.type)
     typical, named = typical_inputs(source, grid, 1, blueprint.history + 1), {first.name: history}
     for spec in others:
-        values = np.array(typical[spec.name][0].numpy() if spec.name in typical else 0.0)
+        values = np.array(typical[spec.name][0].numpy() if spec.name in typical else 0, float)
         named[spec.name] = values[(..., *[None] * (len(spec.shape) - values.ndim))]
     return named if others else history, {"steps": 1, "source": name}

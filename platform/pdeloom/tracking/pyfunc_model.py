@@ -27,7 +27,7 @@ class ServedEmulator:
         known, inputs = self.emulator.known(source).description, {}
         if isinstance(model_input, Mapping):
             # A signature gives each tensor one rank of at least 1, for all of a model's sources.
-            for given in known.inputs:
+            for given in (given for given in known.inputs if given.name in model_input):
                 values, rank = np.asarray(model_input[given.name]), len(given.shape(1, known.grid))
                 padded = set(values.shape[rank:]) == {1}
                 inputs[given.name] = values.reshape(values.shape[:rank]) if padded else values
