@@ -83,6 +83,7 @@ def empty_head(stack, tmp_path, monkeypatch):
         stack.stop("mlflow")
 
 
+@pytest.mark.slow
 def test_the_readmes_submit_line_grows_a_cluster_from_zero(empty_head, tmp_path):
     (tmp_path / "small.yaml").write_text(RECIPE)
     done = submit([], "--data", tmp_path / "small.yaml", *SMALL)

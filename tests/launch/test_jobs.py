@@ -73,6 +73,7 @@ def test_the_stack_listens_on_loopback_only(whole_stack):
     assert {c.laddr.ip.removeprefix("::ffff:") for c in listening} - {"::1"} == {"127.0.0.1"}
 
 
+@pytest.mark.slow
 def test_the_doctor_passes_a_sound_stack(exported, cli):
     report = cli.json("doctor", "--workers", 2, fresh=True)
     passed = [check["name"] for check in report["checks"] if check["passed"]]
@@ -86,6 +87,7 @@ def test_the_doctor_names_a_missing_bucket_and_checks_the_rest(exported, cli, mo
     assert (done.returncode, verdicts) == (1, {"storage": False, "tracking": True, "cluster": True})
 
 
+@pytest.mark.slow
 def test_workers_get_a_users_model_from_the_folder_of_the_job(exported, tmp_path):
     """The cluster's processes started elsewhere, so only shipping the file can bring it there."""
     shutil.copy(REPOSITORY / "examples/small_conv.py", tmp_path / "mine.py")
