@@ -1,5 +1,5 @@
-# builtin:base: a model that tells the dynamics from four frames, pretrained on random equations.
-name: base
+# A model that tells the dynamics from four frames, pretrained on random equations.
+name: base-start
 data: corpus
 # A step on lines costs a fraction of one on planes.
 weights:
@@ -29,8 +29,17 @@ keep_promises: false
 free_steps: 0
 validation_trajectories: 32
 ---
-# `base` for 8 GPUs: twice as wide and deep, on thirty times the data.
-extends: base
+# builtin:base: that model after a second, longer run, with more planes.
+extends: base-start
+name: base
+init_from: models:/base-start/latest
+weights: {line: 8, fine_line: 3, coarse_line: 3, plane_pair: 3, vorticity: 3}
+seed: 1
+steps: 21000
+optimizer: {lr: 2e-3}
+---
+# For 8 GPUs: twice as wide and deep as `base`, on thirty times the data.
+extends: base-start
 name: base-8gpu
 data: corpus-large
 model: {width: 128, depth: 6, pointwise_width: 48}
