@@ -1,11 +1,24 @@
 """How much of each candidate term a field's change has, by ridge regression on its history."""
 
+from typing import NamedTuple
+
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
 # The ridge to begin with, and how much faster than other weights its logarithm learns.
 _RIDGE, _PACE = 0.05, 8
+# The logarithm of how much less a history may move weights that are trained for its source.
+_STIFFNESS = 5
+
+
+class OwnFit(NamedTuple):
+    """What a source adds to the first weights, and to the logarithm of their freedom."""
+
+    moved: Float[Tensor, "stream most"]
+    freed: Float[Tensor, "stream most"]
+    # 0 before any training on it, so that a child starts as its parent, and soon 1.
+    known: Float[Tensor, ""]
 
 
 class Head(nn.Module):
@@ -21,6 +34,7 @@ class Head(nn.Module):
         terms: Float[Tensor, "stream point term"],
         target: Float[Tensor, "stream point 1"],
         kind: int,
+        own: OwnFit | None,
     ) -> Float[Tensor, "stream term 1"]:
         """Terms beyond those that it knows are of other fields, and start from nothing."""
         extra = (0, terms.shape[-1] - self.prior.shape[1])
@@ -28,6 +42,10 @@ class Head(nn.Module):
         freedom = nn.functional.pad(
             (_PACE * self.freedom[kind]).clamp(-12, 4).exp(), extra, value=1.0
         )
+        if own is not None:
+            prior = prior + own.moved[:, : len(prior), None]
+            freed = _PACE * own.freed[:, : len(freedom)] - _STIFFNESS * own.known
+            freedom = freedom * freed.clamp(-12, 4).exp()
         missed, points = target - terms @ prior, terms.shape[1]
         gram = terms.mT @ terms / points
         # As if each term had noise in step with what is to be explained.

@@ -27,6 +27,8 @@ FRAMES = 4
 _LOCAL = 2 * (1 + derivative_count(2))
 # Of a field's size: what float32 holds below this is rounding.
 _ROUNDING = 5e-7
+# A change's change, over that change, where a source's statistics stand in for a history's.
+_USUAL_BEND = 0.3
 
 
 class InContextSettings(Architecture):
@@ -97,11 +99,14 @@ class InContext(Model):
         self.propagator = Propagator(fine, s.width, s.depth)
         self.terms = Terms(fine, _LOCAL + 2, thin)
         self.head = Head(thin + _LOCAL + 1)
-        self.own = Own(sources, fine, thin) if s.source_weights else None
+        self.own = Own(sources, fine, _LOCAL, thin) if s.source_weights else None
 
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
         frames = history[:, -FRAMES:]
-        units = _units(frames, context)
+        units, own = _units(frames, context), None
+        if self.own:
+            own = self.own.fit(context.rows, frames.shape[0])
+            units = _towards_source(units, context, own.known)
         pairs = frames.shape[1] - 2
         windows = torch.stack([frames[:, :-2], frames[:, 1:-1]], 2).transpose(0, 1).flatten(0, 1)
         inputs = None if context.inputs is None else torch.cat([context.inputs] * pairs)
@@ -111,7 +116,7 @@ class InContext(Model):
         if context.valid is not None:
             terms = terms * context.valid.flatten(0, 1).flatten(1).repeat(1, pairs)[..., None]
         with torch.autocast(history.device.type, enabled=False):
-            weights = self.head(terms, target[..., None], context.description.grid.ndim - 1)
+            weights = self.head(terms, target[..., None], context.description.grid.ndim - 1, own)
         return State(Window(frames[:, -2:], context), units, weights)
 
     def astray(self, history: Tensor, context: Context, noise: Noise) -> State:
@@ -162,7 +167,7 @@ class InContext(Model):
             .log()
             / 2
         )
-        added = self.own(newest, context, pool) if self.own else (0, 0)
+        added = self.own(by_field.unflatten(2, grid.shape), context, pool) if self.own else (0, 0)
         tokens = self.branch["pool"](grouped(resampled(pool, local[..., :4])), grid.ndim - 1)
         tokens = self.propagator(tokens + self.branch["pace"](pace) + added[0], grid.periodic)
         learned = self.terms(tokens, local, unpool, added[1]).flatten(1, -2).to(own.dtype)
@@ -178,3 +183,11 @@ def _units(frames: Tensor, context: Context) -> Float[Tensor, "batch 4 field *on
     floor = _ROUNDING**2 * (powers[0] + level**2) + 1e-24
     units = torch.stack([level, *((power + floor).sqrt() for power in powers)], 1)
     return units[(..., *[None] * (frames.ndim - 3))]
+
+
+def _towards_source(units: Tensor, context: Context, share: Tensor) -> Tensor:
+    """A known source's dynamics depend on its fields' sizes, which a history's own units hide."""
+    change = context.change.to(units.dtype)
+    usual = torch.stack([torch.ones_like(change), change, _USUAL_BEND * change])
+    usual = usual[(..., *[None] * (units.ndim - 3))]
+    return torch.cat([units[:, :1] * (1 - share), units[:, 1:] ** (1 - share) * usual**share], 1)

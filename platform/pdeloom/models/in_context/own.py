@@ -1,4 +1,4 @@
-"""What fine-tuning adds for a source: its fields in their usual units, places and inputs."""
+"""What fine-tuning adds for a source: weights for each of its fields, its places and inputs."""
 
 from collections.abc import Sequence
 
@@ -7,44 +7,63 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pdeloom.fields.description import Description
+from pdeloom.models.in_context.head import OwnFit
 from pdeloom.models.interface import Context
 from pdeloom.models.layers.inputs import InputEmbedding
+from pdeloom.models.layers.linear import matmul
 from pdeloom.models.layers.slots import Weights, grouped, resampled
 from pdeloom.models.layers.tables import FieldTable
 
 MAX_FIELDS = 8
 _PLACES = 7
+# Weights reach this size in the first dozen steps of fine-tuning.
+_TRAINED = 0.03
 
 
 class _FieldMaps(FieldTable):
-    """For each field, a linear map of the place and of all the source's fields. It starts at 0."""
+    """For each field, a linear map of what all the source's fields hold. It starts at 0."""
 
-    def __init__(self, sources: Sequence[Description], width: int) -> None:
+    def __init__(self, sources: Sequence[Description], inputs: int, width: int) -> None:
         super().__init__()
         rows = sum(len(source.fields) for source in sources)
-        self.table = nn.Parameter(torch.zeros(rows, _PLACES + MAX_FIELDS, width))
+        self.table = nn.Parameter(torch.zeros(rows, inputs, width))
 
     def forward(self, features: Float[Tensor, "batch *grid feature"], rows: slice) -> Tensor:
         weight = self.table[rows, : features.shape[-1]]
-        return (features.flatten(1, -2)[:, None] @ weight).unflatten(2, features.shape[1:-1])
+        mapped = matmul(features, weight.transpose(0, 1).flatten(1), None)
+        return mapped.unflatten(-1, (len(weight), -1)).movedim(-2, 1)
+
+
+class _FieldFit(FieldTable):
+    """For each field, what it adds to the head's first weights and to their freedom."""
+
+    def __init__(self, sources: Sequence[Description], terms: int) -> None:
+        super().__init__()
+        rows = sum(len(source.fields) for source in sources)
+        self.table = nn.Parameter(torch.zeros(rows, 2, terms))
+
+    def forward(self, rows: slice, samples: int) -> OwnFit:
+        moved, freed = self.table[rows].repeat(samples, 1, 1).unbind(1)
+        return OwnFit(moved, freed, (moved.detach().abs().amax() / _TRAINED).clamp(max=1))
 
 
 class Own(nn.Module):
-    def __init__(self, sources: Sequence[Description], fine: int, thin: int) -> None:
+    def __init__(self, sources: Sequence[Description], fine: int, local: int, thin: int) -> None:
         super().__init__()
-        self.tokens, self.terms = _FieldMaps(sources, fine), _FieldMaps(sources, thin)
+        self.tokens = _FieldMaps(sources, 4 * (_PLACES + 2 * MAX_FIELDS), fine)
+        self.terms = _FieldMaps(sources, _PLACES + local * MAX_FIELDS, thin)
+        self.fit = _FieldFit(sources, thin + 1 + local * MAX_FIELDS)
         self.token_inputs = InputEmbedding(sources, fine, per_channel=4)
         self.term_inputs = InputEmbedding(sources, thin)
 
     def forward(
-        self, newest: Float[Tensor, "batch field *grid"], context: Context, pool: Weights
+        self, local: Float[Tensor, "batch field *grid local"], context: Context, pool: Weights
     ) -> tuple[Tensor, Tensor]:
-        """For the fine tokens, and for the local terms, of each stream."""
-        places = _places(newest.shape[2:], newest.device)
-        features = torch.cat(
-            [places.expand(newest.shape[0], *places.shape), newest.movedim(1, -1)], -1
-        )
-        coarse = grouped(resampled(pool, features)).unflatten(-1, (4, -1)).mean(-2)
+        """For the fine tokens, which read no derivatives, and the local terms of each stream."""
+        places = _places(local.shape[2:-1], local.device)
+        places = places.expand(local.shape[0], *places.shape)
+        features = torch.cat([places, *local.unbind(1)], -1)
+        coarse = grouped(resampled(pool, torch.cat([places, *local[..., :2].unbind(1)], -1)))
         given = context.inputs
         if given is not None:
             given = grouped(resampled(pool, given)).unflatten(-1, (4, -1)).mT.flatten(-2)
