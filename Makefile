@@ -18,8 +18,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/pdeloom train lnop-quick
 
-# The model in the package, from its recipe and its preset.
+# The model in the package, from its recipe and its two presets.
 base: install
+	$(BIN)/pdeloom train base-start
 	$(BIN)/pdeloom train base
 	$(BIN)/python jobs/package_base.py models:/base/latest
 

@@ -45,7 +45,8 @@ METHODS = {
     "the same from scratch": Method("finetune-base", False, 1e-2),
     "lnop-quick": Method("lnop-quick", False, 1e-2),
 }
-COLUMNS = [("fine-tuned", SHORT), *product(list(METHODS)[1:], (SHORT, LONG))]
+# A step of the pretrained architecture costs four of lnop-quick's, so only that takes many.
+COLUMNS = [*((method, SHORT) for method in METHODS), ("lnop-quick", LONG)]
 
 
 class Runs:
@@ -110,25 +111,16 @@ def _run(plan: Plan, parent: Emulator | None) -> dict[str, float]:
 Curves = dict[str, dict[tuple[str, int], list[float]]]
 
 
-def table(curves: Curves) -> str:
-    titles = [f"{method}, {steps:,}" for method, steps in COLUMNS]
-    lines = [f"| target | trajectories | {' | '.join(titles)} |", "|---" * (2 + len(titles)) + "|"]
-    ratios: dict[int, list[float]] = {SHORT: [], LONG: []}
-    for (name, found), (place, count) in product(curves.items(), enumerate(COUNTS)):
-        row = {column: errors[place] for column, errors in found.items()}
-        lines.append(f"| {name} | {count} | {' | '.join(f'{e:.2g}' for e in row.values())} |")
-        for steps, of_steps in ratios.items():
-            best = min(
-                error
-                for column, error in row.items()
-                if column in COLUMNS[1:] and column[1] == steps
-            )
-            of_steps.append(row[COLUMNS[0]] / best)
-    lines += [
-        f"Over the better model from scratch after {steps:,} steps: {geometric_mean(found):.2f}"
-        for steps, found in ratios.items()
-    ]
-    return "\n".join(lines)
+def ratios(curves: Curves, rivals: list[tuple[str, int]]) -> dict[int | str, float]:
+    """Fine-tuning's error over the best rival's in each case, as geometric means."""
+    found: dict[int | str, float] = {
+        count: geometric_mean(
+            errors[COLUMNS[0]][place] / min(errors[rival][place] for rival in rivals)
+            for errors in curves.values()
+        )
+        for place, count in enumerate(COUNTS)
+    }
+    return found | {"all": geometric_mean(found.values())}
 
 
 def draw(curves: Curves, file: Path) -> None:
@@ -145,7 +137,7 @@ def draw(curves: Curves, file: Path) -> None:
     figure.supxlabel("training trajectories", size=11)
     figure.supylabel("test nRMSE over 8 steps", size=11)
     figure.legend(
-        *axis.get_legend_handles_labels(), frameon=False, loc="outside upper center", ncols=3
+        *axis.get_legend_handles_labels(), frameon=False, loc="outside upper center", ncols=2
     )
     figure.savefig(file)
 
@@ -158,11 +150,16 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)
     runs = Runs(options.out, options.parent)
-    curves = {
-        name: {column: [run["test"] for run in runs.curve(name, column)] for column in COLUMNS}
-        for name in TARGETS
-    }
-    print(table(curves))
+    curves: Curves = {name: {} for name in TARGETS}
+    for name, column in product(TARGETS, COLUMNS):
+        found = runs.curve(name, column)
+        curves[name][column] = errors = [run["test"] for run in found]
+        figures = {"target": name, "method": column[0], "steps": column[1], "nrmse": errors}
+        figures["rate"] = runs.rate(name, METHODS[column[0]])
+        figures |= {key: found[-1].get(key) for key in ("persistence", "seconds")}
+        print(json.dumps(figures), flush=True)
+    for rivals in (*([column] for column in COLUMNS[1:]), COLUMNS[1:3]):
+        print(json.dumps({"over_the_best_of": rivals, "ratio": ratios(curves, rivals)}))
     draw(curves, options.out / "few-shot.png")
 
 

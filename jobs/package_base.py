@@ -8,16 +8,23 @@ import sys
 import pdeloom
 from pdeloom.base.storage import Location
 from pdeloom.emulator import builtin
+from pdeloom.emulator.card import Card
 from pdeloom.emulator.saving import save_emulator
+
+
+def portable(card: Card) -> Card:
+    datasets = [
+        record.replace(uri=f"{builtin.PREFIX}{(record.recipe or {}).get('name')}")
+        for record in card.datasets
+    ]
+    if parent := card.parent:
+        parent = parent.replace(reference=builtin.UNSHIPPED_PARENT, card=portable(parent.card))
+    return card.replace(run_id=None, datasets=datasets, trained_frames="", parent=parent)
+
 
 (reference,) = sys.argv[1:]
 model = pdeloom.load(reference)
 if not model.takes_any_source:
     sys.exit(f"{reference} has weights of its sources' own. Train the preset `base`.")
-datasets = [
-    record.replace(uri=f"{builtin.PREFIX}{(record.recipe or {}).get('name')}")
-    for record in model.card.datasets
-]
-card = model.card.replace(run_id=None, datasets=datasets, trained_frames="")
-model.blueprint = model.blueprint.replace(card=card, bands={})
+model.blueprint = model.blueprint.replace(card=portable(model.card), bands={})
 save_emulator(model, Location.of(builtin.FOLDER / "base"))

@@ -32,8 +32,9 @@ def over_persistence(found, truth):
 def test_it_is_small_and_its_card_names_no_place(base):
     files = list((builtin.FOLDER / "base").iterdir())
     assert sum(file.stat().st_size for file in files) < 8e6
-    assert [dataset.uri for dataset in base.card.datasets] == ["builtin:corpus"]
-    assert base.card.run_id is None
+    for card in base.card.with_ancestors():
+        assert [dataset.uri for dataset in card.datasets] == ["builtin:corpus"]
+        assert card.run_id is None
 
 
 @pytest.mark.parametrize("points", [40, 101, 256])
@@ -147,3 +148,18 @@ def test_a_child_starts_as_its_parent_and_gains_weights_for_its_inputs(cli, tmp_
     standings = {one["name"]: one for one in ranked["sources"]["own"]["standings"]}
     assert standings["finetune-base"]["fine_tuned_from"] == "base"
     assert not any(one["different_data"] for one in standings.values())
+
+
+def test_fine_tuning_learns_a_reaction_that_depends_on_the_size_of_a_field(cli, tmp_path):
+    """u_t = u (1 - u) / 2 has the solution 1 / (1 + (1 / u0 - 1) exp(-t / 2))."""
+    random, x = np.random.default_rng(0), np.arange(32) * 2 * np.pi / 32
+    level, phase = random.uniform(0.002, 0.05, (2, 12, 1, 1))
+    first = level * (1 + 0.5 * np.sin(x + 200 * phase))
+    np.save(tmp_path / "u.npy", 1 / (1 + (1 / first - 1) * np.exp(-np.arange(16)[:, None] / 2)))
+    data = tmp_path / "data"
+    cli.json("import", tmp_path / "u.npy", "--axes", "trajectory,time,x", "--out", data)
+    untouched = cli.json("evaluate", "builtin:base", "--data", data)
+    words = ["finetune-base", "--data", data, "engine=plain", "steps=80", "free_steps=0"]
+    tuned = cli.json("evaluate", cli.json("train", *words)["model"], "--data", data, "--steps", 8)
+    (before,), (after,) = untouched["sources"].values(), tuned["sources"].values()
+    assert after["nrmse"] < 0.2 * before["nrmse"]

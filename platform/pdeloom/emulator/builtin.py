@@ -6,6 +6,8 @@ from pdeloom.base.errors import UsageError, suggest
 from pdeloom.base.storage import Location
 
 PREFIX, FOLDER = "builtin:", Path(__file__).resolve().parents[1] / "pretrained"
+# What a card calls the earlier run that a model in the package went on from.
+UNSHIPPED_PARENT = f"{PREFIX}base-start"
 
 
 def folder_of(reference: str) -> Location:

@@ -36,6 +36,8 @@ def verify(root: Node) -> list[Node]:
 
 
 def _model(node: Node) -> Found:
+    if node.name == builtin.UNSHIPPED_PARENT:
+        return "unchecked", "it does not come with the package, but its preset does"
     with TemporaryDirectory() as scratch:
         if node.name.startswith("models:/"):
             _need_store()
