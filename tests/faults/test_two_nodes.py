@@ -47,7 +47,9 @@ class SecondNode:
         script = (
             "until ip link show far >/dev/null 2>&1; do sleep 0.1; done;"
             f"ip link set lo up; ip address add {SECOND}/24 dev far; ip link set far up;"
-            f"mount -t tmpfs tmpfs {tempfile.gettempdir()};"
+            # The checkout may itself lie in the folder that is hidden.
+            f"cd '{REPOSITORY}'; mount -t tmpfs tmpfs {tempfile.gettempdir()};"
+            f"mkdir -p '{REPOSITORY}'; mount --no-canonicalize --rbind . '{REPOSITORY}'; cd /;"
             f"exec {sys.executable} -m ray.scripts.scripts start --block --num-cpus=1"
             f" --address={stack.exports()['RAY_ADDRESS']} --node-ip-address={SECOND}"
             f" --object-store-memory={256 << 20} --dashboard-agent-listen-port=0"
