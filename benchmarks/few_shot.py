@@ -104,7 +104,6 @@ def _run(plan: Plan, parent: Emulator | None) -> dict[str, float]:
         "validation": validation.nrmse,
         "test": test.nrmse,
         "persistence": test.persistence_nrmse,
-        "seconds": last.position.seconds,
     }
 
 
@@ -156,7 +155,7 @@ def main() -> None:
         curves[name][column] = errors = [run["test"] for run in found]
         figures = {"target": name, "method": column[0], "steps": column[1], "nrmse": errors}
         figures["rate"] = runs.rate(name, METHODS[column[0]])
-        figures |= {key: found[-1].get(key) for key in ("persistence", "seconds")}
+        figures["persistence"] = found[-1].get("persistence")
         print(json.dumps(figures), flush=True)
     for rivals in (*([column] for column in COLUMNS[1:]), COLUMNS[1:3]):
         print(json.dumps({"over_the_best_of": rivals, "ratio": ratios(curves, rivals)}))
