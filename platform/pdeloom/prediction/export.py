@@ -97,7 +97,7 @@ def _check_request(emulator: Emulator, source: str | None, steps: int, ending: s
         )
     if ending == ".onnx" and not (find_spec("onnxscript") and find_spec("onnxruntime")):
         raise UsageError("ONNX needs the extra: pip install 'pdeloom[onnx]'")
-    if emulator.takes_any_source and not emulator.card.parent:
+    if emulator.takes_any_source and len(emulator.blueprint.trained_on) > 1:
         raise UsageError(
             f"This '{emulator.blueprint.model.type}' model has no grid or units of its own to "
             "export. Fine-tune it on your data, and export the result."

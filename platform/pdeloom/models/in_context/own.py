@@ -44,7 +44,9 @@ class _FieldFit(FieldTable):
 
     def forward(self, rows: slice, samples: int) -> OwnFit:
         moved, freed = self.table[rows].repeat(samples, 1, 1).unbind(1)
-        return OwnFit(moved, freed, (moved.detach().abs().amax() / _TRAINED).clamp(max=1))
+        # No gradient sees this, so it starts flat, and the first small steps still go downhill.
+        known = (moved.detach().abs().amax() / _TRAINED).clamp(max=1) ** 4
+        return OwnFit(moved, freed, known)
 
 
 class Own(nn.Module):
