@@ -7,6 +7,8 @@ import signal
 import subprocess
 import uuid
 from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
@@ -67,8 +69,13 @@ def test_a_diverging_run_fails_once_and_plainly(experiment):
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
 def test_an_embedded_run_stays_on_loopback_and_keeps_secrets(
-    experiment, home, tmp_path, monkeypatch
+    experiment, home, tmp_path, monkeypatch, request
 ):
+    # What an earlier `ray start` leaves. Ray's sockets need a short path.
+    request.addfinalizer((earlier := TemporaryDirectory()).cleanup)
+    monkeypatch.setenv("RAY_TMPDIR", earlier.name)
+    Path(earlier.name, "ray").mkdir()
+    Path(earlier.name, "ray/ray_current_cluster").write_text("127.0.0.9:9")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", secret := uuid.uuid4().hex)
     trace = tmp_path / "trace"
     strace = ["strace", "-f", "-qq", "--seccomp-bpf", "-yy", "-o", trace]

@@ -74,7 +74,10 @@ def _start(folder: Path, modules: list[Path]) -> None:
     worker_env = {"HOME": str(Path.home())}
     folders = [str(module.parent) for module in modules]
     python_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *folders]))
-    with patch.dict(os.environ, HOME=quiet_home(folder), PYTHONPATH=python_path):
+    # With no address, Ray Train asks whichever cluster `ray start` last made here about its actors.
+    with patch.dict(
+        os.environ, HOME=quiet_home(folder), PYTHONPATH=python_path, RAY_ADDRESS="local"
+    ):
         ray.init(
             address="local",
             include_dashboard=False,
