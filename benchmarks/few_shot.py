@@ -9,27 +9,18 @@ target, on the validation error of 200 steps on 4 trajectories. Finished runs ar
 import argparse
 import hashlib
 import json
-import math
 from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-import torch
 from matplotlib.figure import Figure
 
+from benchmarks.common.runs import Lap, lap
 from benchmarks.common.search import best_rate
 from benchmarks.common.unseen import SIZES, TARGETS, target
-from pdeloom.base.errors import DivergedError
-from pdeloom.base.storage import Location
-from pdeloom.emulator.emulator import Emulator
-from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.launch.request import make_request
-from pdeloom.training.checkpoints import Checkpoints
-from pdeloom.training.initial import initial_emulator, prepare
-from pdeloom.training.local import train_here
-from pdeloom.training.plan import Plan, RunData, Typed
+from pdeloom.training.plan import Typed
 
 COUNTS, TUNING_COUNT, SHORT, LONG = (1, 4, 32), 4, 200, 2000
 
@@ -45,8 +36,8 @@ METHODS = {
     "the same from scratch": Method("finetune-base", False, 1e-2),
     "lnop-quick": Method("lnop-quick", False, 1e-2),
 }
-# A step of the pretrained architecture costs four of lnop-quick's, so only that takes many.
-COLUMNS = [*((method, SHORT) for method in METHODS), ("lnop-quick", LONG)]
+_FINE_TUNED, *_RIVALS = METHODS
+COLUMNS = [(_FINE_TUNED, SHORT), *((rival, steps) for steps in (SHORT, LONG) for rival in _RIVALS)]
 
 
 class Runs:
@@ -72,9 +63,7 @@ class Runs:
         identity = json.dumps([request.config.decisive(), dataset.digest, parent], sort_keys=True)
         file = self._folder / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}.json"
         if not file.exists():
-            with TemporaryDirectory() as scratch:
-                plan = Plan.of(request.config, [dataset], Location.of(scratch))
-                file.write_text(json.dumps(_run(plan, request.parent)))
+            file.write_text(json.dumps(_scored(lap(method.preset, dataset.root.uri, *overrides))))
         return json.loads(file.read_text())
 
     def rate(self, name: str, method: Method) -> float:
@@ -88,22 +77,11 @@ class Runs:
         return [self.errors(name, method, steps, n, self.rate(name, method)) for n in COUNTS]
 
 
-def _run(plan: Plan, parent: Emulator | None) -> dict[str, float]:
-    data = RunData(plan)
-    prepare(plan, data, initial_emulator(plan, data, parent, lambda line: None))
-    try:
-        train_here(plan)
-    except DivergedError:
-        return dict.fromkeys(("validation", "test"), math.inf)
-    last = Checkpoints(Location.of(plan.folder)).latest(print)
-    model = Emulator.with_weights(last.blueprint, last.best or last.weights)
-    (validation,), (test,) = (
-        evaluate(model, data.readers, s).values() for s in ("validation", "test")
-    )
+def _scored(run: Lap) -> dict[str, float]:
     return {
-        "validation": validation.nrmse,
-        "test": test.nrmse,
-        "persistence": test.persistence_nrmse,
+        "validation": run.error("validation"),
+        "test": run.error("test"),
+        "persistence": run.error("test", "persistence_nrmse"),
     }
 
 
@@ -136,7 +114,7 @@ def draw(curves: Curves, file: Path) -> None:
     figure.supxlabel("training trajectories", size=11)
     figure.supylabel("test nRMSE over 8 steps", size=11)
     figure.legend(
-        *axis.get_legend_handles_labels(), frameon=False, loc="outside upper center", ncols=2
+        *axis.get_legend_handles_labels(), frameon=False, loc="outside upper center", ncols=3
     )
     figure.savefig(file)
 
@@ -147,7 +125,6 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("few-shot-results"), metavar="DIR")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    torch.set_num_threads(1)
     runs = Runs(options.out, options.parent)
     curves: Curves = {name: {} for name in TARGETS}
     for name, column in product(TARGETS, COLUMNS):
@@ -155,9 +132,9 @@ def main() -> None:
         curves[name][column] = errors = [run["test"] for run in found]
         figures = {"target": name, "method": column[0], "steps": column[1], "nrmse": errors}
         figures["rate"] = runs.rate(name, METHODS[column[0]])
-        figures["persistence"] = found[-1].get("persistence")
+        figures["persistence"] = found[-1]["persistence"]
         print(json.dumps(figures), flush=True)
-    for rivals in (*([column] for column in COLUMNS[1:]), COLUMNS[1:3]):
+    for rivals in (*([column] for column in COLUMNS[1:]), COLUMNS[1:3], COLUMNS[3:]):
         print(json.dumps({"over_the_best_of": rivals, "ratio": ratios(curves, rivals)}))
     draw(curves, options.out / "few-shot.png")
 

@@ -98,8 +98,9 @@ class InContext(Model):
         )
         self.propagator = Propagator(fine, s.width, s.depth)
         self.terms = Terms(fine, _LOCAL + 2, thin)
-        self.head = Head(thin + _LOCAL + 1)
-        self.own = Own(sources, fine, _LOCAL, thin) if s.source_weights else None
+        terms = thin + _LOCAL + 1
+        self.head = Head(terms)
+        self.own = Own(sources, fine, _LOCAL, thin, terms) if s.source_weights else None
 
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
         frames = history[:, -FRAMES:]

@@ -20,13 +20,15 @@ _PLACES = 7
 _TRAINED = 0.03
 
 
-class _FieldMaps(FieldTable):
-    """For each field, a linear map of what all the source's fields hold. It starts at 0."""
-
-    def __init__(self, sources: Sequence[Description], inputs: int, width: int) -> None:
+class _FromZero(FieldTable):
+    def __init__(self, sources: Sequence[Description], *shape: int) -> None:
         super().__init__()
         rows = sum(len(source.fields) for source in sources)
-        self.table = nn.Parameter(torch.zeros(rows, inputs, width))
+        self.table = nn.Parameter(torch.zeros(rows, *shape))
+
+
+class _FieldMaps(_FromZero):
+    """For each field, a linear map of what all the source's fields hold."""
 
     def forward(self, features: Float[Tensor, "batch *grid feature"], rows: slice) -> Tensor:
         weight = self.table[rows, : features.shape[-1]]
@@ -34,13 +36,8 @@ class _FieldMaps(FieldTable):
         return mapped.unflatten(-1, (len(weight), -1)).movedim(-2, 1)
 
 
-class _FieldFit(FieldTable):
+class _FieldFit(_FromZero):
     """For each field, what it adds to the head's first weights and to their freedom."""
-
-    def __init__(self, sources: Sequence[Description], terms: int) -> None:
-        super().__init__()
-        rows = sum(len(source.fields) for source in sources)
-        self.table = nn.Parameter(torch.zeros(rows, 2, terms))
 
     def forward(self, rows: slice, samples: int) -> OwnFit:
         moved, freed = self.table[rows].repeat(samples, 1, 1).unbind(1)
@@ -50,11 +47,14 @@ class _FieldFit(FieldTable):
 
 
 class Own(nn.Module):
-    def __init__(self, sources: Sequence[Description], fine: int, local: int, thin: int) -> None:
+    def __init__(
+        self, sources: Sequence[Description], fine: int, local: int, thin: int, terms: int
+    ) -> None:
+        """`terms` is how many a field has when it is alone."""
         super().__init__()
         self.tokens = _FieldMaps(sources, 4 * (_PLACES + 2 * MAX_FIELDS), fine)
         self.terms = _FieldMaps(sources, _PLACES + local * MAX_FIELDS, thin)
-        self.fit = _FieldFit(sources, thin + 1 + local * MAX_FIELDS)
+        self.fit = _FieldFit(sources, 2, terms + local * (MAX_FIELDS - 1))
         self.token_inputs = InputEmbedding(sources, fine, per_channel=4)
         self.term_inputs = InputEmbedding(sources, thin)
 
