@@ -128,6 +128,15 @@ def test_the_commands_take_it_without_a_source(cli, tmp_path):
     assert "builtin:base" in cli.refusal("evaluate", "builtin:bass", "--data", data)
 
 
+def test_one_short_run_is_scored_over_as_many_steps_as_its_test_split_holds(cli, tmp_path):
+    np.save(tmp_path / "u.npy", drifting(32, 60)[:, 0])
+    cli.json("import", tmp_path / "u.npy", "--axes", "time,x", "--out", data := tmp_path / "data")
+    (held_out,) = pdeloom.open_dataset(data).trajectories(split="test")
+    (score,) = cli.json("evaluate", "builtin:base", "--data", data)["sources"].values()
+    assert score["steps"] == len(held_out) - 4 < 8
+    assert score["nrmse"] < 0.3 * score["persistence_nrmse"]
+
+
 def test_a_child_starts_as_its_parent_and_gains_weights_for_its_inputs(cli, tmp_path):
     source = driven(describe("own", (12, 16), "uv"))
     data = wave_dataset(tmp_path / "data", [source], frames=8, sizes=(2, 1, 1)).root

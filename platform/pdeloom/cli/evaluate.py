@@ -28,7 +28,9 @@ def evaluate(
     model: Model,
     data: Annotated[str, typer.Option(metavar="URI", help="A dataset or a recipe.")],
     split: Annotated[str, typer.Option(help="train, validation or test.")] = "test",
-    steps: Annotated[int | None, typer.Option(min=1, help="Default: the model's horizon.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Default: the model's horizon, or all that fit.")
+    ] = None,
     source: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="A source of the data. Repeatable. Default: all."),

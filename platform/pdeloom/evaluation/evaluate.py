@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
 from pdeloom.emulator import doubts
@@ -20,9 +19,11 @@ from pdeloom.evaluation.overlap import find_overlap
 from pdeloom.evaluation.rollouts import (
     Borrowing,
     Rollouts,
+    clips_of,
     emulator_for,
     rollouts,
     stepper_for,
+    steps_within,
     windows,
 )
 from pdeloom.evaluation.score import Score
@@ -73,16 +74,16 @@ def cases(
     level: float | None = None,
 ) -> list[Case]:
     """Refuses whatever does not fit before any source is rolled out."""
-    steps, factor, found = steps or emulator.horizon, factor or emulator.finest_factor, []
-    for reader in readers:
+    chosen = {reader: clips_of(reader, split) for reader in readers}
+    steps = steps or steps_within(chosen.values(), emulator.history, emulator.horizon)
+    factor, found = factor or emulator.finest_factor, []
+    for reader, clips in chosen.items():
         own = emulator_for(emulator, reader)
         stepper, cautions = stepper_for(own, reader.description, Borrowing(as_source, allow))
         supplied = supplied_by(reader.description, stepper.known.description)
         stored = {name: one.name for name, one in supplied.items() if isinstance(one, Input)}
         cautions += doubts.of_data(stepper, reader.source.statistics, stored)
         cautions += reader.source.findings
-        if not (clips := reader.source.clips(split)):
-            raise UsageError(f"'{reader.name}' has no {split} split. Choose another with --split.")
         check_factor(reader.description, factor)
         scored = windows(
             reader.name, clips, emulator.history, emulator.blueprint.scored_from, steps

@@ -1,7 +1,7 @@
 """Rolling a model out over windows of stored trajectories, beside what really happened."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -70,6 +70,18 @@ def stepper_for(
     return stepper, match(given, known).accept(
         f"'{given.name}' is", known.name, bool(as_source), allow
     )
+
+
+def clips_of(reader: SourceReader, split: str) -> list[Clip]:
+    if not (clips := reader.source.clips(split)):
+        raise UsageError(f"'{reader.name}' has no {split} split. Choose another with --split.")
+    return clips
+
+
+def steps_within(clips: Iterable[Sequence[Clip]], history: int, horizon: int) -> int:
+    """The horizon, or as much of it as the shortest trajectory of any source has room for."""
+    room = [clip.stop - clip.start - history for some in clips for clip in some]
+    return max(1, min([horizon, *room]))
 
 
 def windows(

@@ -15,7 +15,14 @@ from pdeloom.emulator.stepper import Stepper
 from pdeloom.evaluation.comparison import contenders
 from pdeloom.evaluation.comparison.standing import Course, Standing
 from pdeloom.evaluation.overlap import find_overlap
-from pdeloom.evaluation.rollouts import Borrowing, emulator_for, stepper_for, windows
+from pdeloom.evaluation.rollouts import (
+    Borrowing,
+    clips_of,
+    emulator_for,
+    stepper_for,
+    steps_within,
+    windows,
+)
 from pdeloom.fields.coarsening import check_factor, coarsen_description
 
 
@@ -61,11 +68,9 @@ def compare(
     history = max(emulator.history for emulator in emulators)
     # Every model reaches this grid by averaging alone, so none is judged on interpolation.
     factor = factor or math.lcm(*(emulator.finest_factor for emulator in emulators))
-    clips = {reader.name: reader.source.clips(split) for reader in readers}
-    if empty := [name for name, found in clips.items() if not found]:
-        raise UsageError(f"'{empty[0]}' has no {split} split. Choose another with --split.")
+    clips = {reader.name: clips_of(reader, split) for reader in readers}
     shortest = min(clip.stop - clip.start for found in clips.values() for clip in found)
-    steps = steps or max(1, min(shortest - history, *(e.horizon for e in emulators)))
+    steps = steps or steps_within(clips.values(), history, min(e.horizon for e in emulators))
     first = max(history, min(shortest - steps, max(e.blueprint.scored_from for e in emulators)))
     entries: dict[str, list[contenders.Contender]] = {}
     scored, cautions = {}, [f"'{r.name}': {found}" for r in readers for found in r.source.findings]
