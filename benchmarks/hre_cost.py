@@ -7,14 +7,14 @@ import argparse
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from benchmarks.common.fetching import fetched_over_used
 from pdeloom.base.storage import Location
 from pdeloom.data.generation import generate
-from pdeloom.data.stream import Stream
 from pdeloom.evaluation.cost import mflop_per_step, random_rollout, time_steps
 from pdeloom.launch.request import Request, make_request
 from pdeloom.training.hardware import keep_freed_memory, local_device
 from pdeloom.training.initial import prepared_plan
-from pdeloom.training.plan import Plan, RunData, Typed
+from pdeloom.training.plan import Typed
 from pdeloom.training.stand_ins import unit_emulator
 
 
@@ -37,21 +37,6 @@ def step_costs(hre: Request, munet: Request, batch: int, repeats: int) -> str:
         f"{median(a / b for a, b in pairs):.3f}; {flops[0]:.4g} against {flops[1]:.4g} MFLOP "
         f"a sample, ratio {flops[0] / flops[1]:.3f}"
     )
-
-
-def fetched_over_used(plan: Plan, steps: int = 8) -> list[float]:
-    """For each stage. Give the plan no cache, or the second reading of a frame is free."""
-    config, ratios = plan.config, []
-    for stage in config.staged():
-        data = RunData(plan)
-        model = unit_emulator(config, [reader.description for reader in data.readers]).model
-        feeds = data.feeds(stage, model.resolutions)
-        stream = Stream(feeds, stage.clip_shape(config.history), config.seed, batch_size=1)
-        samples = [batch for step in range(steps) for batch in stream.micro_batches(step)]
-        readers = {reader for feed in feeds for reader in (feed.history, feed.targets)}
-        used = sum(sample.history.nbytes + sample.targets.nbytes for sample in samples)
-        ratios.append(sum(reader.bytes_fetched for reader in readers) / used)
-    return ratios
 
 
 def main() -> None:

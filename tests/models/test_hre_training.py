@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import pdeloom
-from benchmarks.hre_cost import fetched_over_used
+from benchmarks.common.fetching import fetched_over_used
 from pdeloom.base.presets import presets
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.cost import mflop_per_step
