@@ -48,7 +48,7 @@ def sweep_command(default_config: str | None = None) -> Callable[..., None]:
             shares = ", ".join(f"{key} {share:.0%}" for key, share in result.importances.items())
             output.show(f"Importance:  {shares or 'too few trials to tell'}")
             output.show(f"Model:       {result.front[-1].model}")
-            output.show(f"Registered:  {result.registered or 'not yet; run `pdeloom sync`'}")
+            output.show(f"Registered:  {result.registered or 'no, for the reason above'}")
             output.show(f"Picture:     {result.picture}")
             output.show(f"Table:       {result.table}")
             output.show(f"Browse runs: {ui_hint(result.run_id)}")

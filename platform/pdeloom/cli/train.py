@@ -87,7 +87,7 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
                 output.show(f"Warning: {warning}")
             output.show(f"Model:       {result.model}")
             if request is None or request.config.register_model:
-                output.show(f"Registered:  {result.registered or 'not yet; run `pdeloom sync`'}")
+                output.show(f"Registered:  {result.registered or 'no, for the reason above'}")
             if result.verdict:
                 output.show(f"Champion:    {result.verdict}")
             output.show(f"Picture:     {result.picture}")

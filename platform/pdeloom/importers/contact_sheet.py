@@ -15,6 +15,7 @@ from pdeloom.data.manifest import Clip
 from pdeloom.fields.description import Description
 from pdeloom.fields.mesh import Mesh
 from pdeloom.fields.views import View, view_of
+from pdeloom.importers.dates import spell_time
 
 _COLUMNS, _MAX_FIELDS, _MAX_SOURCES = 5, 6, 8
 # No panel has more pixels than this along an axis, so no more are drawn.
@@ -97,7 +98,7 @@ def _draw(figure: SubFigure, subject: Subject) -> None:
         x, *y = (grid.positions(a, offset[a])[:: stride[a]] for a in range(grid.ndim))
         if y:
             panels = [
-                (f"trajectory {n}, t = {t:.4g}, {seen.note}".rstrip(", "), x, y[0], frame[field].T)
+                (_title(n, spell_time(t, whole.clock), seen.note), x, y[0], frame[field].T)
                 for t, frame in zip(*frames(n, _COLUMNS, cut), strict=True)
             ]
         else:
@@ -110,6 +111,10 @@ def _draw(figure: SubFigure, subject: Subject) -> None:
                 panel.set_aspect("equal")
         axes[0].set_ylabel(seen.labels[-1])
         figure.colorbar(mesh, ax=axes, label=description.field_names[field][:30], pad=0.01)
+
+
+def _title(trajectory: int, time: str, note: str) -> str:
+    return f"trajectory {trajectory}\nt = {time}, {note}".rstrip(", ")
 
 
 def _strides(view: View) -> list[int]:

@@ -91,7 +91,8 @@ def whole_months(times: np.ndarray, have: Clock, months: Clock) -> np.ndarray:
 
 def spell_time(time: float, clock: Clock | None) -> str:
     if clock is None or not clock.origin:
-        return f"{time:g}"
+        # Times in seconds since 1970 differ only in their last digits.
+        return f"{time:.0f}" if abs(time) >= 1e5 else f"{time:g}"
     days = clock.replace(unit="days")
     date = _dates(on_clock(np.array([time]), clock, days), days)[0] + timedelta(seconds=0.5)
     return str(date.strftime("%Y-%m-%d %H:%M:%S")).removesuffix(":00").removesuffix(" 00:00")

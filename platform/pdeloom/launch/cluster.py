@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import pdeloom
+from pdeloom.base.environment import restored_environment
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import redact
 
@@ -75,9 +75,8 @@ def _start(folder: Path, modules: list[Path]) -> None:
     folders = [str(module.parent) for module in modules]
     python_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *folders]))
     # With no address, Ray Train asks whichever cluster `ray start` last made here about its actors.
-    with patch.dict(
-        os.environ, HOME=quiet_home(folder), PYTHONPATH=python_path, RAY_ADDRESS="local"
-    ):
+    with restored_environment():
+        os.environ.update(HOME=quiet_home(folder), PYTHONPATH=python_path, RAY_ADDRESS="local")
         ray.init(
             address="local",
             include_dashboard=False,

@@ -51,7 +51,7 @@ class Result(NamedTuple):
     scores: dict[str, Score]
     card: Card
     warnings: list[str]
-    # None while MLflow is down and the model waits in the outbox.
+    # None if MLflow has refused the model, or is down while it waits in the outbox.
     registered: str | None = None
     # Whether that version has become the champion, and why.
     verdict: str | None = None

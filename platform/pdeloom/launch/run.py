@@ -50,9 +50,11 @@ def start_run(
         for line in _to_know(request, data):
             console.print(line)
         emulator = initial_emulator(draft, data, request.parent, console.print)
-        for reader in data.readers:
-            kept = emulator.blueprint.kept(emulator.known(reader.name))
-            console.print(f"Enforced for '{reader.name}': {', '.join(kept) or 'nothing'}.")
+        kept = {r.name: emulator.blueprint.kept(emulator.known(r.name)) for r in data.readers}
+        lines = [
+            f"Enforced for '{name}': {', '.join(some)}." for name, some in kept.items() if some
+        ]
+        console.print("\n".join(lines) or "Enforced: nothing.")
         settings = config.model_dump(mode="json")
         tags = {"mlflow.runName": request.title, **(tags or {}), **config.model.code_tags()}
         with Run.create(client, experiment, settings, datasets, tags) as run:

@@ -6,7 +6,6 @@ import logging
 import os
 import re
 from contextlib import suppress
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import mlflow
@@ -15,6 +14,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_EXPERIMENT_KIND
 
+from pdeloom.base.environment import restored_environment
 from pdeloom.base.errors import UsageError
 from pdeloom.base.home import home
 from pdeloom.base.storage import Location, redact
@@ -45,7 +45,7 @@ def connect() -> MlflowClient:
     home().mkdir(parents=True, exist_ok=True)
     # Parts of MLflow look a model's files up through this global, not through the client.
     # Setting it also sets a variable, which would outlast a change of PDELOOM_HOME.
-    with patch.dict(os.environ):
+    with restored_environment():
         mlflow.set_tracking_uri(uri)
         mlflow.set_registry_uri(registry_uri())
     asked = uri, "MLFLOW_TRACKING_URI"
