@@ -30,6 +30,7 @@ def test_trials_are_scored_on_one_grid_and_only_the_winner_is_registered(cli, wo
         flags = ["--data", words[3], "--split", "validation", "--factor", 4]
         (found,) = cli.json("evaluate", trial["model"], *flags)["sources"].values()
         assert trial["score"] == pytest.approx(found["nrmse"])
+        assert result["persistence"] == pytest.approx(found["persistence_nrmse"])
         recorded = children(result)[trial["run_id"]].data.metrics
         assert recorded["validation/nrmse"] == pytest.approx(trial["score"], rel=0.02)
         assert recorded["sweep/ms_per_step"] == trial["ms_per_step"] > 0
@@ -37,6 +38,13 @@ def test_trials_are_scored_on_one_grid_and_only_the_winner_is_registered(cli, wo
     assert result["best"] == best | {"registered": "models:/sweep-hre-quick/1"}
     assert [version.run_id for version in connect().search_model_versions()] == [best["run_id"]]
     assert Path(result["picture"]).read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("rate", "warned"), [(1e-2, False), (1e-9, True)])
+def test_a_winner_that_does_not_beat_persistence_is_warned_of(cli, words, rate, warned):
+    result = cli.json(*words, "engine=plain", f"space={{optimizer.lr: [{rate}]}}")
+    assert (result["best"]["score"] > 0.99 * result["persistence"]) == warned
+    assert any("No trial beats persistence" in text for text in result["warnings"]) == warned
 
 
 def test_a_diverging_trial_does_not_end_the_sweep(cli, words):

@@ -45,6 +45,8 @@ def sweep_command(default_config: str | None = None) -> Callable[..., None]:
                 f"stored grid coarsened by {fitted.validation_factor}"
             )
             output.show(_table(result, title))
+            for warning in result.warnings():
+                output.show(f"Warning: {warning}")
             shares = ", ".join(f"{key} {share:.0%}" for key, share in result.importances.items())
             output.show(f"Importance:  {shares or 'too few trials to tell'}")
             output.show(f"Model:       {result.front[-1].model}")
@@ -59,6 +61,8 @@ def sweep_command(default_config: str | None = None) -> Callable[..., None]:
                 "best": rows[result.front[-1].number] | {"registered": result.registered},
                 "pareto": [trial.number for trial in result.front],
                 "solvers": [solver._asdict() for solver in result.solvers],
+                "persistence": result.persistence,
+                "warnings": result.warnings(),
                 "importances": result.importances,
                 "factor": fitted.validation_factor,
                 "steps": fitted.horizon,
@@ -87,7 +91,8 @@ def _table(result: "SweepResult", title: str) -> Table:
             *("-" if figure is None else f"{figure:.4g}" for figure in figures),
             outcomes.get(trial.number, trial.state),
         )
+    blanks = [""] * (1 + len(result.trials[0].params))
     for name, score, cost in result.solvers:
-        blanks = [""] * (1 + len(result.trials[0].params))
         table.add_row(*blanks, f"{score:.4g}", "-", f"{cost:.4g}", name)
+    table.add_row(*blanks, f"{result.persistence:.4g}", "-", "-", "persistence")
     return table

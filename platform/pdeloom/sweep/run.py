@@ -11,12 +11,13 @@ from pdeloom.base.errors import RunError, StoppedError, UsageError
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
+from pdeloom.data.reader import SourceReader
 from pdeloom.launch.capacity import Wish
 from pdeloom.launch.run import experiment_of, open_data, workers_for
 from pdeloom.sweep.ledger import Ledger, Trial
 from pdeloom.sweep.report import pareto_front, pareto_picture, trials_csv
 from pdeloom.sweep.request import SweepRequest
-from pdeloom.sweep.solvers import Solved, solver_points
+from pdeloom.sweep.solvers import Solved, persistence_score, solver_points
 from pdeloom.sweep.trial import Shared, run_trial, validated_sources
 from pdeloom.tracking.run import Run
 from pdeloom.tracking.server import connect
@@ -24,6 +25,8 @@ from pdeloom.tracking.sync import alive_elsewhere, sync
 
 _IDENTITY_TAG = "pdeloom.sweep"
 _HOW_TO_RESUME = "Run the same command again to go on."
+# Of persistence's error: a model that has learned nothing may be this close to it.
+_AS_GOOD = 0.99
 
 
 class SweepResult(NamedTuple):
@@ -32,10 +35,19 @@ class SweepResult(NamedTuple):
     # From the cheapest trial to the winner.
     front: list[Trial]
     solvers: list[Solved]
+    persistence: float
     importances: dict[str, float]
     table: Location
     picture: Location
     registered: str | None
+
+    def warnings(self) -> list[str]:
+        if float(self.front[-1].score or 0) < _AS_GOOD * self.persistence:
+            return []
+        return [
+            "No trial beats persistence, so this ranking says little. Train for more steps, import "
+            "any forcing or geometry as an input, or try another model."
+        ]
 
 
 def run_sweep(request: SweepRequest) -> SweepResult:
@@ -49,8 +61,7 @@ def run_sweep(request: SweepRequest) -> SweepResult:
             # A cluster's nodes have the package but not its recipes.
             document = request.document | {"data": [dataset.root.uri for dataset in datasets]}
             _run_trials(request, Shared(request.settings, document, ledger, parent.id))
-            solvers = solver_points(config, validated_sources(datasets, config))
-            return _conclude(request, ledger, parent, solvers)
+            return _conclude(request, ledger, parent, validated_sources(datasets, config))
 
 
 def _parent_run(client: MlflowClient, request: SweepRequest, datasets: Sequence[Dataset]) -> Run:
@@ -98,7 +109,7 @@ def _run_trials(request: SweepRequest, shared: Shared) -> None:
 
 
 def _conclude(
-    request: SweepRequest, ledger: Ledger, parent: Run, solvers: list[Solved]
+    request: SweepRequest, ledger: Ledger, parent: Run, readers: Sequence[SourceReader]
 ) -> SweepResult:
     config, trials = request.base.config, ledger.trials()
     table, picture = ledger.folder / "trials.csv", ledger.folder / "pareto.png"
@@ -107,6 +118,7 @@ def _conclude(
     if not (front := pareto_front(trials)):
         outcomes = "\n".join(trial.headline() for trial in trials)
         raise RunError(f"No trial finished, so there is no winner.\n{outcomes}")
+    solvers, still = solver_points(config, readers), persistence_score(config, readers)
     importances, winner = request.search.importances(trials), front[-1]
     title = (
         f"{config.name}: {config.horizon} steps ahead, on the stored grid coarsened by "
@@ -119,5 +131,5 @@ def _conclude(
     with Run(parent.client, str(winner.run_id)) as run:
         run.register(config.name, Location.of(str(winner.model)))
     return SweepResult(
-        parent.id, trials, front, solvers, importances, table, picture, run.registered
+        parent.id, trials, front, solvers, still, importances, table, picture, run.registered
     )

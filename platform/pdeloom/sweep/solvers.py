@@ -1,4 +1,4 @@
-"""The data's own solver on coarse grids, scored and timed as a sweep's trials are."""
+"""Persistence, and the data's own solver on coarse grids, scored as a sweep's trials are."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from pdeloom.data.reader import SourceReader
-from pdeloom.evaluation.comparison.contenders import coarse_solvers
+from pdeloom.evaluation.comparison.contenders import coarse_solvers, persistence
 from pdeloom.evaluation.comparison.standing import Course, Standing
 from pdeloom.evaluation.measures import over_sources
 from pdeloom.evaluation.rollouts import windows
@@ -24,13 +24,10 @@ class Solved(NamedTuple):
 
 def solver_points(config: FittedConfig, readers: Sequence[SourceReader]) -> list[Solved]:
     """For each grid on which every source has a solver that lasts."""
-    factor, device = config.validation_factor or 1, driver_device(config)
     by_name: dict[str, list[Standing]] = defaultdict(list)
     for reader in readers:
-        clips = reader.source.clips("validation")
-        scored = windows(reader.name, clips, config.history, config.scored_from, config.horizon)
-        course = Course(reader, clips, scored, config.horizon, factor, device)
-        for solver in coarse_solvers(reader, factor):
+        course = _course(config, reader)
+        for solver in coarse_solvers(reader, course.factor):
             with torch.no_grad():
                 by_name[solver.name].append(course.run(solver))
     return [
@@ -38,3 +35,14 @@ def solver_points(config: FittedConfig, readers: Sequence[SourceReader]) -> list
         for name, found in by_name.items()
         if len(found) == len(readers) and all(s.ms_per_step for s in found)
     ]
+
+
+def persistence_score(config: FittedConfig, readers: Sequence[SourceReader]) -> float:
+    courses = (_course(config, reader) for reader in readers)
+    return over_sources(c.run(persistence(c.reader.description, c.factor)).nrmse for c in courses)
+
+
+def _course(config: FittedConfig, reader: SourceReader) -> Course:
+    clips, factor = reader.source.clips("validation"), config.validation_factor or 1
+    scored = windows(reader.name, clips, config.history, config.scored_from, config.horizon)
+    return Course(reader, clips, scored, config.horizon, factor, driver_device(config))
