@@ -24,7 +24,7 @@ from pdeloom.training.plan import Typed
 FRACTIONS = (0.1, 0.3, 1.0)
 # Each method's learning rate is chosen at this fraction, on validation data.
 TUNING_FRACTION, FIRST_RATES = 0.3, {"from scratch": 6e-3, "fine-tuned": 3e-3}
-# Every run has the parent's recipe. Augmentation would blur what a share of the data means.
+# Every run has the parent's batch and schedule. Augmentation would blur a share of the data.
 RECIPE = {"engine": "plain", "augment": "none", "batch_size": 16, "schedule.end": 0.01}
 STAGES = {"0.share": 0.9, "1.share": 0.1, "1.lr_scale": 0.15, "1.schedule": None}
 
