@@ -13,6 +13,7 @@ import pytest
 
 import pdeloom
 from pdeloom.base.errors import UsageError
+from pdeloom.base.outage import outage
 from pdeloom.base.storage import Location
 from pdeloom.data.disk_cache import DiskCache
 from pdeloom.training.plan import RunData
@@ -96,6 +97,9 @@ class Public(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
+        if self.command == "GET" and self.server.cuts:
+            self.server.cuts -= 1
+            body = body[: len(body) // 2]
         with suppress(OSError):
             self.wfile.write(body * (self.command == "GET"))
 
@@ -109,6 +113,7 @@ def public(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Public) as server:
         server.folder, server.failures, server.signed = str(tmp_path), [], False
         server.url, server.truth = f"http://127.0.0.1:{server.server_port}", dataset.trajectories()
+        server.cuts = 0
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
         for variable in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
@@ -131,6 +136,15 @@ def test_a_public_store_is_read_without_credentials_and_through_throttling(publi
     public.failures += [failure] * 2
     np.testing.assert_array_equal(dataset.trajectories()[0], public.truth[0])
     assert (public.failures, public.signed) == ([], False)
+
+
+@pytest.mark.parametrize("root", ["s3:/", ""])
+def test_replies_that_keep_breaking_off_are_waited_out(public, root, monkeypatch):
+    monkeypatch.setattr(outage, "pause", lambda *_: 0)
+    dataset = pdeloom.open_dataset(f"{root or public.url}/bucket/data")
+    public.cuts = 40
+    np.testing.assert_array_equal(dataset.trajectories()[0], public.truth[0])
+    assert public.cuts == 0
 
 
 @pytest.mark.parametrize("root", ["s3:/", ""])

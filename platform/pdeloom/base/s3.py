@@ -3,25 +3,38 @@
 import asyncio
 import os
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
+from io import BytesIO
+from math import inf
 from typing import Any
 from urllib.parse import urlsplit
 
 from aiohttp import ClientPayloadError
 from botocore.exceptions import ConnectionError as BotoConnectionError
-from botocore.exceptions import HTTPClientError
+from botocore.exceptions import HTTPClientError, IncompleteReadError
 from botocore.session import Session
 from fsspec.asyn import sync_wrapper
-from s3fs import S3FileSystem, add_retryable_error
+from s3fs import S3FileSystem
 
 from pdeloom.base.outage import is_passing_status, outage
 from pdeloom.base.storage import redact
 
-# A reply that breaks off halfway is asked for again.
-add_retryable_error(ClientPayloadError)
 # Some stores send these with a status of 400 or 403.
 _THROTTLED = ("SlowDown", "Throttl", "RequestLimitExceeded", "TooManyRequests", "RequestTimeout")
+
+
+class _Held:
+    """A reply's body that has arrived whole. s3fs reads bodies later, and soon gives up on one."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = BytesIO(content)
+
+    async def read(self, size: int = -1) -> bytes:
+        return self._content.read(size)
+
+    def close(self) -> None:
+        self._content.close()
 
 
 class _PatientS3(S3FileSystem):
@@ -31,6 +44,10 @@ class _PatientS3(S3FileSystem):
         while True:
             try:
                 reply = await super()._call_s3(*arguments, **options)
+                # s3fs drops a longer reply for a whole file, and asks for it block by block.
+                if "Body" in reply and reply.get("ContentLength", inf) <= self.default_block_size:
+                    with closing(reply["Body"]) as body:
+                        reply["Body"] = _Held(await body.read())
             except Exception as error:
                 if not _is_passing(error):
                     raise
@@ -85,7 +102,8 @@ def _lacks_credentials(variables: object) -> bool:
 
 
 def _is_passing(error: Exception) -> bool:
-    if isinstance(error, BotoConnectionError | HTTPClientError | ConnectionError | TimeoutError):
+    unreached = BotoConnectionError | HTTPClientError | ConnectionError | TimeoutError
+    if isinstance(error, unreached | ClientPayloadError | IncompleteReadError):
         return True
     status = _response(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
     return is_passing_status(status) or _is_throttled(error)
