@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 from benchmarks.common.runs import Lap, lap
 from benchmarks.common.search import best_rate
 from benchmarks.common.unseen import SIZES, TARGETS, target
+from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.launch.request import make_request
 from pdeloom.training.plan import Typed
 
@@ -78,10 +79,11 @@ class Runs:
 
 
 def _scored(run: Lap) -> dict[str, float]:
+    (test,) = evaluate(run.emulator, run.readers, "test").values()
     return {
         "validation": run.error("validation"),
-        "test": run.error("test"),
-        "persistence": run.error("test", "persistence_nrmse"),
+        "test": test.nrmse,
+        "persistence": test.persistence_nrmse,
     }
 
 
