@@ -16,12 +16,15 @@ PRESETS = ["lnop-quick", "lnop-transformer-quick", "hre-kf-quick"]
 
 
 # Tracing alone finds a break in the graph. Generating the kernels takes a C++ compiler and minutes.
-@pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "backend", ["eager", pytest.param(None, marks=pytest.mark.slow, id="as_in_training")]
+)
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_default_model_compiles_whole_and_agrees_with_eager_mode(preset, backend, tmp_path):
     config = read_config(preset, Typed(overrides=("precision=fp32",)))
     outline = DataEntry.of(config.data[0], Location.of(tmp_path)).outlines[0]
     config = fit(config, [outline])
+    torch.manual_seed(0)
     emulator, stage = unit_emulator(config, [outline.description]), config.staged()[0]
     batch = random_batch(emulator, outline.description, stage := stage.replace(rollout=2), 2)
     objective = stage_objective(emulator, stage, False)
@@ -40,10 +43,7 @@ def test_a_default_model_compiles_whole_and_agrees_with_eager_mode(preset, backe
         gradient()
     assert dict(counters["graph_break"]) == {}
     assert 0 < graphs == counters["stats"]["unique_graphs"]
-    gap = (found - expected).norm() / expected.norm()
-    if (preset, backend) == ("lnop-transformer-quick", "inductor") and 1e-4 < gap < 1e-3:
-        pytest.xfail("Inductor's kernels for LNO's step give a gradient that is 6e-4 off")
-    assert gap < 1e-4
+    assert (found - expected).norm() / expected.norm() < 1e-5
 
 
 def test_zero_3_is_refused():

@@ -61,7 +61,7 @@ def _inverse_laplacian(
         turns = np.arange(size // 2 + 1 if axis == len(shape) else size) / size
         laplacian = laplacian[..., None] - (2 * np.sin(np.pi * turns) / h) ** 2
     inverse = 1 / np.where(laplacian == 0, np.inf, laplacian * np.prod(shape))
-    return torch.tensor(np.stack([inverse, inverse], -1)).to(device, dtype)
+    return torch.as_tensor(np.stack([inverse, inverse], -1)).to(device, dtype)
 
 
 def curl(potential: Tensor, spacing: Sequence[float]) -> Tensor:

@@ -1,6 +1,7 @@
 """`compile`: a model's passes as fused kernels, which on a GPU are replayed as CUDA graphs."""
 
 import warnings
+from typing import Any
 
 import torch
 from torch._dynamo import config as dynamo
@@ -9,6 +10,8 @@ from pdeloom.models.interface import Model
 
 # A pass is compiled for each source, and for a state with and without a gradient.
 _VARIANTS = 256
+# Built by GCC 12, the masked vector code for a loop's last few values gave wrong gradients.
+_CPU_OPTIONS = {"cpp.enable_loop_tail_vec": False}
 
 
 def compile_passes(model: Model, device: torch.device) -> None:
@@ -16,7 +19,9 @@ def compile_passes(model: Model, device: torch.device) -> None:
     dynamo.recompile_limit = max(dynamo.recompile_limit, _VARIANTS)
     # A grid's geometry is cached, and is the same when it is traced.
     warnings.filterwarnings("ignore", "Dynamo detected a call to a `functools.lru_cache`")
-    mode = "reduce-overhead" if device.type == "cuda" else None
+    how: dict[str, Any] = (
+        {"mode": "reduce-overhead"} if device.type == "cuda" else {"options": _CPU_OPTIONS}
+    )
     for name in ("encode", "step", "decode"):
         eager = getattr(type(model), name).__get__(model)
-        setattr(model, name, torch.compile(eager, mode=mode, dynamic=False))
+        setattr(model, name, torch.compile(eager, dynamic=False, **how))

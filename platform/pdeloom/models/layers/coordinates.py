@@ -14,7 +14,7 @@ from pdeloom.fields.description import Grid
 def unit_axes(grid: Grid, shape: Sequence[int], device: torch.device) -> tuple[Tensor, ...]:
     """Along each axis, from 0 to 1, the centres of `shape`: the grid or a coarsening of it."""
     return tuple(
-        torch.tensor((grid.replace(shape=shape).positions(axis, 0.5) - low) / (high - low))
+        torch.as_tensor((grid.replace(shape=shape).positions(axis, 0.5) - low) / (high - low))
         .float()
         .to(device)
         for axis, (low, high) in enumerate(grid.domain)

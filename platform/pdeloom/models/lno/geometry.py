@@ -54,7 +54,7 @@ def tokens_on(sides: tuple[int, ...], periodic: tuple[bool, ...], device: torch.
 @constant
 def geometry(grid: Grid, offset: tuple[float, ...], tokens: int, device: torch.device) -> Geometry:
     axes = [
-        torch.tensor((grid.positions(axis, offset[axis]) - low) / (high - low)).float()
+        torch.as_tensor((grid.positions(axis, offset[axis]) - low) / (high - low)).float()
         for axis, (low, high) in enumerate(grid.domain)
     ]
     axes += [torch.tensor([0.5])] * (2 - grid.ndim)
