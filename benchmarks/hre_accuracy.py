@@ -1,67 +1,42 @@
-"""Train HRE, mUnet and the two ablations from one preset, and print their test errors.
+"""Train HRE, mUnet and the ablations from one preset, and print their test errors.
 
 python -m benchmarks hre_accuracy ks-quick
 python -m benchmarks hre_accuracy id-quick --ablations --steps 16 64 --shifted id-shifted-quick
 """
 
 import argparse
-import time
+import json
+from typing import Any
 
 import torch
 
-import pdeloom
-from pdeloom.base.home import storage_root
-from pdeloom.base.storage import Location
-from pdeloom.data.generation import generate
+from benchmarks.common.runs import Lap, dataset_for, lap
 from pdeloom.data.reader import SourceReader
 from pdeloom.evaluation.evaluate import evaluate
-from pdeloom.launch.request import make_request
-from pdeloom.launch.run import start_run
-from pdeloom.training.plan import Typed
-from pdeloom.training.sources import DataEntry
 
 # What the stepper and the training add would hide the differences between the architectures.
-BARE = ("relative_noise=0", "consistency=0", "keep_promises=false", "free_steps=0")
-VARIANTS = {
-    "HRE": ("hre",),
-    "mUnet": ("munet",),
-    "no latents": ("hre", "model.latents=0"),
-    "no constraint": ("hre", "model.constraint=none"),
+BARE = ("relative_noise=0", "consistency=0", "keep_promises=false")
+VARIANTS = {"HRE": ("hre", *BARE), "mUnet": ("munet", *BARE)}
+ABLATIONS = {
+    "no latents": ("hre", "model.latents=0", *BARE),
+    "no constraint": ("hre", "model.constraint=none", *BARE),
+    "HRE's preset": ("hre",),
+    "mUnet's preset": ("munet",),
 }
 
 
-def train(label: str, preset: str, data: str) -> str:
-    kind, *overrides = VARIANTS[label]
-    typed = Typed(overrides=(*overrides, *BARE, "engine=plain", "register_model=false"))
-    request = make_request(f"{kind}-{preset}", typed.replace(flags={"data": data}))
-    wall, cpu = time.perf_counter(), time.process_time()
-    model = start_run(request).model
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    print(f"{label}: {wall:.0f} s, {cpu:.0f} CPU s, {model}")
-    return str(model)
-
-
-def readers_of(reference: str) -> list[SourceReader]:
-    dataset = DataEntry.of(reference, Location.of(storage_root())).open(generate)
-    return [dataset.source(name) for name in dataset.sources]
-
-
-def report(label: str, model: str, readers: list[SourceReader], steps: list[int]) -> None:
-    emulator = pdeloom.load(model)
-    (source,) = emulator.blueprint.trained_on
-    for name, score in evaluate(emulator, readers, "test", max(steps), source).items():
-        for step in steps:
-            print(
-                f"{label}, {name}, after {step} steps: RMSE {score.rmse_by_step[step - 1]:.4f} "
-                f"(persistence {score.persistence_rmse_by_step[step - 1]:.4f}), "
-                f"correlation {score.correlation_by_step[step - 1]:.3f}"
-            )
-    for bfloat16 in (False, True):
-        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-            (score,) = evaluate(emulator, readers[:1], "test", 64).values()
-        figures = {"drift": score.drift, "divergence": score.divergence}
-        found = ", ".join(f"{k} {value:.1e}" for k, value in figures.items() if value is not None)
-        print(f"{label}, 64 steps in {'bfloat16' if bfloat16 else 'float32'}: {found}")
+def figures(run: Lap, shifted: list[SourceReader], steps: list[int]) -> dict[str, Any]:
+    (source,) = run.emulator.blueprint.trained_on
+    scores = evaluate(run.emulator, [*run.readers, *shifted], "test", max(steps), source)
+    found: dict[str, Any] = {
+        key: {name: [getattr(score, key)[n - 1] for n in steps] for name, score in scores.items()}
+        for key in ("rmse_by_step", "persistence_rmse_by_step")
+    }
+    for precision in ("float32", "bfloat16"):
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bfloat16"):
+            (score,) = evaluate(run.emulator, run.readers, "test", 64).values()
+        found[precision] = {"drift": score.drift, "divergence": score.divergence}
+    return found
 
 
 def main() -> None:
@@ -71,14 +46,12 @@ def main() -> None:
     parser.add_argument("--shifted", help="a dataset or recipe of further test sets")
     parser.add_argument("--ablations", action="store_true")
     parser.add_argument("--steps", type=int, nargs="+", default=[16])
-    parser.add_argument("--models", nargs="+", default=[], help="trained already, in this order")
-    arguments = parser.parse_args()
-    data = arguments.data or arguments.preset
-    readers = [r for given in (data, arguments.shifted) if given for r in readers_of(given)]
-    trained = iter(arguments.models)
-    for label in list(VARIANTS)[: 4 if arguments.ablations else 2]:
-        model = next(trained, None) or train(label, arguments.preset, data)
-        report(label, model, readers, arguments.steps)
+    options = parser.parse_args()
+    shifted = list(dataset_for(options.shifted).sources.values()) if options.shifted else []
+    for label, (kind, *overrides) in (VARIANTS | (ABLATIONS if options.ablations else {})).items():
+        run = lap(f"{kind}-{options.preset}", options.data or options.preset, *overrides)
+        found = figures(run, shifted, options.steps)
+        print(json.dumps({"model": label, "seconds": run.seconds} | found), flush=True)
 
 
 if __name__ == "__main__":

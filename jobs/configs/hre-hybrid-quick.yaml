@@ -8,7 +8,7 @@ model:
   coder: {blocks: 0}
   processor:
     type: hybrid
-    correction: {type: munet, factor: 1, processor: {widths: [32], blocks: 3}}
+    correction: {type: munet, factor: 1, positions: false, processor: {widths: [32], blocks: 3}}
 history: 1
 steps: 1500
 batch_size: 4

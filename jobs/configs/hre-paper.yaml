@@ -4,6 +4,7 @@ name: hre-kf-paper
 model:
   type: hre
   factor: 16
+  positions: false
   encoder_factor: 1
   decoder_factor: 1
   latents: 16

@@ -4,7 +4,7 @@ data: ns-1e-4-quick
 augment: known
 model:
   type: hybrid
-  correction: {type: munet, factor: 1, processor: {widths: [16, 32]}}
+  correction: {type: munet, factor: 1, positions: false, processor: {widths: [16, 32]}}
 steps: 2000
 batch_size: 8
 relative_noise: 0.005

@@ -1,5 +1,7 @@
 """HRE and mUnet with random weights: shapes, symmetries, invariants and refusals."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,8 +11,12 @@ from hypothesis import strategies as st
 from pdeloom.base.errors import UsageError
 from pdeloom.evaluation.cost import mflop_per_step
 from pdeloom.fields.coarsening import coarsen, coarsen_description
+from pdeloom.launch.request import make_request
 from pdeloom.models.hre.model import HreSettings
+from pdeloom.models.interface import Context
+from pdeloom.models.layers.coordinates import PlaceEmbedding
 from pdeloom.models.munet.model import MunetSettings
+from pdeloom.training.plan import Typed
 from tests.models.hre_support import conserving, frames_of, random_emulator, staggered
 
 PAPER_BLOCK = {"blocks": 2, "depthwise_kernel": 7, "kernels": [3, 3], "gated": False}
@@ -108,7 +114,8 @@ def test_only_latents_carry_what_coarsening_loses(latents, sees):
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_shifting_a_periodic_start_shifts_the_prediction(processor):
     source = staggered((16, 24))
-    emulator = random_emulator([source], factor=2, decoder_factor=1, processor=processor)
+    settings = {"factor": 2, "decoder_factor": 1, "processor": processor, "positions": False}
+    emulator = random_emulator([source], **settings)
     start = frames_of(source, 1)[0]
     shifted = emulator.rollout(np.roll(start, (8, 16), (2, 3)), 2)
     expected = np.roll(emulator.rollout(start, 2), (8, 16), (2, 3))
@@ -162,6 +169,30 @@ def test_a_misfit_is_refused(sources, settings, message):
 def test_the_counted_cost_is_that_of_the_layers():
     processor = {"type": "dilated_resnet", "width": 96, "blocks": 1, "dilations": [1]}
     emulator = random_emulator([conserving((128, 128))], factor=2, latents=8, processor=processor)
-    # At each point: three fields and the latents in, one convolution, six values and latents out.
-    products = (3 + 8) * 96 + 9 * 96 * 96 + 96 * (6 + 8)
+    # At each point: 3 fields, 12 waves and latents in, one convolution, 6 values and latents out.
+    products = (3 + 12 + 8) * 96 + 9 * 96 * 96 + 96 * (6 + 8)
     assert mflop_per_step(emulator) == pytest.approx(2 * 64 * 64 * products / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "needed"), [("ks-quick", False), ("id-quick", False), ("kf-quick", True)]
+)
+def test_positions_are_read_unless_the_data_are_known_to_be_the_same_everywhere(recipe, needed):
+    config = make_request("hre-id-quick", Typed(flags={"data": recipe})).config
+    assert config.model.positions is needed
+    assert MunetSettings().fitted([conserving((16, 16))]).positions is True
+
+
+@pytest.mark.parametrize("shape", [(24,), (16, 24), (8, 16, 12)])
+def test_a_crop_has_the_positions_of_its_cells_in_the_whole_domain(shape):
+    torch.manual_seed(0)
+    place, ndim = PlaceEmbedding(len(shape), 5, factor=2), len(shape)
+    torch.nn.init.normal_(place.weight)
+    context = Context(conserving(shape), slice(3), torch.ones(3))
+    (whole,) = place(torch.zeros(1, *(size // 2 for size in shape), 5), context)
+    # The second wraps around.
+    origins = torch.tensor([[2] * ndim, [size - 2 for size in shape]])
+    crops = place(torch.zeros(2, *[3] * ndim, 5), replace(context, origins=origins))
+    for crop, origin in zip(crops, origins // 2, strict=True):
+        expected = whole.roll((-origin).tolist(), tuple(range(ndim)))[(slice(3),) * ndim]
+        torch.testing.assert_close(crop, expected, atol=1e-4, rtol=0)

@@ -7,6 +7,7 @@ import torch
 import pdeloom
 from benchmarks.common.fetching import fetched_over_used
 from pdeloom.base.presets import presets
+from pdeloom.data.writer import write_arrays
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.cost import mflop_per_step
 from pdeloom.launch.request import make_request
@@ -15,7 +16,7 @@ from pdeloom.training.plan import Typed
 from pdeloom.training.stand_ins import unit_emulator
 from tests.models.hre_support import TINY_HRE, conserving, dataset_of, staggered
 from tests.models.test_hre import departures
-from tests.support import last_checkpoint, make_plan, predictions, train_on_two_workers
+from tests.support import describe, last_checkpoint, make_plan, predictions, train_on_two_workers
 
 WITH_DECODER = TINY_HRE | {"factor": 4, "decoder_factor": 1}
 STAGES = [
@@ -140,3 +141,21 @@ def test_a_sample_fetches_little_more_than_it_uses(tmp_path):
     dataset = dataset_of(tmp_path / "data", [staggered((96, 96))], frames=6)
     plan = hre_plan(tmp_path / "run", dataset, cache_mb=0)
     assert all(1 <= ratio < 1.5 for ratio in fetched_over_used(plan))
+
+
+def test_a_forcing_that_the_file_does_not_hold_is_learned(tmp_path):
+    """u' = u / 2 + f(x), from white noise: one frame alone tells nothing of f."""
+    forcing, random = np.sin(2 * np.pi * np.arange(16) / 16), np.random.default_rng(0)
+
+    def runs(count):
+        start = random.normal(size=(count, 1, 1, 16))
+        return np.concatenate([start, start / 2 + forcing], 1).astype(np.float32)
+
+    splits = {"train": runs(64), "validation": runs(4), "test": runs(1)}
+    dataset = write_arrays(tmp_path / "data", [(describe("a", (16,)), splits)])
+    model = {"type": "munet", "factor": 1, "processor": {"widths": [16]}}
+    settings = {"history": 1, "horizon": 1, "steps": 150, "optimizer": {"lr": 2e-2}}
+    train_here(plan := make_plan(tmp_path, dataset, model=model, free_steps=0, **settings))
+    last, (truth,) = last_checkpoint(plan), splits["test"]
+    found = Emulator.with_weights(last.blueprint, last.weights).rollout(truth[:1], 1)
+    assert np.std(found - truth[1:]) < 0.3 * forcing.std()

@@ -31,6 +31,7 @@ data: kf-paper
 model:
   type: munet
   factor: 16
+  positions: false
   processor:
     widths: [64, 128, 256, 256]
     blocks: 2

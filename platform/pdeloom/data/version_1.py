@@ -79,9 +79,11 @@ def architecture(settings: Content) -> Content:
 def _trained(settings: Content) -> Content:
     if settings["type"] == "fno":
         return settings | {"padding": 0}
+    if settings["type"] == "munet":
+        return settings | {"positions": False}
     if settings["type"] == "hre":
         # Its decoder has learned what this interpolation misses.
-        return settings | {"decodes_from": "centres"}
+        return settings | {"decodes_from": "centres", "positions": False}
     return architecture(settings)
 
 

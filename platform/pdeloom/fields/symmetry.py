@@ -81,6 +81,12 @@ def moves_of(symmetry: Symmetry, shape: tuple[int, ...]) -> tuple[Turn, np.ndarr
     return Turn(symmetry.swap, symmetry.mirrors, symmetry.sign), shifts
 
 
+def is_same_everywhere(source: Description) -> bool:
+    """Whether that is known. A file does not say where a forcing or an obstacle lies."""
+    single_cells = tuple(map(tuple, np.eye(source.grid.ndim, dtype=int).tolist()))
+    return any(symmetry.strides == single_cells for symmetry in source.symmetries)
+
+
 def _swapped(source: Description, index: int) -> int:
     """The field that takes this one's place when the axes are exchanged."""
     if (vector := source.fields[index].vector) is None:

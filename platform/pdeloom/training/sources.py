@@ -25,7 +25,11 @@ class DataEntry:
         if is_file or (reference in presets("recipe") and not Path(reference).exists()):
             recipe = read_recipe(reference)
             outlines = [
-                Outline(source.description(), source.frames if source.train else 0, source.frames)
+                Outline(
+                    source.description().replace(symmetries=source.symmetries()),
+                    source.frames if source.train else 0,
+                    source.frames,
+                )
                 for source in recipe.sources.values()
             ]
             location = storage / f"datasets/{Path(reference).stem}-{recipe.digest}"

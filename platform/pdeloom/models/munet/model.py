@@ -12,6 +12,7 @@ from torch import Tensor
 from pdeloom.base.settings import by_type
 from pdeloom.fields.constraints import CurlConstraint, constraint_for, supported_constraint
 from pdeloom.fields.description import Description, Domain
+from pdeloom.fields.symmetry import is_same_everywhere
 from pdeloom.models.factors import fitted_factor
 from pdeloom.models.interface import Architecture, Context, Model, Resolutions
 from pdeloom.models.layers.processors import PROCESSORS, ProcessorSettings, UnetSettings
@@ -41,6 +42,7 @@ class MunetSettings(Architecture):
     factor: PositiveInt | Literal["auto"] = "auto"
     processor: Processor = UnetSettings()
     constraint: ConstraintChoice = "none"
+    positions: bool | Literal["auto"] = "auto"
 
     @property
     def imports(self) -> tuple[str, ...]:
@@ -66,6 +68,8 @@ class MunetSettings(Architecture):
         for source in sources:
             constraint_for(source, kinds[source.name])
         decided: dict[str, Any] = {"factor": factor}
+        if self.positions == "auto":
+            decided["positions"] = not all(map(is_same_everywhere, sources))
         if self.constraint == "auto" or isinstance(self.constraint, dict):
             decided["constraint"] = ({} if self.constraint == "auto" else self.constraint) | kinds
         if isinstance(self.processor, Architecture):
@@ -104,7 +108,7 @@ class Munet(Model):
         self.processor = (
             NestedUpdate(inner, sources, history, settings.factor, latents)
             if isinstance(inner, Architecture)
-            else Update(inner, sources, history, latents)
+            else Update(inner, sources, history, settings.factor, latents, bool(settings.positions))
         )
         self._physics = [Physics.of(source, settings.constraint_of(source)) for source in sources]
 

@@ -11,6 +11,7 @@ from pdeloom.fields.constraints import Constraint, constraint_for
 from pdeloom.fields.description import Description
 from pdeloom.fields.promises import Corrector
 from pdeloom.models.interface import Context
+from pdeloom.models.layers.coordinates import PlaceEmbedding
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.processors import ProcessorSettings
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
@@ -57,7 +58,9 @@ class Update(nn.Module):
         processor: ProcessorSettings,
         sources: Sequence[Description],
         history: int,
+        factor: int,
         latents: int,
+        positions: bool,
     ) -> None:
         super().__init__()
         ndim, width = sources[0].grid.ndim, processor.channels
@@ -70,6 +73,7 @@ class Update(nn.Module):
         self.latents_in = nn.Linear(latents, width, bias=False) if latents else None
         self.latents_out = nn.Linear(width, latents) if latents else None
         self.inputs = InputEmbedding(sources, width)
+        self.place = PlaceEmbedding(ndim, width, factor) if positions else None
 
     def begun(self, state: State) -> State:
         return state
@@ -81,6 +85,8 @@ class Update(nn.Module):
         """
         context, physics = state.context, state.physics
         x = self.inputs(self.fields_in(window.movedim((1, 2), (-2, -1)), context.rows), context)
+        if self.place is not None:
+            x = self.place(x, context)
         if self.latents_in is not None:
             x = x + self.latents_in(latents)
         x = self.norm(self.network(x, physics.periodic))
