@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 from scipy.io import netcdf_file
 
+from pdeloom.importers.files import fingerprint
 from tests.domains.support import FRAMES, scattered, wave_on
 from tests.importers.layouts import write_comsol, write_hdf5
 
@@ -103,6 +104,25 @@ def test_a_damaged_part_and_a_reader_that_crashes_become_messages(refusal, tmp_p
     (tmp_path / "pyvista.py").write_text("import os, sys\nsys.stdin.readline()\nos._exit(139)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     assert "crashed on it" in refusal(index)
+
+
+def test_a_series_has_the_hash_of_its_parts_wherever_it_lies(load, tmp_path):
+    (tmp_path / "a").mkdir()
+    (entry,) = load(*as_pvd(tmp_path / "a")).source.origin["files"]
+    moved = (tmp_path / "a").rename(tmp_path / "b")
+    assert fingerprint(moved / "u.pvd")["sha256"] == entry["sha256"]
+    shutil.copy(moved / "parts/u_0.vtu", moved / "parts/u_10.vtu")
+    assert fingerprint(moved / "u.pvd")["sha256"] != entry["sha256"]
+
+
+def test_a_cases_marker_has_the_hash_of_its_mesh_and_times_but_not_of_its_logs(tmp_path):
+    (marker := tmp_path / "case.foam").touch()
+    hashes = set()
+    for name in ("constant/polyMesh/points", "0/U", "1e-05/U", "logs/solver"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("1")
+        hashes.add(fingerprint(marker)["sha256"])
+    assert len(hashes) == 3
 
 
 def test_3d_data_however_they_say_so(load, tmp_path):

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from threading import Event
 from typing import Any
 
@@ -11,6 +12,7 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import FILE_NAME, Split
 from pdeloom.importers.containers.opening import is_one_item
+from pdeloom.importers.containers.references import parts_of
 from pdeloom.importers.containers.vtk import FRAMES, SERIES
 
 Reference = str | os.PathLike[str] | Location
@@ -72,19 +74,25 @@ def split_by_name(file: Location, root: Location) -> Split | None:
 
 
 def fingerprint(reference: Reference, stop: Event | None = None) -> dict[str, Any]:
-    """A file's entry in `origin`. A Zarr store is hashed as its sorted names and contents."""
+    """A file's entry in `origin`. A folder or a mesh series is hashed with all its parts."""
     file = Location.of(reference)
     digest, size = hashlib.sha256(), 0
-    is_store = file.fs.isdir(file.path)
     buffer = memoryview(bytearray(4 << 20))
-    for path in sorted(file.fs.find(file.path)) if is_store else [file.path]:
-        if is_store:
-            digest.update(path.removeprefix(file.path).encode() + b"\0")
+    for label, path in _contents(file):
+        digest.update(label.encode())
         with file.fs.open(path, "rb") as stream:
             while (count := stream.readinto(buffer)) and not (stop and stop.is_set()):
                 digest.update(buffer[:count])
                 size += count
     return {"location": str(file), "bytes": size, "sha256": digest.hexdigest()}
+
+
+def _contents(file: Location) -> list[tuple[str, str]]:
+    """Each path to hash, after a label that does not change when the whole is moved."""
+    if file.fs.isdir(file.path):
+        return [(f"{p.removeprefix(file.path)}\0", p) for p in sorted(file.fs.find(file.path))]
+    parts = parts_of(Path(file.path)) if file.is_local else []
+    return [("", file.path), *((f"{part.name}\0", str(part)) for part in parts)]
 
 
 def _walk(root: Location) -> Iterator[Location]:

@@ -10,14 +10,25 @@ from pdeloom.base.errors import UsageError
 
 _INDEXES, _XDMF = (".pvd", ".pvtu", ".pvtp", ".pvtr", ".pvts", ".pvti", ".vtm"), (".xdmf", ".xmf")
 _MAX_INDEX_BYTES = 256 << 20
+# The folders of an OpenFOAM case's mesh and times.
+_OF_A_CASE = re.compile(r"constant|processor.*|-?\d[\d.e+-]*")
 _INCLUDE = re.compile(rb'#s?include\w*\s+"([^"]*)"')
 
 
 def check_references(file: Path) -> None:
-    root = (file if file.is_dir() else file.parent).resolve()
     if file.is_dir() or file.suffix.lower() == ".foam":
-        _check_case(root)
-        return
+        _check_case((file if file.is_dir() else file.parent).resolve())
+    else:
+        for part in parts_of(file):
+            _check_hdf5(part)
+
+
+def parts_of(file: Path) -> list[Path]:
+    """The other files that hold a file's values, in order of name."""
+    root = file.parent.resolve()
+    if file.suffix.lower() == ".foam":
+        folders = (one for one in root.iterdir() if _OF_A_CASE.fullmatch(one.name))
+        return sorted(part for one in folders for part in one.rglob("*") if part.is_file())
     # Each with whether it is XML, which an included file is whatever its name.
     waiting, seen = [(file, file.suffix.lower() in (*_INDEXES, *_XDMF))], set[Path]()
     for holder, is_xml in waiting:
@@ -28,7 +39,7 @@ def check_references(file: Path) -> None:
             if target not in seen:
                 seen.add(target)
                 waiting.append((target, included or target.suffix.lower() in _INDEXES))
-                _check_hdf5(target)
+    return sorted(seen)
 
 
 def _within(root: Path, holder: Path, name: str) -> Path:
