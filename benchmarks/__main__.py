@@ -84,7 +84,8 @@ def main() -> None:
         runs.kept = options.keep
     sys.argv = [name, *words]
     with redirect_stdout(printed := _Echoing()):
-        runpy.run_module(f"benchmarks.{name}", run_name="__main__")
+        # As the real main module, where a process that it spawns looks for its functions.
+        runpy.run_module(f"benchmarks.{name}", run_name="__main__", alter_sys=True)
     if options.record:
         record(shlex.join([name, *words]), printed.getvalue())
 

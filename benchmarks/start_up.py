@@ -37,7 +37,7 @@ def ours(data: Path, workers: int) -> float:
 
 
 def bare(folder: Path, workers: int) -> float:
-    began, script = time.time(), Path(__file__).with_name("bare_stack.py")
+    began, script = time.time(), Path(__file__).parent / "rivals/bare_stack.py"
     quiet = QUIET | ON_LOOPBACK | {"HOME": quiet_home(folder), "GLOO_SOCKET_IFNAME": "lo"}
     run([sys.executable, str(script), str(folder), str(workers)], DS_ACCELERATOR="cpu", **quiet)
     return float((folder / "first-step").read_text()) - began

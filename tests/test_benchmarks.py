@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -11,11 +12,9 @@ import pytest
 from tests.support import REPOSITORY, describe, wave_dataset
 
 
-def benchmark(*words):
+def benchmark(*words, folder=REPOSITORY):
     command = [sys.executable, "-m", "benchmarks", *map(str, words)]
-    return subprocess.run(
-        command, cwd=REPOSITORY, capture_output=True, text=True, check=True
-    ).stdout
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
 
 
 def test_the_docs_and_the_results_name_benchmarks_that_exist():
@@ -27,6 +26,18 @@ def test_the_docs_and_the_results_name_benchmarks_that_exist():
     results = json.loads((REPOSITORY / "benchmarks/results.json").read_text())
     assert "time_to_accuracy" in cited
     assert cited | {shlex.split(command)[0] for command in results} <= listed
+
+
+def test_a_benchmark_can_spawn_processes(tmp_path):
+    (package := tmp_path / "benchmarks").mkdir()
+    shutil.copy(REPOSITORY / "benchmarks/__main__.py", package)
+    (package / "spawning.py").write_text(
+        "from multiprocessing import get_context\n"
+        "def square(x): return x * x\n"
+        "if __name__ == '__main__':\n"
+        "    with get_context('spawn').Pool(1) as pool: print(pool.apply(square, [7]))\n"
+    )
+    assert benchmark("spawning", folder=tmp_path) == "49\n"
 
 
 def test_time_to_accuracy_gives_both_models_the_same_time(tmp_path):
