@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pdeloom.fields.description import Description
 from pdeloom.models.in_context.head import OwnFit
 from pdeloom.models.interface import Context
+from pdeloom.models.layers.coordinates import cell_centres
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import matmul
 from pdeloom.models.layers.slots import Weights, grouped, resampled
@@ -76,9 +77,6 @@ class Own(nn.Module):
 
 
 def _places(sides: Sequence[int], device: torch.device) -> Float[Tensor, "*grid 7"]:
-    axes = [(torch.arange(side, device=device) + 0.5) / side - 0.5 for side in sides]
-    places = nn.functional.pad(
-        torch.stack(torch.meshgrid(*axes, indexing="ij"), -1), (0, 2 - len(sides))
-    )
+    places = nn.functional.pad(cell_centres(sides, device) - 0.5, (0, 2 - len(sides)))
     angles = 2 * torch.pi * places
     return torch.cat([torch.ones_like(places[..., :1]), places, angles.sin(), angles.cos()], -1)

@@ -14,6 +14,7 @@ from pdeloom.fields.description import Description, Domain
 from pdeloom.models.interface import Architecture, Context, Model, Window
 from pdeloom.models.lattice.multiscale import MultiscalePropagator
 from pdeloom.models.lattice.sampling import OnGrid, OnMesh
+from pdeloom.models.layers.coordinates import cell_centres
 from pdeloom.models.layers.derivatives import changes_and_newest, derivative_count
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
@@ -180,9 +181,7 @@ class _Output(nn.Module):
 @constant
 def _places(slots: tuple[int, ...], device: torch.device) -> Float[Tensor, "1 *lattice axis"]:
     """Of the fine lattice, from 0 to 1. A line lies along the middle of a square."""
-    axes = [(torch.arange(count) + 0.5) / count for count in slots]
-    places = torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)
-    places = grouped(places[None]).unflatten(-1, (-1, len(slots))).mean(-2)
+    places = grouped(cell_centres(slots)[None]).unflatten(-1, (-1, len(slots))).mean(-2)
     return nn.functional.pad(places, (0, int(len(slots) == 1)), value=0.5).to(device)
 
 

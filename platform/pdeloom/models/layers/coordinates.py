@@ -30,6 +30,12 @@ def unit_coordinates(grid: Grid, like: Float[Tensor, "batch *grid channel"]) -> 
     return torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)
 
 
+def cell_centres(shape: Sequence[int], device: torch.device | None = None) -> Tensor:
+    """[*shape, axis] for equal cells that fill a box from 0 to 1."""
+    axes = [(torch.arange(size, device=device) + 0.5) / size for size in shape]
+    return torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)
+
+
 class PlaceEmbedding(nn.Module):
     """Adds a linear map of waves over the domain to features. It starts at nothing."""
 
@@ -56,5 +62,4 @@ def _angles(places: Float[Tensor, "... axis"]) -> Float[Tensor, "... wave"]:
 
 @constant
 def _angles_of_cells(shape: tuple[int, ...], device: torch.device) -> Tensor:
-    axes = [(torch.arange(size, device=device) + 0.5) / size for size in shape]
-    return _angles(torch.stack(torch.meshgrid(*axes, indexing="ij"), -1))
+    return _angles(cell_centres(shape, device))

@@ -7,6 +7,7 @@ from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from pdeloom.models.layers.coordinates import cell_centres
 from pdeloom.models.layers.mlp import residual_mlp
 from pdeloom.models.lno.geometry import Geometry
 
@@ -53,5 +54,5 @@ def _near_square(count: int) -> tuple[int, int]:
 
 def _tiling(sides: tuple[int, int]) -> tuple[Tensor, Tensor]:
     """Centres and widths, [axis, head], of Gaussians that cover a unit patch."""
-    centres = torch.cartesian_prod(*((torch.arange(side) + 0.5) / side - 0.5 for side in sides)).T
+    centres = (cell_centres(sides) - 0.5).flatten(0, 1).T
     return centres, (0.5 / torch.tensor(sides))[:, None].expand_as(centres)
