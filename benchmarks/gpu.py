@@ -121,7 +121,7 @@ def pretrain(dataset: Dataset, folder: Location, seconds: float) -> dict[str, An
     config = TrainConfig.parse(
         read_document(preset, "config", [] if TOY else ["batch_size=64"]), preset
     )
-    outlines = [Outline.of(source) for source in dataset.manifest.sources]
+    outlines = [Outline.of(reader) for reader in dataset.sources.values()]
     timed = bench(
         fit(config, outlines), [outline.description for outline in outlines], seconds / 30
     )

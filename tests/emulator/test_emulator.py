@@ -69,7 +69,7 @@ def test_damaged_weights_are_refused(saved):
 
 def test_a_model_from_a_later_release_asks_for_an_upgrade(saved):
     header = json.loads((saved / "model.json").read_text())
-    (saved / "model.json").write_text(json.dumps(header | {"version": 3}))
+    (saved / "model.json").write_text(json.dumps(header | {"version": 4}))
     with pytest.raises(UsageError, match="Upgrade pdeloom"):
         pdeloom.load(saved)
 

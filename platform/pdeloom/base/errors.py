@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class UsageError(ValueError):
@@ -17,11 +18,20 @@ class DivergedError(RunError):
 
 
 class BlowUpError(RunError):
-    """A rollout left the range in which its frames could mean anything."""
+    """A rollout left the range in which its frames could mean anything.
+
+    Attributes:
+        last_sound_step: The number of steps before the first blow-up.
+        blown_up: From `rollout`, the positions in the batch of all that blew up.
+        rollouts: From `rollout`, its result, with NaN from each blow-up on. It ends where the last
+            rollout blew up, and is None if that was at the first step.
+    """
 
     def __init__(self, message: str, last_sound_step: int = 0) -> None:
         super().__init__(message)
         self.last_sound_step = last_sound_step
+        self.blown_up: list[int] = []
+        self.rollouts: Any = None
 
 
 class TrustWarning(UserWarning):

@@ -1,5 +1,7 @@
 """The `pdeloom` command. Each command imports what it needs when it runs, so help is quick."""
 
+from functools import partial
+
 import typer
 
 from pdeloom.cli.bench import bench
@@ -14,6 +16,7 @@ from pdeloom.cli.inspect import inspect
 from pdeloom.cli.lineage import lineage
 from pdeloom.cli.predict import predict
 from pdeloom.cli.presets import presets
+from pdeloom.cli.strict import StrictCommand
 from pdeloom.cli.sweep import sweep_command
 from pdeloom.cli.tracking import sync, ui
 from pdeloom.cli.train import train_command
@@ -26,22 +29,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(generate)
-app.command("import")(import_)
-app.command()(inspect)
-app.command()(export)
-app.command()(train_command())
-app.command()(sweep_command())
-app.command()(presets)
-app.command()(bench)
-app.command()(check)
-app.command()(evaluate)
-app.command()(compare)
-app.command()(predict)
-app.command()(lineage)
-app.command()(ui)
-app.command()(sync)
-app.command()(doctor)
+command = partial(app.command, cls=StrictCommand)
+command()(generate)
+command("import")(import_)
+command()(inspect)
+command()(export)
+command()(train_command())
+command()(sweep_command())
+command()(presets)
+command()(bench)
+command()(check)
+command()(evaluate)
+command()(compare)
+command()(predict)
+command()(lineage)
+command()(ui)
+command()(sync)
+command()(doctor)
 
 
 def main() -> None:

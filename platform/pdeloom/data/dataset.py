@@ -10,7 +10,7 @@ import numpy as np
 from pdeloom.base.errors import UsageError, suggest
 from pdeloom.base.storage import Location
 from pdeloom.base.stored import read_header
-from pdeloom.data import version_1
+from pdeloom.data import version_1, version_2
 from pdeloom.data.cache import Cache
 from pdeloom.data.manifest import FILE_NAME, FORMAT, VERSION, Clip, Manifest
 from pdeloom.data.reader import SourceReader
@@ -99,7 +99,7 @@ def read_manifest(root: Location) -> Manifest:
     )
     file = root / FILE_NAME
     content = version_1.manifest(read_header(file, FORMAT, VERSION, missing), file)
-    manifest = Manifest.parse(content, str(file))
+    manifest = Manifest.parse(version_2.manifest(content, file), str(file))
     for source in manifest.sources:
         for path in [
             *(one.path for one in source.all_shards),

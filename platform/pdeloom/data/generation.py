@@ -12,7 +12,7 @@ from pdeloom.base.cuda import cuda_problem
 from pdeloom.base.errors import RunError, UsageError
 from pdeloom.base.progress import Progress, console
 from pdeloom.base.storage import Location
-from pdeloom.data.audit.proposals import EXACT_DRIFT
+from pdeloom.data.audit.inference import EXACT_DRIFT
 from pdeloom.data.dataset import Dataset, open_dataset
 from pdeloom.data.manifest import FILE_NAME, Source, Span, Split, Statistics, StoredInput, clips_of
 from pdeloom.data.recipe import Recipe, SourceRecipe

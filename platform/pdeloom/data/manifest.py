@@ -15,11 +15,12 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from pdeloom.base.errors import UsageError, suggest
 from pdeloom.base.settings import Settings
+from pdeloom.data.growth import Growth
 from pdeloom.fields.description import Description
 
 FILE_NAME = "manifest.json"
 FORMAT = "pdeloom-dataset"
-VERSION = 2
+VERSION = 3
 # A spread below this share of the stored values' size is float32's rounding.
 _ROUNDING = 2.4e-7
 
@@ -121,6 +122,8 @@ class InputStatistics(Settings):
     maximum: float
     # The mean and standard deviation of the logarithm, if all values are positive.
     logarithm: tuple[float, float] | None = None
+    # The least and the greatest spatial mean of a frame. None if that is not known.
+    means: tuple[float, float] | None = None
 
 
 class Statistics(Settings):
@@ -132,8 +135,13 @@ class Statistics(Settings):
     change: tuple[float, ...]
     minimum: tuple[float, ...]
     maximum: tuple[float, ...]
-    # The most that a trajectory's mean moves, over its spread. Empty if that is not known.
+    # The least and the greatest spatial mean of a frame. Like the next three, empty if not known.
+    means: tuple[tuple[float, float], ...] = ()
+    growth: tuple[Growth, ...] = ()
+    # These two are of all splits: the most that a trajectory's mean moves, over its spread, and
+    # the least and the greatest value.
     drift: tuple[float, ...] = ()
+    extremes: tuple[tuple[float, float], ...] = ()
     inputs: dict[str, InputStatistics] = {}  # noqa: RUF012
 
     def varying(self, source: Description) -> list[bool]:
@@ -217,7 +225,8 @@ class Manifest(Settings):
         incidental: Any = (
             dict.fromkeys(("origin", "statistics", "mask", "start_times"), True) | paths
         )
-        incidental |= {"description": {"file_axes"}, "inputs": {"__all__": paths}}
+        derived = {"file_axes": True, "grid": {"latitude"}, "fields": {"__all__": {"inferred"}}}
+        incidental |= {"description": derived, "inputs": {"__all__": paths}}
         incidental |= {"meshes": {"__all__": {"path"}}}
         # Without the defaults, a key that a later release adds changes no digest.
         return digest_of(

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from pdeloom.base.errors import UsageError
+from pdeloom.data.growth import growth
 from pdeloom.data.manifest import Clip, InputStatistics, Statistics
+from pdeloom.fields.description import Description, Input
 
 # Along the last axis of a summary. CHANGE is the mean squared difference from the frame before,
 # and SHARE that of the points which are not masked.
@@ -93,19 +95,45 @@ def combine(
     mean = np.average(frames[..., MEAN], 0, frames[..., SHARE])
     squares = frames[..., VARIANCE] + (frames[..., MEAN] - mean) ** 2
     change = np.average(later[..., CHANGE], 0, later[..., SHARE]) if len(later) else 0 * mean
-    starts = np.cumsum([0, *map(len, parts[:-1])])
-    moves = np.maximum.reduceat(frames[..., MEAN], starts) - np.minimum.reduceat(
-        frames[..., MEAN], starts
-    )
-    sizes = np.maximum.reduceat(np.sqrt(frames[..., VARIANCE]), starts) + moves
+    # Frames of the other splits count only towards what verifies a constraint.
+    every, starts = np.concatenate(summaries), np.cumsum([0, *map(len, summaries[:-1])])
+    means = every[..., MEAN]
+    moves = np.maximum.reduceat(means, starts) - np.minimum.reduceat(means, starts)
+    sizes = np.maximum.reduceat(np.sqrt(every[..., VARIANCE]), starts) + moves
+
+    def ends(lows: np.ndarray, highs: np.ndarray) -> tuple[tuple[float, float], ...]:
+        return tuple(zip(lows.min(0) + level, highs.max(0) + level, strict=True))
+
     return Statistics(
         drift=(moves / np.where(sizes > 0, sizes, 1)).max(0).tolist(),
+        extremes=ends(every[..., MINIMUM], every[..., MAXIMUM]),
+        growth=growth([part[..., [MINIMUM, MAXIMUM]] for part in parts]),
+        means=ends(frames[..., MEAN], frames[..., MEAN]),
         mean=(mean + level).tolist(),
         std=np.sqrt(np.average(squares, 0, frames[..., SHARE])).tolist(),
         change=np.sqrt(change).tolist(),
         minimum=(frames[..., MINIMUM].min(0) + level).tolist(),
         maximum=(frames[..., MAXIMUM].max(0) + level).tolist(),
     )
+
+
+def point_weights(
+    frames: np.ndarray, source: Description, on_mesh: np.ndarray | None = None
+) -> np.ndarray | None:
+    """What `summarise` takes as `valid`. `on_mesh` has the weights of a mesh's points."""
+    weights = source.areas if on_mesh is None else on_mesh
+    if weights is None:
+        return ~np.isnan(frames) if source.masked else None
+    return ~np.isnan(frames) * weights
+
+
+def spatial_means(values: np.ndarray, given: Input, source: Description) -> np.ndarray:
+    """Of an input's values [..., x(, y)]. One that does not vary in space is its own mean."""
+    if not given.in_space:
+        return values.astype(float)
+    space, areas = tuple(range(-source.grid.ndim, 0)), source.areas
+    weights = ~np.isnan(values) * (1.0 if areas is None else areas)
+    return (np.nan_to_num(values) * weights).sum(space) / weights.sum(space)
 
 
 def input_statistics(pieces: Iterable[np.ndarray]) -> InputStatistics:
@@ -125,5 +153,9 @@ def input_statistics(pieces: Iterable[np.ndarray]) -> InputStatistics:
     mean, std = pooled(*moments_by_piece[:2])
     logarithm = pooled(*moments_by_piece[2:]) if low.min() > 0 else None
     return InputStatistics(
-        mean=mean, std=std, minimum=low.min(), maximum=high.max(), logarithm=logarithm
+        mean=mean,
+        std=std,
+        minimum=low.min(),
+        maximum=high.max(),
+        logarithm=logarithm,
     )

@@ -27,7 +27,7 @@ _UNSTATED = {"dt": "holds no times", "domain": "[0, 1] is stored"}
 def manifest(content: Content, file: object) -> Content:
     if content["version"] != 1:
         return content
-    with _reading(file):
+    with reading(file):
         hashed = deepcopy(content)
         for source in hashed["sources"]:
             del source["statistics"], source["origin"]
@@ -40,7 +40,7 @@ def manifest(content: Content, file: object) -> Content:
 def blueprint(content: Content, file: object) -> Content:
     if content["version"] != 1:
         return content
-    with _reading(file):
+    with reading(file):
         sources = [known | {"scales": list(_scales(known))} for known in content["sources"]]
         upgraded = {"version": 2, "sources": sources, "scored_from": content["history"]}
         return content | upgraded | {"model": _trained(content["model"])}
@@ -115,7 +115,7 @@ def _scales(known: Content) -> Iterator[float]:
 
 
 @contextmanager
-def _reading(file: object) -> Iterator[None]:
+def reading(file: object) -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, AttributeError, ValueError) as error:

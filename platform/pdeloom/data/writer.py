@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import PurePosixPath
 from typing import Any
@@ -33,7 +33,13 @@ from pdeloom.data.shards import (
     input_frame_shape,
     write_shard,
 )
-from pdeloom.data.statistics import combine, input_statistics, summarise
+from pdeloom.data.statistics import (
+    combine,
+    input_statistics,
+    point_weights,
+    spatial_means,
+    summarise,
+)
 from pdeloom.fields.description import Description, Input
 from pdeloom.fields.mesh import Mesh
 
@@ -123,12 +129,14 @@ class Draft:
 
 
 def weighted_summaries(root: Location, source: Source) -> list[np.ndarray]:
-    """Of each trajectory on a mesh, in which a region counts by its size and not by its points."""
+    """Of each trajectory, with a region counted by its size and not by its number of points."""
     reader, found = SourceReader(root, source, Cache(0)), []
     for clip in source.clips():
         weights, previous, parts = reader.weights([clip]), None, []
         for piece in reader.pieces(clip, 8 << 20):
-            parts.append(summarise(piece, previous, ~np.isnan(piece) * weights))
+            parts.append(
+                summarise(piece, previous, point_weights(piece, source.description, weights))
+            )
             previous = piece[-1]
         found.append(np.concatenate(parts))
     return found
@@ -136,9 +144,16 @@ def weighted_summaries(root: Location, source: Source) -> list[np.ndarray]:
 
 def with_input_statistics(root: Location, source: Source, train: Sequence[Clip]) -> Source:
     reader, found = SourceReader(root, source, Cache(0)), {}
+
+    def pieces(given: Input, means: list[float]) -> Iterator[np.ndarray]:
+        for piece in reader.input_pieces(given, train if given.per_trajectory else train[:1]):
+            by_frame = spatial_means(piece, given, source.description)
+            means += [by_frame.min(), by_frame.max()]
+            yield piece
+
     for given in source.description.inputs:
-        clips = train if given.per_trajectory else train[:1]
-        found[given.name] = input_statistics(reader.input_pieces(given, clips))
+        seen = input_statistics(pieces(given, means := list[float]()))
+        found[given.name] = seen.replace(means=(min(means), max(means)))
     return source.replace(statistics=source.statistics.replace(inputs=found))
 
 
@@ -163,10 +178,7 @@ def write_arrays(
             shards.append(out.shard)
             clips[split] = [Clip(len(summaries) + i, 0, frames) for i in range(len(array))]
             watch.add(array, 0)
-            summaries += (
-                summarise(run, valid=~np.isnan(run) if description.masked else None)
-                for run in array
-            )
+            summaries += (summarise(run, valid=point_weights(run, description)) for run in array)
         lengths, train = [len(summary) for summary in summaries], clips.get("train", [])
         source = Source(
             description=description,

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from pdeloom.base import tracing
-from pdeloom.base.errors import TrustWarning, UsageError, suggest
-from pdeloom.emulator import doubts, strangers
+from pdeloom.base.errors import BlowUpError, TrustWarning, UsageError, suggest
+from pdeloom.emulator import out_of_distribution, strangers
 from pdeloom.emulator.arguments import as_tensor, checked_inputs, describe_history, stored_history
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.card import Card
@@ -149,13 +149,20 @@ class Emulator(nn.Module):
         """
         check_steps(steps)
         frames = as_tensor(history, "The history")
-        if self.takes_any_source:
-            result = self._for_bare(frames, source)._rollout(frames, steps, None, inputs)
-        else:
-            result = self._rollout(frames, steps, source, inputs)
-        if isinstance(history, Tensor) or result.requires_grad or tracing.is_transformed():
-            return result.to(frames.device)
-        return result.cpu().numpy()
+
+        def like_history(result: Tensor) -> Any:
+            if isinstance(history, Tensor) or result.requires_grad or tracing.is_transformed():
+                return result.to(frames.device)
+            return result.cpu().numpy()
+
+        model, source = (
+            (self._for_bare(frames, source), None) if self.takes_any_source else (self, source)
+        )
+        try:
+            return like_history(model._rollout(frames, steps, source, inputs))
+        except BlowUpError as error:
+            error.rollouts = None if error.rollouts is None else like_history(error.rollouts)
+            raise
 
     def _for_bare(self, frames: Tensor, source: str | None) -> "Emulator":
         """Of `source`, only the number of dimensions counts."""
@@ -194,12 +201,21 @@ class Emulator(nn.Module):
         ):
             start = stored_history(frames[:, unread:], data, known)
             stepper = self.stepper(source, data)
-            for doubt in doubts.of_rollout(self.blueprint, stepper, start, given, steps):
+            for doubt in out_of_distribution.of_rollout(
+                self.blueprint, stepper, start, given, steps
+            ):
                 warnings.warn(doubt, TrustWarning, stacklevel=3)
-            result = stepper(start, steps, given)
-            if data.datums.any():
-                result = result + torch.from_numpy(data.datums).to(result.device)
-            return result if batched else result[0]
+
+            def physical(result: Tensor) -> Tensor:
+                if data.datums.any():
+                    result = result + torch.from_numpy(data.datums).to(result.device)
+                return result if batched else result[0]
+
+            try:
+                return physical(stepper(start, steps, given))
+            except BlowUpError as error:
+                error.rollouts = None if error.rollouts is None else physical(error.rollouts)
+                raise
 
 
 def _as_seen(data: Description, known: Description, order: tuple[int, ...]) -> Description:
@@ -212,7 +228,7 @@ def _as_seen(data: Description, known: Description, order: tuple[int, ...]) -> D
     grid = data.grid if placed else known.grid.replace(shape=data.grid.shape)
     return known.replace(
         name=data.name,
-        grid=grid.replace(boundary=boundary),
+        grid=grid.replace(boundary=boundary, latitude=known.grid.latitude),
         fields=[
             theirs.replace(
                 offset=ours.offset if placed else theirs.offset,

@@ -16,7 +16,8 @@ from torch.utils.checkpoint import checkpoint
 from pdeloom.base import tracing
 from pdeloom.base.cuda import tf32
 from pdeloom.base.errors import UsageError
-from pdeloom.emulator.blow_up import Watch
+from pdeloom.data.growth import Growth
+from pdeloom.emulator.blow_up import BlowUpCheck
 from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import POSITIONS, WEIGHT, Description, Input
@@ -43,6 +44,9 @@ class Start(NamedTuple):
     drive: Float[Tensor, "batch time *grid input"] | None
     # In training, what leads the first state astray.
     noise: Noise | None = None
+    # Each rollout's, as frames are stored. Training has none, since a model that trains behind a
+    # bound comes to lean on it, and learns worse.
+    bounds: Float[Tensor, "2 batch field"] | None = None
 
 
 class Stepper(nn.Module):
@@ -70,10 +74,11 @@ class Stepper(nn.Module):
         for name, values in (("mean", mean), ("scale", np.reshape(known.scales, mean.shape))):
             self.register_buffer(name, torch.tensor(values).float().to(device), persistent=False)
         bounds = None
-        if known.promises.bounds:
-            limits = known.promises.limits(len(order)) - source.datums.ravel()
+        if known.constraints.bounds:
+            limits = known.constraints.limits(len(order)) - source.datums.ravel()
             bounds = torch.tensor(limits).float().to(device)
         self.register_buffer("bounds", bounds, persistent=False)
+        self._areas: dict[int, Tensor] = {}
 
     def normalise(self, frames: Tensor) -> Tensor:
         return (frames - self.mean) / self.scale
@@ -81,14 +86,17 @@ class Stepper(nn.Module):
     def restore(self, frames: Tensor) -> Tensor:
         return frames * self.scale + self.mean
 
-    def start(self, history: Tensor, inputs: Inputs, origins: Tensor | None = None) -> Start:
+    def start(
+        self,
+        history: Tensor,
+        inputs: Inputs,
+        origins: Tensor | None = None,
+        bounds: Tensor | None = None,
+    ) -> Start:
         """From normalised frames on the grid that the model reads, which are NaN where masked."""
         context, source = self.context, self.context.description
         (reads, writes, _), grid = self.model.resolutions, history.shape[3:]
-        corrector = self.corrector(history[:, -1], reads, writes)
-        if corrector is not None and origins is not None:
-            # Things flow in and out of a crop.
-            corrector = replace(corrector, means=None, solenoidal=())
+        corrector = self.corrector(history[:, -1], reads, writes, bounds, origins is not None)
         restorers = {name: scaling.restored for name, scaling in self.known.scalings.items()}
         units = Units(self.mean, self.scale, restorers)
         points = self._points(inputs) if source.grid.mesh else None
@@ -112,7 +120,8 @@ class Stepper(nn.Module):
         ]
         if channels := [*fixed, *(values[:, 0] for values in timed * 2)]:
             context = replace(context, inputs=torch.stack(channels, -1))
-        return Start(history, context, torch.stack(timed, -1) if timed else None)
+        drive = torch.stack(timed, -1) if timed else None
+        return Start(history, context, drive, bounds=bounds)
 
     def _points(self, inputs: Inputs) -> Points:
         mesh = self.known.description.grid.mesh
@@ -123,32 +132,59 @@ class Stepper(nn.Module):
         weights = weights / weights.sum(1, keepdim=True)
         return Points(torch.stack(positions, -1).nan_to_num().float(), weights.float())
 
-    def corrector(self, frame: Tensor, have: int, want: int) -> Corrector | None:
+    def areas(self, factor: int) -> Float[Tensor, "*grid"] | None:
+        """On a grid with a latitude, each cell's share of the surface, at a coarsening of it."""
+        source = self.context.description
+        if source.grid.latitude is None:
+            return None
+        if factor not in self._areas:
+            areas = coarsen_description(source, factor).areas
+            self._areas[factor] = torch.tensor(areas, dtype=torch.float32)
+        self._areas[factor] = self._areas[factor].to(self.mean.device)
+        return self._areas[factor]
+
+    def bounds_of(self, history: Tensor, inputs: Inputs) -> Float[Tensor, "2 batch field"] | None:
+        """For the rollouts from stored frames whose fields are in the model's order."""
+        if self.bounds is None:
+            return None
+        inputs = {name: values.detach().to(self.mean.device) for name, values in inputs.items()}
+        history = history.detach().to(self.mean.device)
+        return self.known.constraints.applicable(self.bounds, history, inputs)
+
+    def corrector(
+        self, frame: Tensor, have: int, want: int, bounds: Tensor | None, cropped: bool
+    ) -> Corrector | None:
         """For the frames that follow a normalised one, on that grid or on another coarsening."""
-        source, conserved = self.context.description, self.known.promises.conserved
+        source, constraints = self.context.description, self.known.constraints
+        conserved, solenoidal = constraints.conserved, tuple(map(list, constraints.solenoidal))
+        if cropped:
+            # Things flow in and out of a crop.
+            conserved, solenoidal = (), ()
         if conserved and max(have, want) > 1:
             coarse = coarsen_description(self.known.description, max(have, want)).fields
             conserved = tuple(index for index in conserved if coarse[index].conserved)
-        solenoidal = tuple(map(list, self.known.promises.solenoidal))
-        if not (conserved or solenoidal or source.masked) and self.bounds is None:
+        if not (conserved or solenoidal or source.masked) and bounds is None:
             return None
         valid = ~resample(frame.detach(), source, have, want).isnan() if source.masked else None
-        means = bounds = None
+        means = areas = None
         if conserved:
             values = frame.flatten(2)
-            means = mean_over(values, ~values.isnan() if source.masked else None)
+            weights = ~values.isnan() if source.masked else None
+            if (areas := self.areas(have)) is not None:
+                areas = areas.flatten()
+                weights = areas if weights is None else weights * areas
+            means = mean_over(values, weights)
             if len(conserved) < len(source.fields):
                 kept = torch.tensor([index in conserved for index in range(len(source.fields))])
                 means = torch.where(kept.to(means.device, non_blocking=True), means, torch.nan)
-        # A model that trains behind a bound comes to lean on it, and learns worse.
-        if self.bounds is not None and not self.model.training:
-            bounds = (self.bounds - self.mean.flatten()) / self.scale.flatten()
-        return Corrector(means, bounds, valid, solenoidal, source.grid.spacing)
+        if bounds is not None:
+            bounds = (bounds - self.mean.flatten()) / self.scale.flatten()
+        return Corrector(means, bounds, valid, solenoidal, source.grid.spacing, areas)
 
     def reader(
         self, start: Start, decoding: bool, stored: Tensor | None = None
     ) -> Callable[[Any], Tensor]:
-        """From a state to its normalised frame, which keeps the promises whatever the model is.
+        """From a state to its normalised frame, which keeps the constraints whatever the model is.
 
         `stored` is the newest frame on the stored grid, whose totals a coarser one may have lost.
         """
@@ -158,9 +194,8 @@ class Stepper(nn.Module):
         newest, valid = start.history[:, -1], start.context.valid
         newest = newest if valid is None else torch.where(valid, newest, torch.nan)
         known = (newest, reads) if stored is None else (stored, 1)
-        correct = self.corrector(*known, decodes or writes if decoding else writes)
-        if correct is not None and start.context.origins is not None:
-            correct = replace(correct, means=None, solenoidal=())
+        want, cropped = decodes or writes if decoding else writes, start.context.origins is not None
+        correct = self.corrector(*known, want, start.bounds, cropped)
         output = model.decode if decoding else model.read
         return output if correct is None else lambda state: correct(output(state))
 
@@ -216,16 +251,22 @@ class Stepper(nn.Module):
             # Once glibc has freed a block of this size, it keeps smaller ones for the next step.
             torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
         frames = self._exactly(map(torch.cat, zip(*parts, strict=True)))
-        return torch.stack(list(self.watch(history).sound(frames)), 1)
+        return self.blow_up_check(history).stacked(frames)
 
-    def watch(self, history: Float[Tensor, "batch time field *grid"]) -> Watch:
+    def blow_up_check(self, history: Float[Tensor, "batch time field *grid"]) -> BlowUpCheck:
         """What tells the frames that have blown up, among those that follow `history`."""
-        known, source = self.known, self.description
+        known, source, places = self.known, self.description, np.argsort(self.order)
         seen = np.array([known.statistics.minimum, known.statistics.maximum, known.scales])
-        seen = seen[:, np.argsort(self.order)]
+        seen = seen[:, places]
         seen[:2] -= source.datums.ravel()
-        masked = self.context.description.masked
-        return Watch(history.to(self.mean.device), seen, source.field_names, masked)
+        growth = known.statistics.growth or [Growth()] * len(places)
+        return BlowUpCheck(
+            history.to(self.mean.device),
+            seen,
+            [growth[place] for place in places],
+            source.field_names,
+            self.context.description.masked,
+        )
 
     def _exactly(self, frames: Iterator[Tensor]) -> Iterator[Tensor]:
         """In whole float32 on a GPU too. Between frames, the caller's own setting holds."""
@@ -248,16 +289,20 @@ class Stepper(nn.Module):
         history = history if self._order is None else history[:, :, self._order]
         newest = history[:, -1].detach()
         inputs = {i.name: self._checked(i, inputs[i.name], newest) for i in source.inputs}
-        start = self.start(self.normalise(resample(history, source, 1, reads)), inputs)
+        bounds = self.bounds_of(history, inputs)
+        start = self.start(
+            self.normalise(resample(history, source, 1, reads)), inputs, None, bounds
+        )
         decoding = decodes is not None and factor < writes
         output = self.reader(start, decoding, self.normalise(history[:, -1]))
         own = decodes or 1 if decoding else writes
         masks = [resample(newest, source, 1, to).isnan() for to in (own, factor) if source.masked]
         for state in self.states(start, steps):
             frame = self.restore(output(state))
-            if self.bounds is not None:
+            if bounds is not None:
                 # Restoring the units rounds, which must not undo a bound.
-                frame = frame.clamp(*self.bounds.view(2, *self.mean.shape)) + 0 * frame.detach()
+                low, high = bounds[(..., *[None] * source.grid.ndim)]
+                frame = frame.clamp(low, high) + 0 * frame.detach()
             frame = (
                 self._masked(frame, own, factor, *masks)
                 if masks

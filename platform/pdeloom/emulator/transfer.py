@@ -118,8 +118,14 @@ def adapt(
         keeps = known is not None and in_order and _similar(source, known)
         if known and keeps:
             before, now = known.statistics, source.statistics
-            statistics = before.replace(
-                inputs=now.inputs,
+            statistics = now.replace(
+                mean=before.mean,
+                std=before.std,
+                change=before.change,
+                means=[
+                    (min(*ours, *theirs), max(*ours, *theirs))
+                    for ours, theirs in zip(now.means, before.means or now.means, strict=True)
+                ],
                 minimum=tuple(map(min, before.minimum, now.minimum)),
                 maximum=tuple(map(max, before.maximum, now.maximum)),
             )

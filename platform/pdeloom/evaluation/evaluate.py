@@ -8,7 +8,7 @@ import torch
 
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
-from pdeloom.emulator import doubts
+from pdeloom.emulator import out_of_distribution
 from pdeloom.emulator.arguments import supplied_by
 from pdeloom.emulator.bands import USUAL_LEVEL, half_widths
 from pdeloom.emulator.emulator import Emulator
@@ -82,7 +82,7 @@ def cases(
         stepper, cautions = stepper_for(own, reader.description, Borrowing(as_source, allow))
         supplied = supplied_by(reader.description, stepper.known.description)
         stored = {name: one.name for name, one in supplied.items() if isinstance(one, Input)}
-        cautions += doubts.of_data(stepper, reader.source.statistics, stored)
+        cautions += out_of_distribution.of_data(stepper, reader.source.statistics, stored)
         cautions += reader.source.findings
         check_factor(reader.description, factor)
         scored = windows(

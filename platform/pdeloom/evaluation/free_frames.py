@@ -38,7 +38,7 @@ def free_rollouts(
             each = [_on_and_on(stepper, reader, clip, history.shape[1] + steps) for clip in some]
             inputs |= {one.name: torch.cat([own[one.name] for own in each]) for one in timed}
         frames = _watched(stepper, history, stepper.frames(history, steps, inputs, factor))
-        yield Free(history, frames, weights_of(reader, some, history.device))
+        yield Free(history, frames, weights_of(reader, some, factor, history.device))
 
 
 def count_blow_ups(
@@ -51,9 +51,9 @@ def count_blow_ups(
 def _watched(
     stepper: Stepper, history: Tensor, frames: Iterator[Tensor]
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    watch, lost = stepper.watch(history), history.new_zeros(len(history), dtype=torch.bool)
-    for frame in frames:
-        lost = lost | watch.lost(frame).any(1)
+    check, lost = stepper.blow_up_check(history), history.new_zeros(len(history), dtype=torch.bool)
+    for step, frame in enumerate(frames, 1):
+        lost = lost | check.blown_up(frame, step).any(1)
         yield frame, lost
         if lost.all():
             return

@@ -152,7 +152,7 @@ def _of_data(case: Case, source: Description) -> Looks:
         frame = resample(
             torch.from_numpy(case.reader.read(some)[:, 0]), case.reader.description, 1, case.factor
         )
-        return _look(frame, None, source, weights_of(case.reader, some, frame.device))
+        return _look(frame, None, source, weights_of(case.reader, some, case.factor, frame.device))
 
     return _joined(map(look, batches(case.reader, singles)), 0)
 
@@ -162,7 +162,7 @@ def _look(
 ) -> Looks:
     frame = frame.double()
     values = frame.flatten(2)
-    valid = counted(values, weights) if source.masked or source.grid.mesh else None
+    valid = counted(values, weights) if source.masked or weights is not None else None
     level = mean(values, valid)
     points = np.random.default_rng(0).permutation(values.shape[2])[:_POINTS].tolist()
     some = values[..., points]

@@ -161,7 +161,7 @@ def _step(
     batch: Rollouts, step: int, source: Description
 ) -> Iterator[tuple[tuple[str, str], Tensor]]:
     start, truth = batch.start[:, -1].double(), batch.truth[:, step].double().flatten(2)
-    valid = counted(truth, batch.weights) if source.masked or source.grid.mesh else None
+    valid = counted(truth, batch.weights) if source.masked or batch.weights is not None else None
     level = mean(truth, valid)
     yield ("share", "truth"), counted(truth, batch.weights).double().mean(-1)
     yield ("mean", "truth"), level

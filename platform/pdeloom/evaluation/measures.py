@@ -31,11 +31,11 @@ class Yardstick:
 
 
 def counted(truth: Tensor, weights: Float[Tensor, "window point"] | None) -> Tensor:
-    """The weight of each value of [window, ..., point]. On a grid it is 1, or 0 if masked."""
+    """The weight of each value of [window, ..., x(, y)] or [window, ..., point]; 0 if masked."""
     valid = ~truth.isnan()
-    return (
-        valid if weights is None else valid * weights.view(len(truth), *[1] * (truth.ndim - 2), -1)
-    )
+    if weights is None:
+        return valid
+    return (valid.reshape(len(truth), -1, weights.shape[1]) * weights[:, None]).view(truth.shape)
 
 
 def rmse_by_field(

@@ -17,6 +17,7 @@ from pdeloom.emulator.matching import KINDS, match
 from pdeloom.emulator.stepper import Stepper
 from pdeloom.emulator.strangers import introduced
 from pdeloom.emulator.transfer import fitting_sources
+from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import Description
 from pdeloom.fields.resampling import resample
 
@@ -33,7 +34,7 @@ class Rollouts(NamedTuple):
     truth: Float[Tensor, "window step field *grid"]
     prediction: Float[Tensor, "window step field *grid"]
     blown_up: Bool[Tensor, "window step"]
-    # On a mesh, each point's share of the space.
+    # On a mesh or a grid with a latitude, each point's share of the space.
     weights: Float[Tensor, "window point"] | None = None
 
 
@@ -132,15 +133,20 @@ def rollouts(
         inputs = inputs_of(stepper, reader, some)
         prediction = list(stepper.frames(frames[:, :-steps], steps, inputs, factor))
         known = resample(frames[:, -steps - 2 :], reader.description, 1, factor)
-        watch = stepper.watch(frames[:, :-steps])
-        lost = torch.stack([watch.lost(frame).any(1) for frame in prediction], 1)
-        weights = weights_of(reader, some, frames.device)
+        check = stepper.blow_up_check(frames[:, :-steps])
+        lost = torch.stack([check.blown_up(x, n).any(1) for n, x in enumerate(prediction, 1)], 1)
+        weights = weights_of(reader, some, factor, frames.device)
         yield Rollouts(
             known[:, :-steps], known[:, -steps:], torch.stack(prediction, 1), lost, weights
         )
 
 
-def weights_of(reader: SourceReader, clips: Sequence[Clip], device: torch.device) -> Tensor | None:
+def weights_of(
+    reader: SourceReader, clips: Sequence[Clip], factor: int, device: torch.device
+) -> Float[Tensor, "window point"] | None:
+    """Each point's share of the space, on a coarsening of the grid. None if all are equal."""
+    if (areas := coarsen_description(reader.description, factor).areas) is not None:
+        return torch.from_numpy(areas.ravel()).to(device).repeat(len(clips), 1)
     weights = reader.weights(clips)
     return None if weights is None else torch.from_numpy(weights).to(device)
 

@@ -61,7 +61,7 @@ def coarsen_description(description: Description, factor: int) -> Description:
         averaged = not {LOWER_FACE, UPPER_FACE} & set(field.offset)
         # Without divergence, the same flow crosses every cut through a periodic domain.
         keeps_total = averaged or (field.vector in solenoidal and all(grid.periodic))
-        conserved = field.conserved and keeps_total and not field.masked
+        conserved = field.conserved and keeps_total and not field.masked and grid.latitude is None
         return field.replace(offset=offset(field), conserved=conserved)
 
     return description.replace(

@@ -171,6 +171,8 @@ def constraint_for(description: Description, kind: str = "auto") -> Constraint |
 def _irregularity(description: Description) -> str | None:
     if description.masked:
         return "some of its points are masked"
+    if description.grid.latitude is not None:
+        return "its cells differ in area with latitude"
     return None if description.grid.is_even else "its grid is unevenly spaced"
 
 

@@ -1,10 +1,11 @@
 """What a source of data is: its grid, what is predicted and what is given, and its physics."""
 
 import math
+import re
 from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt, StringConstraints, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, StringConstraints, model_validator
 
 from pdeloom.base.settings import Settings
 from pdeloom.fields.clock import Clock
@@ -41,6 +42,8 @@ class Grid(Settings):
     # Positions along each unevenly spaced axis, and None for each even one.
     coordinates: tuple[tuple[float, ...] | None, ...] | None = None
     mesh: PointSet | None = None
+    # The axis that is a latitude in degrees, along which cells differ in area.
+    latitude: NonNegativeInt | None = None
 
     @classmethod
     def of_points(cls, count: int, mesh: PointSet) -> Self:
@@ -132,6 +135,8 @@ class Field(Quantity):
     bounds: tuple[float | None, float | None] = (None, None)
     # Some points hold no data, and are NaN in every frame of their trajectory.
     masked: bool = False
+    # Which of `conserved` and `bounds` the import has inferred, and nobody has stated.
+    inferred: tuple[Literal["conserved", "bounds"], ...] = ()
 
     def spelled_bounds(self, low: float | None, high: float | None) -> list[str]:
         ends = (("≥", low), ("≤", high))
@@ -189,6 +194,13 @@ class FileAxis(Settings):
     name: Name
     descends: bool = False
     units: str | None = None
+
+    @property
+    def is_latitude(self) -> bool:
+        """By the units that the CF conventions give one, or else by its name."""
+        units = (self.units or "degrees").lower()
+        named = self.name.lower() in ("lat", "latitude", "rlat") and units.startswith("deg")
+        return named or bool(re.fullmatch(r"degrees?_?n(orth)?", units))
 
 
 class Description(Settings):
@@ -264,6 +276,51 @@ class Description(Settings):
     def datums(self) -> np.ndarray:
         """Float64, to broadcast against frames."""
         return np.reshape([field.datum for field in self.fields], (-1, *[1] * self.grid.ndim))
+
+    @property
+    def areas(self) -> np.ndarray | None:
+        """On a grid with a latitude, each cell's share of the surface, as [x(, y)]."""
+        grid = self.grid
+        if grid.latitude is None:
+            return None
+        areas = np.ones(())
+        for axis, offset in enumerate(self.fields[0].offset):
+            sizes = np.ones(grid.shape[axis])
+            if axis == grid.latitude and len(sizes) > 1:
+                centres = np.pad(grid.positions(axis, offset), 1, "reflect", reflect_type="odd")
+                edges = ((centres[1:] + centres[:-1]) / 2).clip(-90, 90)
+                sizes = np.diff(np.sin(np.radians(edges)))
+            areas = np.multiply.outer(areas, sizes)
+        return areas / areas.sum()
+
+    @property
+    def has_totals(self) -> bool:
+        """Whether the mean of a frame, by `areas` if there are any, measures its integral."""
+        grid = self.grid
+        uneven = {axis for axis, places in enumerate(grid.coordinates or ()) if places}
+        return not grid.mesh and uneven <= {grid.latitude}
+
+    def without_inferred(self) -> Self:
+        """With only the totals and bounds that an equation or the user has stated."""
+        fields = [
+            field.replace(
+                conserved=field.conserved and "conserved" not in field.inferred,
+                bounds=(None, None) if "bounds" in field.inferred else field.bounds,
+                inferred=(),
+            )
+            for field in self.fields
+        ]
+        return self.replace(fields=fields)
+
+    def with_latitude(self) -> Self:
+        """With the grid's `latitude` set, if the imported file has placed its cells on one."""
+        roles = [axis.role for axis in self.file_axes if axis.is_latitude]
+        if len(roles) != 1 or roles[0] not in self.grid.axes or "domain" in self.unstated:
+            return self
+        axis = self.grid.axes.index(roles[0])
+        if abs(self.grid.positions(axis, self.fields[0].offset[axis])).max() > 90.001:
+            return self
+        return self.replace(grid=self.grid.replace(latitude=axis))
 
     def physical(self, stored: np.ndarray) -> np.ndarray:
         """Stored frames in physical units: float32, unless a datum needs float64."""

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdeloom.fields.description import Description
+
 
 def over_valid(linear: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """A weighted mean, such as coarsening, of the valid points alone; NaN where it has none."""
@@ -24,6 +26,13 @@ def mean(x: Tensor, weights: Tensor | None) -> Tensor:
     if weights is None:
         return x.mean(-1)
     return (torch.where(weights > 0, x, 0) * weights).sum(-1) / weights.sum(-1).clamp(min=1e-30)
+
+
+def spatial_mean(x: Tensor, source: Description) -> Tensor:
+    """Of [..., x(, y)] on the source's grid: by area if it has a latitude, and without NaN."""
+    x, areas = x.flatten(-source.grid.ndim), source.areas
+    weights = (~x.isnan()).to(x.dtype)
+    return mean(x, weights if areas is None else weights * torch.from_numpy(areas.ravel()).to(x))
 
 
 def unpack_mask(text: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.audit.findings import Finding
-from pdeloom.data.audit.proposals import proposed
+from pdeloom.data.audit.inference import infer_constraints
 from pdeloom.data.audit.scan import Scan
 from pdeloom.data.audit.source import Audit
 from pdeloom.data.cache import Cache
@@ -87,7 +87,7 @@ def _source(intake: Intake, draft: Draft) -> tuple[Source, list[Finding], list[s
         )
     shards, starts = store(intake, draft, scan, dropped), intake.start_times[kept]
     source = Source(
-        description=scan.described,
+        description=scan.described.with_latitude(),
         shards=shards,
         splits={},
         inputs=store_inputs(intake, draft, dropped),
@@ -100,6 +100,7 @@ def _source(intake: Intake, draft: Draft) -> tuple[Source, list[Finding], list[s
     summaries = scan.summaries
     if intake.description.grid.mesh:
         source = source.replace(**draft.write_meshes(filter(None, map(intake.mesh, kept))))
+    if source.description.grid.mesh or source.description.areas is not None:
         summaries = weighted_summaries(draft.root, source)
     audit = Audit(scan, SourceReader(draft.root, source, Cache(32)).pieces)
     splitter = Splitter(intake, kept, audit, notes)
@@ -115,19 +116,11 @@ def _source(intake: Intake, draft: Draft) -> tuple[Source, list[Finding], list[s
     spans = {name: Span.covering(members) for name, members in splitter.splits.items()}
     statistics = combine(summaries, splitter.splits["train"], source.description.datums)
     notes += value_notes(intake, source.description, statistics)
-    described, promised = proposed(
-        source.description,
-        statistics,
-        scan.summaries,
-        splitter.splits["train"],
-        intake.options.bounds,
-    )
-    notes += promised
-    source = source.replace(
-        description=described, splits=spans, statistics=statistics, origin=origin
-    )
+    source = source.replace(splits=spans, statistics=statistics, origin=origin)
     source = with_input_statistics(draft.root, source, splitter.splits["train"])
-    return source, [*splitter.avoided, *findings], notes
+    reader = SourceReader(draft.root, source, Cache(0))
+    source, inferred = infer_constraints(reader, intake.options.bounds)
+    return source, [*splitter.avoided, *findings], [*notes, *inferred]
 
 
 def value_notes(intake: Intake, source: Description, statistics: Statistics) -> Iterator[str]:

@@ -14,7 +14,7 @@ from pdeloom.data.stream import Batch, ClipShape
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.stepper import Start, Stepper
 from pdeloom.fields.resampling import resample
-from pdeloom.models.interface import Resolutions
+from pdeloom.models.interface import Context, Resolutions
 from pdeloom.objectives.losses import LOSSES, LossName
 from pdeloom.objectives.noise import ClipNoise
 
@@ -142,18 +142,20 @@ class Objective(nn.Module):
         if s.loss == "relative_change":
             last = resample(given.history[:, -1:], source, grids.reads, s.target_factor(grids))
             prediction, truth = prediction - last.nan_to_num(), truth - last
-        weights = _weights(batch, start, truth)
+        weights = _weights(batch, start, truth, stepper.areas(s.target_factor(grids)))
         return (
             LOSSES[s.loss](prediction, truth.nan_to_num() if source.masked else truth, weights)
             + drift
         )
 
 
-def _weights(batch: Batch, start: Start, truth: Tensor) -> Tensor | None:
+def _weights(batch: Batch, start: Start, truth: Tensor, areas: Tensor | None) -> Tensor | None:
     """A value counts by the space that it stands for, and not at all if it is masked or cut off."""
     parts = [truth.isfinite()] if start.context.description.masked else []
     if start.context.points is not None:
         parts.append(start.context.points.weights[:, None, None])
+    if areas is not None:
+        parts.append(_cropped(areas, start.context, truth.shape[3:])[:, None, None])
     if batch.crop is not None:
         scored = batch.crop.scored.repeat_interleave(len(truth) // len(batch.keys), 0)
         thinned = (
@@ -162,6 +164,18 @@ def _weights(batch: Batch, start: Start, truth: Tensor) -> Tensor | None:
         )
         parts.append(scored[(slice(None), None, None, *thinned)])
     return reduce(torch.mul, parts).to(truth.dtype).expand_as(truth) if parts else None
+
+
+def _cropped(values: Tensor, context: Context, shape: torch.Size) -> Tensor:
+    """Each sample's part of values on the whole grid, at any coarsening of it."""
+    if context.origins is None:
+        return values[None]
+    stored, index = context.description.grid.shape, []
+    for axis, (side, size) in enumerate(zip(shape, values.shape, strict=True)):
+        first = context.origins[:, axis, None] // (stored[axis] // size)
+        places = (first + torch.arange(side, device=values.device)) % size
+        index.append(places.view(-1, *[1] * axis, side, *[1] * (len(shape) - axis - 1)))
+    return values[tuple(index)]
 
 
 def _drift(latents: Tensor, ending: Start, stepper: Stepper) -> Tensor:

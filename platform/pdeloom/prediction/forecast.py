@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from pdeloom.base.errors import BlowUpError, UsageError
-from pdeloom.emulator import doubts
+from pdeloom.emulator import out_of_distribution
 from pdeloom.emulator.bands import half_widths
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.stepper import Inputs, Stepper
 from pdeloom.fields.coarsening import coarsen, coarsen_description
 from pdeloom.fields.description import Description
 from pdeloom.fields.mesh import Mesh
@@ -101,18 +102,32 @@ def forecast(
         frames = frames if up == 1 else (_moved(frame, given, up, down) for frame in frames)
     warnings = [
         *start.warnings,
-        *doubts.of_rollout(emulator.blueprint, stepper, start.frames[None], start.inputs, steps),
+        *out_of_distribution.of_rollout(
+            emulator.blueprint, stepper, start.frames[None], start.inputs, steps
+        ),
     ]
-    interval = None if level is None else _interval(emulator, start, target, level, warnings)
+    interval = None
+    if level is not None:
+        limits = _limits(stepper, history, inputs)
+        interval = Interval(*_bands(emulator, start, target, level, warnings), limits)
     times = given.start_time + given.dt * np.arange(1, steps + 1)
-    sound = _physical(stepper.watch(history).sound(frames), target, warnings)
+    sound = _physical(stepper.blow_up_check(history).stable_frames(frames), target, warnings)
     return Forecast(target, times, sound, start.extras, warnings, interval, start.mesh)
 
 
-def _interval(
+def _limits(stepper: Stepper, history: torch.Tensor, inputs: Inputs) -> np.ndarray:
+    """The bounds that apply to this rollout, in physical units."""
+    limits = stepper.known.constraints.limits(history.shape[2])
+    if (applied := stepper.bounds_of(history, inputs)) is None:
+        return limits
+    own = applied[:, 0].cpu().numpy()
+    return np.where(np.isinf(own), own, limits)
+
+
+def _bands(
     emulator: Emulator, start: Start, target: Description, level: float, warnings: list[str]
-) -> Interval:
-    bands, known = emulator.blueprint.bands.get(start.source), emulator.known(start.source)
+) -> tuple[float, np.ndarray]:
+    bands = emulator.blueprint.bands.get(start.source)
     calibrated, widths = half_widths(bands, level, start.source)
     if calibrated != level:
         warnings.append(f"The bands are those of the next calibrated level, {calibrated:g}.")
@@ -120,7 +135,7 @@ def _interval(
         warnings.append(f"The bands were calibrated on the grid {list(bands.grid)}, not this one.")
     if start.steps > len(widths):
         warnings.append(f"The bands are calibrated for {len(widths)} step(s), and NaN after that.")
-    return Interval(calibrated, widths, known.promises.limits(len(target.fields)))
+    return calibrated, widths
 
 
 def _moved(x: torch.Tensor, source: Description, up: int, down: int) -> torch.Tensor:

@@ -18,7 +18,7 @@ from pdeloom.emulator.blueprint import Blueprint
 from pdeloom.emulator.saving import HEADER, WEIGHTS, model_files, pack
 
 FORMAT = "pdeloom-checkpoint"
-VERSION = 2
+VERSION = 3
 
 _MARKER, _OPTIMIZER, _BEST = "checkpoint.json", "optimizer.safetensors", "best.safetensors"
 

@@ -7,11 +7,12 @@ from typing import NamedTuple, Self
 import torch
 
 from pdeloom.base.errors import UsageError, suggest
-from pdeloom.data.manifest import Source
+from pdeloom.data.reader import SourceReader
 from pdeloom.fields.coarsening import check_factor
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Architecture, Model
 from pdeloom.training.config import FittedConfig, Stage, TrainConfig
+from pdeloom.training.verification import verified
 
 _USUAL_HISTORY, _USUAL_HORIZON, _USUAL_FREE_STEPS = 10, 16, 200
 # From 512² or 64³ on, a batch of whole frames takes gigabytes.
@@ -29,13 +30,13 @@ class Outline(NamedTuple):
     frames: int
 
     @classmethod
-    def of(cls, source: Source) -> Self:
+    def of(cls, reader: SourceReader) -> Self:
         lengths = {
             split: min(span.frames[1] - span.frames[0] for span in spans)
-            for split, spans in source.splits.items()
+            for split, spans in reader.source.splits.items()
             if spans
         }
-        return cls(source.description, lengths.get("train", 0), min(lengths.values()))
+        return cls(verified(reader).description, lengths.get("train", 0), min(lengths.values()))
 
 
 def fit(
@@ -65,6 +66,8 @@ def fit(
         )
     first = min(first, frames - horizon)
     descriptions = [outline.description for outline in outlines]
+    if not config.keep_promises:
+        descriptions = [description.without_inferred() for description in descriptions]
     for description in descriptions:
         check_factor(description, config.validation_factor or 1)
     crop, architecture = _with_crops(config, config.model.fitted_to(descriptions), descriptions)

@@ -7,7 +7,8 @@ import torch
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
 from pdeloom.data.reader import SourceReader
-from pdeloom.emulator.blueprint import Blueprint, KnownSource, Promises
+from pdeloom.emulator.blueprint import Blueprint, KnownSource
+from pdeloom.emulator.constraints import PhysicalConstraints
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.geometry import packed
 from pdeloom.emulator.transfer import adapt
@@ -15,6 +16,7 @@ from pdeloom.training.checkpoints import Checkpoint, Checkpoints, Position
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.fitting import Outline, fit
 from pdeloom.training.plan import Plan, RunData
+from pdeloom.training.verification import verified
 
 
 def initial_emulator(
@@ -39,14 +41,19 @@ def initial_emulator(
 
 
 def _known(reader: SourceReader, keep_promises: bool) -> KnownSource:
-    source, clip = reader.source, reader.source.clips("train")[0]
-    known = KnownSource.of(source.description, source.statistics, source.mask)
+    source = verified(reader)
+    description = source.description if keep_promises else source.description.without_inferred()
+    # A model keeps no figure of the other splits.
+    known = KnownSource.of(
+        description, source.statistics.replace(drift=(), extremes=()), source.mask
+    )
+    known = known.replace(import_options=source.origin.get("options", {}))
     if len(source.meshes) == 1:
-        known = known.replace(geometry=packed(source.description.grid, reader.geometry([clip])))
+        geometry = reader.geometry(source.clips("train")[:1])
+        known = known.replace(geometry=packed(description.grid, geometry))
     if not keep_promises:
         return known
-    frame = reader.read([clip._replace(start=clip.stop - 1)])[0, 0]
-    return known.replace(promises=Promises.of(source.description, source.statistics, frame))
+    return known.replace(constraints=PhysicalConstraints.of(description, source.statistics))
 
 
 def prepare(plan: Plan, data: RunData, emulator: Emulator) -> None:
@@ -62,7 +69,7 @@ def prepare(plan: Plan, data: RunData, emulator: Emulator) -> None:
 
 def prepared_plan(config: TrainConfig, datasets: Sequence[Dataset], folder: Location) -> Plan:
     """A run from scratch in `folder`, ready to train, that MLflow knows nothing of."""
-    outlines = [Outline.of(source) for dataset in datasets for source in dataset.manifest.sources]
+    outlines = [Outline.of(reader) for dataset in datasets for reader in dataset.sources.values()]
     plan = Plan.of(fit(config, outlines), datasets, folder)
     data = RunData(plan)
     prepare(plan, data, initial_emulator(plan, data, None, print))

@@ -168,6 +168,9 @@ class Trainer:
         if self.state.best and self.state.position.best_score is None:
             self._move(best_score=overall(self._errors(self.state.best, stage)))
         position, score = self.state.position, overall(found)
+        # A stage's shorter horizon chooses its checkpoints, but the curve keeps to the run's.
+        if self.config.validated_steps(stage) < self.config.horizon:
+            found = self._errors(weights, stage.replace(horizon=None))
         self._report(Event(position.step, as_metrics(found)))
         better = score < (math.inf if position.best_score is None else position.best_score)
         blows_up = None

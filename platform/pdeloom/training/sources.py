@@ -37,7 +37,7 @@ class DataEntry:
                 location, outlines, recipe, str(Location.of(reference)) if is_file else reference
             )
         dataset = open_dataset(reference)
-        outlines = [Outline.of(source) for source in dataset.manifest.sources]
+        outlines = [Outline.of(reader) for reader in dataset.sources.values()]
         return cls(dataset.root, outlines, None, dataset.root.uri)
 
     def open(self, generate: Callable[[Recipe, Location], Dataset]) -> Dataset:

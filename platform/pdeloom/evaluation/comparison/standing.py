@@ -73,7 +73,7 @@ class Course:
                 prediction = torch.stack(list(contender.frames(history, some)), 1)
             except RunError:  # a solver says so when it blows up
                 prediction = torch.full_like(truth, math.inf)
-            weights = weights_of(self.reader, some, self.device)
+            weights = weights_of(self.reader, some, self.factor, self.device)
             errors += relative_l2(prediction, truth, source, weights).tolist()
             by_window += yardstick.nrmse(rmse_by_field(prediction, truth, weights)).tolist()
         if contender.timed:

@@ -1,0 +1,44 @@
+"""Upgrading what version 2 of the stored formats wrote. Nothing else knows that it existed.
+
+Each function takes a file's content, and returns that of any later version as it is.
+"""
+
+from pdeloom.data.version_1 import Content, reading
+from pdeloom.fields.description import Description
+
+
+def manifest(content: Content, file: object) -> Content:
+    if content["version"] != 2:
+        return content
+    with reading(file):
+        return content | {"version": 3, "sources": [_source(one) for one in content["sources"]]}
+
+
+def blueprint(content: Content, file: object) -> Content:
+    """A stored model keeps its constraints, with no condition on them."""
+    if content["version"] != 2:
+        return content
+    with reading(file):
+        sources = [
+            {"constraints" if key == "promises" else key: value for key, value in known.items()}
+            for known in content["sources"]
+        ]
+    return content | {"version": 3, "sources": sources}
+
+
+def _source(source: Content) -> Content:
+    description = Description.parse(source["description"], "The manifest").with_latitude()
+    if (options := source.get("origin", {}).get("options")) is not None:
+        fields = [
+            field.replace(
+                inferred=[
+                    key
+                    for key, has in (("conserved", field.conserved), ("bounds", bounded))
+                    if has and field.name not in options.get(key, ())
+                ]
+            )
+            for field in description.fields
+            for bounded in [field.bounds != (None, None)]
+        ]
+        description = description.replace(fields=fields)
+    return source | {"description": description}
