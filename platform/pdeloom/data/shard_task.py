@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pdeloom.base.errors import RunError
+from pdeloom.base.errors import RunError, UsageError
 from pdeloom.base.settings import Settings
 from pdeloom.base.storage import Location
 from pdeloom.base.threads import one_thread
@@ -113,6 +113,8 @@ class ShardTask:
             else:
                 notes.summaries.extend(self._write(writer, indices, device))
                 notes.parameters.extend(self.source.parameters(self.seed, self.split, indices))
+        except UsageError as error:
+            raise UsageError(f"Source '{self.source.name}': {error}") from None
         except RunError as error:
             raise RunError(
                 f"Source '{self.source.name}', {self.split} trajectories {indices[0]} to "
@@ -120,7 +122,8 @@ class ShardTask:
             ) from None
 
     def _write(self, writer: ShardWriter, indices: range, device: str) -> list:
-        frames = solved_frames(self.source, self.seed, self.split, indices, device)
+        limit = self.source.pde().tail_limit
+        frames = solved_frames(self.source, self.seed, self.split, indices, device, limit)
         if len(indices) > 1:
             trajectories = np.stack(list(frames), 1)
             writer.write(trajectories)
@@ -135,9 +138,14 @@ class ShardTask:
 
 
 def solved_frames(
-    source: SourceRecipe, seed: int, split: Split, indices: range, device: str
+    source: SourceRecipe,
+    seed: int,
+    split: Split,
+    indices: range,
+    device: str,
+    tail_limit: float | None = None,
 ) -> Iterator[np.ndarray]:
-    """[trajectory, field, x(, y)] on the stored grid."""
+    """[trajectory, field, x(, y)] on the stored grid. `tail_limit` is as for `march`."""
     drawn = source.parameters(seed, split, indices)
     initial, fine = source.initial_state(), source.solver_description()
     kept = [fine.field_names.index(name) for name in source.description().field_names]
@@ -147,7 +155,7 @@ def solved_frames(
     ]
     u0 = torch.from_numpy(np.stack(states, dtype=np.float32)).to(device)
     burn_in = [0.0] if source.start_time else []
-    frames = march(source.pde(), fine.grid, u0, burn_in + source.times, by_name(drawn))
+    frames = march(source.pde(), fine.grid, u0, burn_in + source.times, by_name(drawn), tail_limit)
     for number, frame in enumerate(frames):
         if number >= len(burn_in):
             yield coarsen(frame, fine, source.refine)[:, kept].cpu().numpy()

@@ -1,9 +1,9 @@
 """What every equation provides, and the loops that take any of them from frame to frame."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar, Self
@@ -12,11 +12,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pdeloom.base.errors import RunError
+from pdeloom.base.errors import RunError, UsageError
 from pdeloom.base.settings import Settings
 from pdeloom.base.source_code import source_digest
 from pdeloom.fields.description import Boundary, Field, Grid
 from pdeloom.fields.symmetry import Turn
+from pdeloom.solvers.resolution import tail_share
 
 Frames = Float[Tensor, "batch field *grid"]
 PerTrajectory = Float[Tensor, " batch"]
@@ -25,6 +26,11 @@ Given = Mapping[str, PerTrajectory]
 
 # Between two frames. No sound solve comes near it, and one that blows up soon passes it.
 MAX_STEPS = 10_000_000
+# Steps have collapsed once they are this many times as short as the first, and two frames are
+# more than this many of them apart. A flow that spins up from rest stays well short of that.
+_SHRINKAGE, _MANY_STEPS = 1000, 1000
+# The steps between two looks at a solve that is on its way to a frame.
+_CHECK_EVERY = 100
 
 
 class Scheme(ABC):
@@ -67,6 +73,9 @@ class Equation(Settings, ABC):
     divergence_free: ClassVar[tuple[str, ...]] = ()
     # Some of its trajectories may be unsound, and a recipe draws others in their place.
     discards: ClassVar[bool] = False
+    # The most of a solution's variance that a recipe lets move to the shortest waves of its grid.
+    # None for a scheme that captures shocks, which no grid resolves.
+    tail_limit: ClassVar[float | None] = 0.1
 
     @abstractmethod
     def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
@@ -94,25 +103,73 @@ class Equation(Settings, ABC):
 
 
 def march(
-    equation: Equation, grid: Grid, u0: Frames, times: Sequence[float], given: Given | None = None
+    equation: Equation,
+    grid: Grid,
+    u0: Frames,
+    times: Sequence[float],
+    given: Given | None = None,
+    tail_limit: float | None = None,
 ) -> Iterator[Frames]:
-    """The fields at each of `times` in turn, `u0` first. Only the current state is held."""
+    """The fields at each of `times` in turn, `u0` first. Only the current state is held.
+
+    It raises RunError if the solution blows up or its steps collapse, and UsageError as soon as
+    more than `tail_limit` of its variance has moved to the grid's shortest waves.
+    """
     equation.check(u0)
     # Having freed a block this large, glibc keeps its memory between steps. Otherwise it may
     # return and fault in every temporary, which made the vorticity solver 1.6 times as slow.
     torch.empty(30 << 20, dtype=torch.uint8)
     scheme = equation.discretise(grid, u0, given or {})
     state = scheme.to_state(u0)
+    guard = _Guard(equation.name, scheme, state, grid, tail_limit)
+    everyone = torch.arange(len(state), device=state.device)
     yield u0
     for start, stop in pairwise(times):
-        state = advance(scheme, state, stop - start)
-        if not (state.isfinite().all() and scheme.step_rate(state).isfinite().all()):
-            raise RunError(
-                f"{equation.name}: the solution blew up between t = {start:g} and {stop:g}, or "
-                f"needs more than {MAX_STEPS:,} steps there. Check the coefficients, the domain "
-                "and the size of the initial state."
-            )
+        check = partial(guard.check, start, stop)
+        state = advance(scheme, state, stop - start, check=check)
+        check(state, everyone)
         yield scheme.to_fields(state)
+
+
+class _Guard:
+    """Ends a solve that has gone wrong, by comparing its states with the first."""
+
+    @torch.no_grad()
+    def __init__(
+        self, name: str, scheme: Scheme, first: Tensor, grid: Grid, tail_limit: float | None
+    ) -> None:
+        self._name, self._scheme, self._grid = name, scheme, grid
+        self._fastest = _SHRINKAGE * scheme.step_rate(first)
+        # The tail that it starts with does not count, since one may start from noise.
+        self._tails = (
+            None if tail_limit is None else tail_limit + tail_share(scheme.to_fields(first), grid)
+        )
+
+    @torch.no_grad()
+    def check(self, start: float, stop: float, state: Tensor, rows: Tensor) -> None:
+        """`state` holds these rows of the batch, somewhere between the two times."""
+        when, scheme = f"between t = {start:g} and {stop:g}", self._scheme.restricted(rows)
+        if not (state.isfinite().all() and (rate := scheme.step_rate(state)).isfinite().all()):
+            raise RunError(
+                f"{self._name}: the solution blew up {when}, or needs more than {MAX_STEPS:,} "
+                "steps there. Check the coefficients, the domain and the size of the initial state."
+            )
+        if self._tails is not None:
+            found, allowed = tail_share(scheme.to_fields(state), self._grid), self._tails[rows]
+            if (over := found > allowed).any():
+                raise UsageError(
+                    f"{self._name} is not resolved on {' x '.join(map(str, self._grid.shape))} "
+                    f"points: {when}, waves under 4 cells long came to hold {found[over][0]:.1%} "
+                    f"of the variance, and {allowed[over][0]:.1%} is allowed. Double `refine`, "
+                    "which solves on a finer grid and stores the same one, or raise the viscosity "
+                    "or diffusion."
+                )
+        if (rate > self._fastest[rows].clamp(min=_MANY_STEPS / (stop - start))).any():
+            raise RunError(
+                f"{self._name}: {when}, the time step fell below 1/{_SHRINKAGE} of the first, so "
+                "the solution is blowing up or is not resolved. Use a finer grid, or check the "
+                "coefficients, the domain and the size of the initial state."
+            )
 
 
 @cache
@@ -134,10 +191,17 @@ def stepped(scheme: Scheme, state: Tensor, duration: float, substeps: int) -> Te
     return state
 
 
-def advance(scheme: Scheme, state: Tensor, duration: float, most: int = MAX_STEPS) -> Tensor:
+def advance(
+    scheme: Scheme,
+    state: Tensor,
+    duration: float,
+    most: int = MAX_STEPS,
+    check: Callable[[Tensor, Tensor], None] | None = None,
+) -> Tensor:
     """Each trajectory takes its own steps and drops out on arrival, so none affects another.
 
-    One that is lost, or needs more than `most` steps, comes out as NaN.
+    One that is lost, or needs more than `most` steps, comes out as NaN. Now and then,
+    `check` is called with the states that are still under way, and their rows in the batch.
     """
     arrived = torch.full_like(state, torch.nan)
     moving = torch.arange(len(state), device=state.device)
@@ -157,4 +221,6 @@ def advance(scheme: Scheme, state: Tensor, duration: float, most: int = MAX_STEP
                 break
             state, moving, remaining = state[rows], moving[rows], remaining[rows]
             scheme = scheme.restricted(rows)
+        if check and (taken + 1) % _CHECK_EVERY == 0:
+            check(state, moving)
     return arrived

@@ -19,6 +19,8 @@ class KuramotoSivashinsky(Equation):
     # The equation is the same everywhere, so its points may as well be the cells' centres.
     fields = (Field(name="u", offset=(0.5,), conserved=True),)
     default_domain = ((0, 256),)
+    # Only short waves take out what the long ones gain, so without them it grows for ever.
+    tail_limit = 0.03
 
     nu: PositiveFloat = 1.0
 

@@ -25,6 +25,7 @@ class ShallowWater(Equation):
     )
     default_domain = ((-2.5, 2.5), (-2.5, 2.5))
     boundary = "open"
+    tail_limit = None
 
     gravity: PositiveFloat = 1.0
 

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pdeloom import RunError, UsageError, solve
+from pdeloom.base.presets import presets
+from pdeloom.data.generation import generate
+from pdeloom.data.recipe import Recipe, read_recipe
+from pdeloom.solvers import equation
+from pdeloom.solvers.resolution import tail_share
+from tests.support import describe
+
+FEW = {"train": 2, "validation": 0, "test": 0}
+
+
+def recipe(**source):
+    return Recipe.parse({"name": "r", "sources": {"a": FEW | source}}, "test")
+
+
+def ks(*settings):
+    few = [f"{key}={count}" for key, count in FEW.items()]
+    return [f"sources.ks.{one}" for one in (*few, *settings)]
+
+
+@given(st.floats(0.1, 3), st.floats(-100, 100), st.floats(1e-6, 1e6), st.booleans())
+def test_the_tail_is_the_short_waves_share_of_the_variance(short, level, unit, walls):
+    grid = describe("a", (32, 8), boundary="wall" if walls else "periodic").grid
+    x = torch.from_numpy(grid.positions(0, 0.5))[:, None].expand(32, 8)
+    # Between walls, half a period fits too.
+    u = torch.cos((2 - walls) * torch.pi * x) + short * torch.cos(24 * torch.pi * x)
+    found = tail_share(unit * (level + u)[None, None], grid).item()
+    assert found == pytest.approx(short**2 / (1 + short**2), rel=1e-3)
+
+
+def test_rounding_on_an_even_state_is_no_tail():
+    u = 3 + 3e-7 * torch.randn(1, 1, 16, generator=torch.Generator().manual_seed(0))
+    assert tail_share(torch.cat([u, 0 * u]), describe("a", (16,)).grid).max() < 1e-5
+
+
+@pytest.mark.parametrize("grid", [32, 128, 192])
+def test_an_unresolved_recipe_is_refused_before_its_first_frame(grid, tmp_path):
+    with pytest.raises(UsageError, match=rf"'ks'.*resolved on {grid} .*t = 0 and 150.*`refine`"):
+        generate(read_recipe("ks-quick", ks(f"grid=[{grid}]")), tmp_path / "data")
+    assert not list(tmp_path.rglob("*.arrow"))
+
+
+def test_the_way_out_works_in_the_same_place(tmp_path):
+    with pytest.raises(UsageError, match="Double `refine`"):
+        generate(read_recipe("ks-quick", ks("grid=[128]")), tmp_path / "data")
+    dataset = generate(read_recipe("ks-quick", ks("grid=[128]", "refine=2")), tmp_path / "data")
+    # The attractor's root mean square is about 1.3.
+    assert 1.1 < np.std(dataset.trajectories()[0]) < 1.4
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"equation": "incompressible", "grid": [32, 32]},
+        {"equation": "ns_vorticity", "grid": [16, 16], "coefficients": {"viscosity": 0}},
+    ],
+    ids=["central fluxes", "spectral"],
+)
+def test_turbulence_that_piles_up_at_the_grid_scale_is_refused(source, tmp_path):
+    with pytest.raises(UsageError, match="not resolved"):
+        generate(recipe(dt=2, frames=40, **source), tmp_path / "data")
+
+
+def test_a_rough_start_that_smooths_out_is_not_refused(tmp_path):
+    source = {"equation": "reaction_diffusion", "grid": [32, 32], "initial": {"alpha": 1.01}}
+    dataset = generate(recipe(dt=0.02, frames=4, **source), tmp_path / "data")
+    frames = torch.from_numpy(dataset.trajectories()[0])
+    first, *_, last = tail_share(frames, dataset.source("a").description.grid)
+    assert first > last > 0.1
+
+
+def test_a_solve_whose_steps_collapse_is_stopped(monkeypatch):
+    monkeypatch.setattr(equation, "_SHRINKAGE", 30)
+    u0 = np.sin(2 * np.pi * np.arange(128) / 128)[None] + np.cos(np.pi * np.arange(128) / 32)
+    with pytest.raises(RunError, match=r"time step fell below 1/30 .* finer grid"):
+        solve("kuramoto_sivashinsky", u0, [0, 150])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [n for n in presets("recipe") if n.endswith(("quick", "trial"))])
+def test_no_quick_preset_is_refused(name, tmp_path):
+    """Desk and paper presets solve the same equations on finer grids."""
+    whole = read_recipe(name)
+    # Eight trajectories, of which one runs on as long as any.
+    sources = {
+        key: one.replace(**FEW | {"train": 8, "long": one.long and one.long.replace(share=0.125)})
+        for key, one in whole.sources.items()
+    }
+    assert len(generate(whole.replace(sources=sources), tmp_path).trajectories()) == 8 * len(
+        sources
+    )
