@@ -7,46 +7,21 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pdeloom
-from pdeloom.emulator.emulator import Emulator
 from pdeloom.prediction.forecast import forecast
 from pdeloom.prediction.start import Start
-from pdeloom.training.local import train_here
 from tests.evaluation.models import following, saved, untrained
 from tests.files import STX, advected, netcdf, ocean, study
-from tests.models.every_model import TINY
-from tests.support import describe, last_checkpoint, make_plan
-
-
-def model_of(folder, data, **options):
-    dataset = pdeloom.import_data(data, folder / "data", **options)
-    train_here(plan := make_plan(folder, dataset, model=TINY["lattice"], history=1, horizon=3))
-    last = last_checkpoint(plan)
-    return saved(Emulator.with_weights(last.blueprint, last.weights), folder / "model")
-
-
-@pytest.fixture
-def predict(cli, tmp_path):
-    def run(model, given, *flags, refused=False):
-        if isinstance(given, xr.Dataset):
-            given.to_netcdf(tmp_path / "in.nc")
-            given = tmp_path / "in.nc"
-        words = ["predict", model, "--input", given, "--out", tmp_path / "out.nc", *flags]
-        if refused:
-            return cli.refusal(*words)
-        cli.json(*words)
-        return xr.load_dataset(tmp_path / "out.nc")
-
-    return run
+from tests.support import describe
 
 
 @pytest.fixture(scope="module")
-def of_ocean(tmp_path_factory):
+def of_ocean(model_of, tmp_path_factory):
     ocean().to_netcdf(path := tmp_path_factory.mktemp("ocean") / "ocean.nc")
     return model_of(path.parent, path)
 
 
 @pytest.fixture(scope="module")
-def of_study(tmp_path_factory):
+def of_study(model_of, tmp_path_factory):
     return model_of(tmp_path_factory.mktemp("study"), study(), inputs="wind")
 
 
@@ -104,11 +79,12 @@ def test_a_new_design_from_its_initial_state_and_inputs(predict, of_study, tmp_p
     assert predict(of_study, design, "--start", 0, "--resolution", 32).u.shape == (3, 32)
 
 
-def test_a_small_signal_comes_back_on_its_level(predict, tmp_path):
+def test_a_small_signal_comes_back_on_its_level(model_of, predict, tmp_path):
     signal, outs = 0.01 * advected(10), []
     for level in (0, 101325):
-        path = netcdf(tmp_path / f"{level}/p.nc", {"p": (STX, level + signal)})
-        outs.append(predict(model_of(path.parent, path), path).p - level)
+        for name, part in zip(("train", "valid", "test"), np.split(signal, [8, 9]), strict=True):
+            path = netcdf(tmp_path / f"{level}/p/{name}.nc", {"p": (STX, level + part)})
+        outs.append(predict(model_of(path.parents[1], path.parent), path).p - level)
     assert_allclose(*outs, atol=1e-6)
 
 
@@ -131,7 +107,7 @@ def test_a_short_periodic_wave_is_exact_on_a_finer_grid():
     assert_allclose(next(result.frames)[0], np.cos(14 * np.pi * x), atol=1e-5)
 
 
-def test_monthly_sea_temperatures(predict, real_data, tmp_path):
+def test_monthly_sea_temperatures(model_of, predict, real_data, tmp_path):
     path = real_data / "ostia_monthly.nc"
     out, given = predict(model_of(tmp_path, path), path), xr.load_dataset(path)
     assert list(out.time.dt.strftime("%F %H").values) == [

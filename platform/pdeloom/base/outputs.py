@@ -36,7 +36,8 @@ class Outputs:
 
     @contextmanager
     def create(self, file: Location) -> Iterator[IO[bytes]]:
-        with self.claim(file).create() as opened:
+        self.claim(file).remove_abandoned()
+        with file.create() as opened:
             yield opened
         # Without the record, replacing the file merely needs --overwrite.
         with suppress(OSError):

@@ -1,5 +1,8 @@
 """Files and folders on a local disk or in an object store, behind one small class."""
 
+import errno
+import fcntl
+import glob
 import os
 import re
 import uuid
@@ -12,12 +15,33 @@ from typing import IO, TypeVar
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 
-from pdeloom.base.errors import UsageError
+from pdeloom.base.errors import RunError, UsageError
 
 T = TypeVar("T")
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class NoRoomError(RunError, OSError):
+    """The disk is full, which is no mistake in the command."""
+
+
+def hold(file: IO[bytes]) -> None:
+    """Mark a local file as in use until it is closed or its process dies."""
+    with suppress(OSError):  # a file system without locks, on which nothing counts as abandoned
+        fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def is_abandoned(path: Path) -> bool:
+    """Whether no live process holds this file."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
 
 
 def redact(text: str) -> str:
@@ -144,14 +168,31 @@ class Location:
             remote.commit()
             return
         target = Path(self.uri)
-        target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
         try:
+            target.parent.mkdir(parents=True, exist_ok=True)
             with partial.open("wb") as file:
+                hold(file)
                 yield file
             partial.replace(target)
+        except OSError as error:
+            if error.errno not in _NO_ROOM or isinstance(error, NoRoomError):
+                raise
+            raise NoRoomError(
+                f"{self} cannot be written: {os.strerror(error.errno or 0)}. Make room, or choose "
+                "another place."
+            ) from None
         finally:
-            partial.unlink(missing_ok=True)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                partial.unlink()
+
+    def remove_abandoned(self) -> None:
+        """Delete what a killed process left of its attempt to create this file."""
+        if self.is_local:
+            target = Path(self.uri)
+            for partial in target.parent.glob(f".{glob.escape(target.name)}.{'?' * 8}.partial"):
+                if is_abandoned(partial):
+                    partial.unlink(missing_ok=True)
 
     def remove(self) -> None:
         """Delete this file, or this folder and all in it."""

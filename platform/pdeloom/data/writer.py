@@ -3,14 +3,14 @@
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from pathlib import PurePosixPath
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from pdeloom.base.errors import UsageError
-from pdeloom.base.storage import Location
+from pdeloom.base.storage import Location, hold, is_abandoned
 from pdeloom.data.cache import Cache
 from pdeloom.data.dataset import Dataset, read_manifest
 from pdeloom.data.manifest import (
@@ -42,6 +42,8 @@ from pdeloom.data.statistics import (
 )
 from pdeloom.fields.description import Description, Input
 from pdeloom.fields.mesh import Mesh
+
+_IN_USE = "in-use.lock"
 
 
 class Draft:
@@ -110,6 +112,30 @@ class Draft:
             (self.root / folder).remove()
         return Dataset(self.root, manifest)
 
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """For a draft that nothing can continue: it is discarded if the block fails.
+
+        On a local disk it is marked as in use, and the drafts of killed processes are removed.
+        """
+        mark = Path((self.root / self.folder / _IN_USE).uri)
+        try:
+            with ExitStack() as stack:
+                if self.root.is_local:
+                    self._remove_abandoned()
+                    mark.parent.mkdir(parents=True)
+                    # It is held before it gets its name, so that it never looks abandoned.
+                    hold(stack.enter_context(mark.with_suffix(".new").open("wb")))
+                    mark.with_suffix(".new").rename(mark)
+                yield
+                if self.root.is_local:
+                    mark.unlink()
+        except BaseException:
+            with suppress(OSError):  # the first failure is the one to report
+                if self.folder not in self._in_manifest():
+                    self.discard()
+            raise
+
     def discard(self) -> None:
         (self.root / self.folder).remove()
 
@@ -123,6 +149,22 @@ class Draft:
             raise UsageError(
                 f"{self.root} already holds a dataset. Choose another place, or pass --overwrite."
             )
+        return self._in_manifest()
+
+    def _remove_abandoned(self) -> None:
+        (self.root / FILE_NAME).remove_abandoned()
+        for mark in filter(is_abandoned, list(Path(self.root.uri).glob(f"shards/*/{_IN_USE}"))):
+            folder = f"shards/{mark.parent.name}"
+            with suppress(FileNotFoundError):  # another import is removing it too
+                # Its process may have died just after the commit.
+                if folder in self._in_manifest():
+                    mark.unlink()
+                else:
+                    (self.root / folder).remove()
+
+    def _in_manifest(self) -> set[str]:
+        if not (self.root / FILE_NAME).exists():
+            return set()
         paths = (shard.path for s in read_manifest(self.root).sources for shard in s.shards)
         folders = {PurePosixPath(path).parent for path in paths}
         return {str(folder) for folder in folders if str(folder.parent) == "shards"}

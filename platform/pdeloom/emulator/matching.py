@@ -9,12 +9,15 @@ import numpy as np
 
 from pdeloom.base.errors import UsageError, suggest
 from pdeloom.fields.clock import converted, spell_span
-from pdeloom.fields.description import Description, Grid
+from pdeloom.fields.description import POSITIONS, Description, Grid, PointSet
 
 Kind = Literal["fields", "units", "dt", "domain", "boundary", "spacing", "coefficients", "mask"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 # What may differ in data that a user has called a model's source, by naming it in --as-source.
 _BORROWABLE = ("fields", "coefficients")
+# A mesh under this share of the known box is another domain, or is in other units. Where the known
+# meshes differ, their common box says less about each.
+_SMALLEST, _SMALLEST_AMONG_MANY = 1 / 2, 1 / 8
 
 
 class Difference(NamedTuple):
@@ -80,7 +83,10 @@ def match(given: Description, known: Description) -> Match:
         ours, theirs = (spell_span(source.dt, source.clock) for source in (given, known))
         found.append(Difference("dt", f"dt {ours}, not {theirs}"))
     placed = "domain" not in (*given.unstated, *known.unstated)
-    found += (d for d in _of_grids(given.grid, known.grid) if placed or d.kind == "boundary")
+    if given.grid.mesh:
+        found += _of_meshes(given.grid.mesh, known)
+    else:
+        found += (d for d in _of_grids(given.grid, known.grid) if placed or d.kind == "boundary")
     return Match(order, found)
 
 
@@ -120,7 +126,7 @@ def _of_quantities(
     places = zip(by_name(known.input_names, given.input_names), known.inputs, strict=True)
     inputs = [(given.inputs[place], wanted) for place, wanted in places if place is not None]
     for ours, theirs in [*fields, *inputs]:
-        if ours.units and theirs.units and _unit(ours.units) != _unit(theirs.units):
+        if ours.units and theirs.units and not _same_unit(ours.units, theirs.units):
             yield Difference("units", f"'{ours.name}' in {ours.units}, not {theirs.units}")
     masked = [ours.name for ours, theirs in fields if ours.masked and not theirs.masked]
     if masked and not (given.grid.mesh and given.grid.mesh.ragged):
@@ -133,25 +139,33 @@ def _of_quantities(
         yield Difference("coefficients", f"the {unread.kind} '{unread.name}', which it never read")
 
 
-def _unit(text: str) -> str:
-    """m/s, m s-1 and m s**-1 are one unit."""
-    over, slash, under = "".join(c for c in text if c not in " *^.").partition("/")
-    return (
-        f"{over}{under[:-1]}-{under[-1]}"
-        if under[-1:].isdigit()
-        else over + under + "-1" * len(slash)
-    )
+def _same_unit(ours: str, theirs: str) -> bool:
+    """As UDUNITS reads them. Text that names no unit, such as psu, is compared as text."""
+    if ours == theirs:
+        return True
+    # Imported here, since most predictions have no two spellings to compare.
+    from cf_units import Unit, suppress_errors
+
+    try:
+        with suppress_errors():
+            return bool(Unit(ours) == Unit(theirs))
+    except ValueError:
+        return ours.casefold().split() == theirs.casefold().split()
+
+
+def _of_meshes(given: PointSet, known: Description) -> Iterator[Difference]:
+    assert known.grid.mesh
+    extent = known.grid.mesh.extent
+    (low, high), (least, most) = np.transpose(given.extent), np.transpose(extent)
+    varied = any(one.per_trajectory for one in known.inputs if one.name in POSITIONS)
+    share = float(np.max((high - low) / (most - least)))
+    if (np.maximum(least - low, high - most) > 0.02 * (most - least)).any():
+        yield Difference("domain", f"points in {given.extent}, beyond {extent}")
+    elif share < (_SMALLEST_AMONG_MANY if varied else _SMALLEST):
+        yield Difference("domain", f"points in {given.extent}, {share:.2g} the size of {extent}")
 
 
 def _of_grids(given: Grid, known: Grid) -> Iterator[Difference]:
-    if given.mesh and known.mesh:
-        (low, high), (least, most) = (
-            np.transpose(given.mesh.extent),
-            np.transpose(known.mesh.extent),
-        )
-        if (np.maximum(least - low, high - most) > 0.02 * (most - least)).any():
-            yield Difference("domain", f"points in {given.mesh.extent}, beyond {known.mesh.extent}")
-        return
     # A domain inferred from coordinates can be off by a cell, and cells vary with resolution.
     sides = [np.ptp(grid.domain, axis=1) for grid in (given, known)]
     if (abs(sides[0] - sides[1]) > 1.01 * np.maximum(given.spacing, known.spacing)).any():

@@ -31,6 +31,9 @@ class Axis:
     shift: int
     # The file and the flags give neither coordinates nor a domain.
     unstated: bool
+    # Of the whole axis in the file: its points, and its lowest and highest coordinate.
+    file_length: int
+    file_ends: tuple[float, float] | None
 
     def offset(self, stated: float | None) -> float:
         place = self.place if stated is None else 1 - stated if self.flipped else stated
@@ -76,7 +79,9 @@ def space_axis(
     if (high - low) > 1e-2 * scale and not uneven:
         low, high = _tidy(low, digits, scale), _tidy(high, digits, scale)
     unstated = not (axis in reading.coordinates or options.domain or reading.domain)
-    return Axis(kept, flipped, low, high, boundary, place, uneven, shift, unstated)
+    stated = reading.coordinates.get(axis)
+    whole = length + closed, None if stated is None else (float(stated.min()), float(stated.max()))
+    return Axis(kept, flipped, low, high, boundary, place, uneven, shift, unstated, *whole)
 
 
 def _geometry(

@@ -8,8 +8,9 @@ import numpy as np
 from pdeloom.base.errors import UsageError, suggest
 from pdeloom.emulator.matching import by_name
 from pdeloom.importers.leftovers import LEFT_OUT
-from pdeloom.importers.options import ImportOptions
+from pdeloom.importers.options import ImportOptions, StartOptions
 from pdeloom.importers.reading import Reading, refuse_steady
+from pdeloom.importers.round_off import is_across
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,12 @@ class Column:
     offset: tuple[float, ...] | None
     units: str | None
     vector: str | None
+    # Before --fields.
+    file_name: str
 
 
 def choose(
-    reading: Reading, options: ImportOptions, notes: list[str]
+    reading: Reading, options: ImportOptions, round_off: Collection[str], notes: list[str]
 ) -> tuple[list[Column], list[Column]]:
     """The fields and the inputs, each in its stored order."""
     every = _columns(reading, notes)
@@ -58,6 +61,8 @@ def choose(
     fields = [c for c in kept if c.in_time and c.in_space and not named(c, told)]
     if options.model is not None:
         return _as_the_model_has_them(kept, fields, options)
+    kept = _without_round_off(kept, reading, options, round_off, notes)
+    fields = [column for column in kept if column.name in {field.name for field in fields}]
     if not fields:
         if any(column.in_time and column.in_space for column in columns):
             raise UsageError("no field is left to predict. Name fewer in --inputs and --ignore.")
@@ -100,6 +105,7 @@ def _columns(reading: Reading, notes: list[str]) -> list[Column]:
                     variable.offsets[channel] if placed else None,
                     printable(variable.array.text("units"))[:200] or None,
                     vector and printable(vector),
+                    printable(name),
                 )
             )
         if not plain:
@@ -112,7 +118,37 @@ def _columns(reading: Reading, notes: list[str]) -> list[Column]:
     return columns
 
 
+def _without_round_off(
+    columns: list[Column],
+    reading: Reading,
+    options: ImportOptions,
+    round_off: Collection[str],
+    notes: list[str],
+) -> list[Column]:
+    """A component stays if a flag names it, or needs its vector whole."""
+    asked = {*options.only, *options.wanted_inputs, *options.conserved, *options.bounds}
+    asked |= {*options.offset, *(name for names in options.vector.values() for name in names)}
+    kept = list(columns)
+    for noise in (c for c in columns if c.file_name in round_off and c.name not in asked):
+        siblings = [c for c in columns if c.variable == noise.variable]
+        is_in_plane = len(siblings) > 1 and not is_across(reading, noise.channel)
+        if noise.vector in options.divergence_free and (is_in_plane or len(siblings) == 1):
+            continue
+        kept = [c for c in kept if c.name != noise.name]
+        if len(siblings) > 1:
+            array = printable(reading.variables[noise.variable].array.name.rpartition("/")[2])
+            vector = None if is_in_plane else noise.vector or array
+            kept = [replace(c, vector=vector) if c.variable == noise.variable else c for c in kept]
+        notes.append(
+            f"'{noise.name}' is round-off beside the other components of its vector, so it is no "
+            "field. To keep it, name it with the others in --only."
+        )
+    return kept
+
+
 def _renamed(columns: list[Column], options: ImportOptions) -> list[Column]:
+    if isinstance(options, StartOptions) and not options.fields:
+        return [replace(c, name=options.renamed.get(c.name, c.name)) for c in columns]
     if not options.fields:
         return columns
     on_grid = [column for column in columns if column.in_space]

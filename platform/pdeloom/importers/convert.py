@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from threading import Event
@@ -43,7 +42,12 @@ class Imported:
 
 
 def convert(intake: Intake, draft: Draft) -> Imported:
-    _check_room(draft.root, intake.nbytes)
+    with draft.exclusive():
+        _check_room(draft.root, intake.nbytes)
+        return _convert(intake, draft)
+
+
+def _convert(intake: Intake, draft: Draft) -> Imported:
     given = dict.fromkeys(file for part in intake.parts for file in part.files)
     files = [file for file in given if isinstance(file, Location)]
     stop = Event()
@@ -57,7 +61,7 @@ def convert(intake: Intake, draft: Draft) -> Imported:
             origin = source.origin | {
                 "files": [entry.result() for entry in hashes],
                 "format": intake.format,
-                "options": intake.options.model_dump(mode="json", exclude_defaults=True),
+                "options": intake.recorded_options,
                 "notes": notes,
             }
             for file, version in zip(files, versions, strict=True):
@@ -66,8 +70,6 @@ def convert(intake: Intake, draft: Draft) -> Imported:
         except BaseException:
             stop.set()
             hasher.shutdown(cancel_futures=True)
-            with suppress(OSError):  # the first failure is the one to report
-                draft.discard()
             raise
     if intake.uneven_time:
         origin["uneven_time"] = intake.uneven_time
@@ -87,7 +89,7 @@ def _source(intake: Intake, draft: Draft) -> tuple[Source, list[Finding], list[s
         )
     shards, starts = store(intake, draft, scan, dropped), intake.start_times[kept]
     source = Source(
-        description=scan.described.with_latitude(),
+        description=scan.described,
         shards=shards,
         splits={},
         inputs=store_inputs(intake, draft, dropped),
@@ -100,7 +102,6 @@ def _source(intake: Intake, draft: Draft) -> tuple[Source, list[Finding], list[s
     summaries = scan.summaries
     if intake.description.grid.mesh:
         source = source.replace(**draft.write_meshes(filter(None, map(intake.mesh, kept))))
-    if source.description.grid.mesh or source.description.areas is not None:
         summaries = weighted_summaries(draft.root, source)
     audit = Audit(scan, SourceReader(draft.root, source, Cache(32)).pieces)
     splitter = Splitter(intake, kept, audit, notes)

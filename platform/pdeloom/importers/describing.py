@@ -1,5 +1,6 @@
 """A reading and the user's flags, resolved into its grid, its fields and the part to keep."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from pdeloom.fields.description import Description, PointSet
 from pdeloom.importers.axes import Axis, kept_part, space_axis
 from pdeloom.importers.columns import Column, check_known, choose, printable
 from pdeloom.importers.end_point import repeats_its_start
-from pdeloom.importers.options import ImportOptions
+from pdeloom.importers.options import ImportOptions, StartOptions
 from pdeloom.importers.reading import Reading
 
 MAX_FRAME_BYTES = 1 << 30
@@ -33,14 +34,27 @@ class Plan:
     closed: set[str]
     notes: list[str]
     # The digest of each trajectory's mesh, or of the one that they share.
-    meshes: tuple[str, ...] = ()
+    meshes: tuple[str, ...]
+    # All that a flag could name in the file.
+    names: frozenset[str]
+    # What --axes made of each named dimension.
+    roles: dict[str, str]
 
     def offset(self, column: Column, options: ImportOptions) -> list[float]:
         return _offset(column, list(self.space.values()), options) if column.in_space else []
 
 
-def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] | None) -> Plan:
-    """`closed` is what an earlier file of the source decided, if there is one."""
+def plan(
+    reading: Reading,
+    options: ImportOptions,
+    name: str,
+    closed: set[str] | None,
+    round_off: Collection[str],
+) -> Plan:
+    """`closed` is what an earlier file of the source decided, if there is one.
+
+    `round_off` names the components that hold nothing else in any of the files.
+    """
     notes = list(reading.notes)
     samples = kept_part(reading.length("sample"), "sample", options, least=1)
     for axis in (a for a in "yz" if a not in reading.space and options.cut(a) != slice(None)):
@@ -49,7 +63,11 @@ def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] |
         for flag in sorted(options.model_dump(exclude_defaults=True).keys() & _OF_GRIDS):
             raise UsageError(f"--{flag.replace('_', '-')} does not apply to a mesh. Leave it out.")
         closed = set()
-    fields, inputs = choose(reading, options, notes)
+    fields, inputs = choose(reading, options, round_off, notes)
+    if options.cells and not reading.meshes:
+        raise UsageError("--cells has no effect on a grid. Name the mesh's nodes with --points.")
+    if closed is None and isinstance(options, StartOptions) and options.closed is not None:
+        closed = set(options.closed)
     if closed is None and (model := options.model) and options.end_point == "auto":
         # A single frame says too little, and the model knows what its own data were.
         sizes = zip(reading.space, model.grid.shape, model.grid.periodic, strict=False)
@@ -57,6 +75,11 @@ def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] |
         closed = closed if closed or reading.length("time") == 1 else None
     if closed is None:
         closed = {a for a in reading.space if repeats_its_start(reading, a, options, notes)}
+        if options.end_point == "drop" and not closed:
+            raise UsageError(
+                "--end-point drop has no effect, since no axis of 6 points or more may be "
+                "periodic. Leave it out, or pass --boundary periodic."
+            )
     # Nothing needs saying of an axis that counts points.
     told = [] if reading.meshes else notes
     space = {a: space_axis(reading, a, options, a in closed, told) for a in reading.space}
@@ -111,9 +134,18 @@ def plan(reading: Reading, options: ImportOptions, name: str, closed: set[str] |
             "Check the axes, or thin it, as with --x ::4 --y ::4."
         )
     meshes = tuple(mesh.digest for mesh in reading.meshes)
-    return Plan(
-        description, samples, space, fields, {c.name: c for c in inputs}, closed, notes, meshes
-    )
+    given = {column.name: column for column in inputs}
+    known = _names_in(reading) | {*options.fields}
+    roles = reading.roles if options.axes else {}
+    return Plan(description, samples, space, fields, given, closed, notes, meshes, known, roles)
+
+
+def _names_in(reading: Reading) -> frozenset[str]:
+    paths = {*reading.in_file, *(variable.array.name for variable in reading.variables)}
+    names = {*paths, *(path.rpartition("/")[2] for path in paths), *reading.coefficients}
+    for variable in reading.variables:
+        names |= {*variable.field_names, variable.vector or "velocity"}
+    return frozenset(map(printable, names | {*reading.vectors}))
 
 
 def _point_set(reading: Reading) -> PointSet:

@@ -17,9 +17,12 @@ from pdeloom.fields.description import Input
 from pdeloom.fields.mesh import Mesh
 from pdeloom.importers.arrays import Container
 from pdeloom.importers.blocks import block_shape, for_streaming, read_block
+from pdeloom.importers.columns import check_known
 from pdeloom.importers.files import Reference
+from pdeloom.importers.fingerprints import fingerprint_of, first_change
 from pdeloom.importers.given import as_stored, datum_of, find_inputs
 from pdeloom.importers.joining import align, common_grid
+from pdeloom.importers.layout import LAYOUT_KEY, file_layout
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.parts import Part, Shelf, naming
 from pdeloom.importers.reading import Reading
@@ -38,6 +41,7 @@ class Intake(Sequence[np.ndarray]):
         self.options, self.has_test_files = options, bool(test)
         self._shelf, self._staged = Shelf(options), dict[Part, Reading]()
         self._always_filled = lru_cache(1)(self._filled_throughout)
+        self._fingerprints: dict[int, float | None] = {}
         try:
             self._survey(sources, test)
         except BaseException:
@@ -67,6 +71,12 @@ class Intake(Sequence[np.ndarray]):
         return ", ".join(dict.fromkeys(part.format for part in self.parts))
 
     @property
+    def recorded_options(self) -> dict[str, Any]:
+        """The flags, and what the files were like before them: all that it takes to read more."""
+        flags = self.options.model_dump(mode="json", exclude_defaults=True)
+        return flags | {LAYOUT_KEY: self.layout.model_dump(mode="json", exclude_defaults=True)}
+
+    @property
     def nbytes(self) -> int:
         return 4 * sum(self.lengths) * math.prod(self.description.frame_shape)
 
@@ -90,6 +100,20 @@ class Intake(Sequence[np.ndarray]):
         """Some frames of one trajectory."""
         number, sample = self._locate(clip.trajectory)
         return self._fields(number, range(sample, sample + 1), clip.start, clip.stop)[0]
+
+    def raw_frame(self, trajectory: int, frame: int) -> np.ndarray:
+        """In float32, without the datums and masks that depend on other trajectories."""
+        number, sample = self._locate(trajectory)
+        where = range(sample, sample + 1), frame, frame + 1
+        return self._unmasked(self._tracks[number], *where, less_datums=False)[0, 0]
+
+    def fingerprint(self, trajectory: int) -> float:
+        """A number in [0, 1) that follows from this trajectory's values alone."""
+        if (mark := self._fingerprints.get(trajectory)) is None:
+            frames = (self.raw_frame(trajectory, at) for at in range(self.lengths[trajectory]))
+            mark = first_change(frames) or fingerprint_of(self.raw_frame(trajectory, 0))
+            self._fingerprints[trajectory] = mark
+        return mark
 
     def inputs(self, clip: Clip) -> dict[str, np.ndarray]:
         """As a dataset's reader gives them for this one clip."""
@@ -115,7 +139,8 @@ class Intake(Sequence[np.ndarray]):
 
     def blocks(self) -> Iterator[Block]:
         """All the fields, in order."""
-        values = math.prod(self.description.frame_shape)
+        values, mark = math.prod(self.description.frame_shape), self.options.mask_value
+        has_effect = mark is None or abs(mark) > FILL
         for number, track in enumerate(self._tracks):
             cuts, part = _cuts(track.count, track.length, values), track.first
             with ExitStack() as stack:
@@ -129,8 +154,19 @@ class Intake(Sequence[np.ndarray]):
                         self._staged[part] = for_streaming(self._shelf.reading(part), spans, stack)
                     stack.callback(self._staged.clear)
                 for samples, start, stop in cuts:
-                    block = self._fields(number, samples, start, stop)
-                    yield self._firsts[number] + samples.start, start, block
+                    block = self._unmasked(track, samples, start, stop)
+                    first = self._firsts[number] + samples.start
+                    if start == 0 and not self.description.datums.any():
+                        self._fingerprints |= enumerate(map(first_change, block), first)
+                    masked = self._masked(number, samples, block)
+                    if not has_effect and masked is not block:
+                        has_effect = bool((np.isnan(masked) & (np.abs(block) <= FILL)).any())
+                    yield first, start, masked
+        if not has_effect:
+            raise UsageError(
+                f"--mask-value {self.options.mask_value:g} has no effect: no region holds that "
+                "value in every frame. Check the value, or leave the flag out."
+            )
 
     def input_blocks(self, given: Input) -> Iterator[Block]:
         """Physical float64 [trajectory, time(, x(, y))]: NaN if masked, infinite if lost."""
@@ -181,7 +217,12 @@ class Intake(Sequence[np.ndarray]):
         inputs, coefficients = find_inputs(self._tracks, options, self.input_blocks, self.notes)
         self.description = first.replace(
             inputs=inputs, coefficients=coefficients | options.coefficient
-        )
+        ).with_latitude()
+        if options.model is None:
+            check_known("ignore", options.ignore, set().union(*(p.plan.names for p in self.parts)))
+        round_off = self._shelf.round_off
+        self.components_with_signal = round_off.with_signal
+        self.layout = file_layout(self.parts[0], timing.file_dt, sorted(round_off.names))
 
     def _datums(self) -> list[float]:
         ends = [(self._tracks[0], 0), (self._tracks[0], -1), (self._tracks[-1], -1)]
@@ -213,12 +254,17 @@ class Intake(Sequence[np.ndarray]):
 
     def _fields(self, number: int, samples: range, start: int, stop: int) -> np.ndarray:
         block = self._unmasked(self._tracks[number], samples, start, stop)
+        return self._masked(number, samples, block)
+
+    def _masked(self, number: int, samples: range, block: np.ndarray) -> np.ndarray:
         if not self._filled(block[:, :1]).any():
             return block
         return np.where(self._always_filled(number, samples), np.float32("nan"), block)
 
-    def _unmasked(self, track: Track, samples: range, start: int, stop: int) -> np.ndarray:
-        datums, found = [field.datum for field in self.description.fields], []
+    def _unmasked(
+        self, track: Track, samples: range, start: int, stop: int, less_datums: bool = True
+    ) -> np.ndarray:
+        datums, found = [field.datum * less_datums for field in self.description.fields], []
         for part, frames in track.cut(start, stop):
             with naming(part.files):
                 reading = self._staged.get(part) or self._shelf.reading(part)

@@ -14,6 +14,8 @@ _SHOWN = 8
 
 
 def settle_leftovers(file: Container, readings: Sequence[Reading], options: ImportOptions) -> None:
+    for reading in readings:
+        reading.in_file += tuple(file.arrays)
     used = file.taken | {v.array.name for reading in readings for v in reading.variables}
     # Groups that repeat one layout, one for each run, hold the same things under the same names.
     used |= {_base(name) for name in used} | {c for r in readings for c in r.coefficients}

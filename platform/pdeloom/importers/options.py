@@ -48,7 +48,11 @@ def _assigned(given: Any) -> Any:
         return given
     if bad := [item for item in given if "=" not in str(item)]:
         raise ValueError(f"write NAME=VALUE, not '{bad[0]}'.")
-    return dict(item.rsplit("=", 1) for item in given)
+    pairs = [item.rsplit("=", 1) for item in given]
+    names = [name.strip() for name, _ in pairs]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"'{twice[0]}' is given twice. Keep one value.")
+    return dict(zip(names, (value for _, value in pairs), strict=True))
 
 
 def _ends(given: Any) -> Any:
@@ -164,6 +168,10 @@ class StartOptions(ImportOptions):
     """One frame is then enough, and the model says which arrays are fields and which inputs."""
 
     known: Description
+    # As in the import of the model's data. See `FileLayout`.
+    roles: dict[str, str] = {}  # noqa: RUF012
+    renamed: dict[str, str] = {}  # noqa: RUF012
+    closed: tuple[str, ...] | None = None
 
     @property
     def model(self) -> Description:

@@ -23,6 +23,7 @@ from pdeloom.importers.formats.named import u_before_v
 from pdeloom.importers.formats.recognise import recognise
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.reading import Reading, Variable
+from pdeloom.importers.round_off import RoundOff
 
 File = Location | Container
 
@@ -56,6 +57,7 @@ class Shelf:
         self._options, self._stack = options, ExitStack()
         self._current: tuple[tuple[File, ...], list[Reading]] | None = None
         self._real: set[str] = set()
+        self.round_off = RoundOff()
         self.vtk = Converter()
 
     def close(self) -> None:
@@ -77,14 +79,16 @@ class Shelf:
         imaginary: dict[str, bool] = {}
         groups = [(False, *group) for group in self._components(own, imaginary)]
         groups += [(True, *group) for group in self._components(held_out, imaginary)]
+        for files in (files for _, files, _ in groups if len(files) > 1):
+            with naming(files):
+                self.round_off.add(self._readings(files)[0])
         notes = self._drop_imaginary_noise(imaginary)
         parts: list[Part] = []
         for is_test, files, by_name in groups:
             with naming(files):
                 for number, reading in enumerate(self._readings(files)):
-                    planned = plan(
-                        reading, self._options, name, parts[0].plan.closed if parts else None
-                    )
+                    closed = parts[0].plan.closed if parts else None
+                    planned = plan(reading, self._options, name, closed, self.round_off.names)
                     planned.notes += notes
                     splits = [reading.split_of(sample) or by_name for sample in planned.samples]
                     if is_test:
@@ -117,6 +121,8 @@ class Shelf:
                 for variable in (v for r in readings for v in r.variables if v.is_complex):
                     name = variable.array.name
                     imaginary[name] = imaginary.get(name) or has_imaginary_part(variable)
+                for reading in readings:
+                    self.round_off.add(reading)
                 one = readings[0]
                 names = {n for v in one.variables if v.in_time and v.in_space for n in v.names}
                 lengths = tuple(one.length(axis) for axis in ("sample", "time", *one.space))
@@ -182,6 +188,7 @@ def _together(readings: list[Reading]) -> Reading:
         variables |= {v.array.name: v for v in reading.variables if v.array.name not in variables}
     return replace(
         first,
+        in_file=tuple(name for reading in readings for name in reading.in_file),
         variables=u_before_v(list(variables.values())),
         coefficients={k: v for reading in readings for k, v in reading.coefficients.items()},
         notes=[note for reading in readings for note in reading.notes]

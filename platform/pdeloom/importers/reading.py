@@ -124,6 +124,8 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     # One for all trajectories, or one for each.
     meshes: list[Mesh] = field(default_factory=list)
+    # The names of all the file's arrays, read or not.
+    in_file: tuple[str, ...] = ()
 
     def lay_on(self, meshes: list[Mesh]) -> "Reading":
         """Its x axis counts the points of these, whose geometry joins its inputs."""

@@ -59,6 +59,8 @@ class Schedule:
     tracks: list[Track] = field(default_factory=list)
     # None if nothing says.
     dt: float | None = None
+    # The files' own, before any flag.
+    file_dt: float | None = None
     clock: Clock | None = None
     notes: list[str] = field(default_factory=list)
     uneven: dict[str, Any] | None = None
@@ -76,7 +78,7 @@ def schedule(parts: Sequence[Part], options: ImportOptions, peek: Peek) -> Sched
             stamps = np.concatenate([times[part] for part in run], 1) if run[0] in times else None
             resolution = max(resolutions.get(part, 0) for part in run)
             steps.append(_add_run(found, number, run, stamps, resolution, options))
-    found.dt = _common_step(runs, steps, found, options)
+    found.dt, found.file_dt = _common_step(runs, steps, found, options), steps[0]
     found.notes = list(dict.fromkeys(found.notes))
     return found
 

@@ -1,19 +1,27 @@
-"""Dividing trajectories into the splits that their files do not give."""
+"""Dividing trajectories into the splits that their files do not give.
 
-from collections.abc import Mapping, Sequence
+A trajectory's fingerprint is a number in [0, 1) that follows from its own values. Low ones are for
+testing and high ones for validation, so adding trajectories moves none of the others.
+"""
 
-import numpy as np
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
 from scipy.cluster.hierarchy import DisjointSet
 
+from pdeloom.base.errors import UsageError
 from pdeloom.data.audit.findings import Finding
 from pdeloom.data.audit.source import Audit
 from pdeloom.data.manifest import SPLITS, Clip, Split
+from pdeloom.importers.fingerprints import fingerprint_of
 from pdeloom.importers.intake import Intake
 from pdeloom.importers.options import ImportOptions
 
 TRAJECTORY_SHARE = 0.1
 # A split in time must hold a model's history and more, so it gets a larger share.
 TIME_SHARE = 0.15
+
+Group = list[int]
 
 
 class Splitter:
@@ -29,9 +37,10 @@ class Splitter:
         # With few runs, the pieces between their gaps must serve as trajectories of their own.
         if len(kept) - sum(len(run) - 1 for run in pieces if run) >= len(SPLITS):
             together += pieces
-        given, lengths = ([each[one] for one in kept] for each in (intake.splits, intake.lengths))
+        given, lengths = [intake.splits[n] for n in kept], [intake.lengths[n] for n in kept]
         starts = {trajectory: start for run in runs for trajectory, start in run.items()}
-        self.splits = split(given, lengths, together, intake.options, notes, starts)  # type: ignore[arg-type]
+        ranked = _ranked(intake, kept, groups_of(range(len(kept)), together), starts)
+        self.splits = split(given, lengths, ranked, intake.options, notes, starts)
         self.avoided: list[Finding] = []
         copies = {one for group in equal for one in group}
         overlapping = sum(len(run) for run in runs if not run.keys() <= copies)
@@ -45,17 +54,46 @@ class Splitter:
             )
 
 
+def groups_of(trajectories: Iterable[int], together: Sequence[Sequence[int]]) -> list[Group]:
+    """All the trajectories, with those that share frames or a run in one group."""
+    sets = DisjointSet(trajectories)
+    for group in together:
+        for member in group:
+            sets.merge(group[0], member)
+    return [sorted(subset) for subset in sets.subsets()]
+
+
+def _ranked(
+    intake: Intake, kept: Sequence[int], groups: list[Group], starts: Mapping[int, int]
+) -> list[tuple[float, Group]]:
+    """A group has its earliest member's fingerprint, so that a run keeps its split as it grows."""
+
+    def order(n: int) -> tuple[float, ...]:
+        return starts.get(n, 0), intake.start_times[kept[n]], intake.fingerprint(kept[n])
+
+    leaders = [kept[min(group, key=order)] for group in groups]
+    marks = [intake.fingerprint(leader) for leader in leaders]
+    # Runs that part only after a common spin-up are told apart by their ends.
+    counts = Counter(marks)
+    marks = [
+        mark if counts[mark] == 1 else fingerprint_of(intake.raw_frame(n, intake.lengths[n] - 1))
+        for mark, n in zip(marks, leaders, strict=True)
+    ]
+    return sorted(zip(marks, groups, strict=True))
+
+
 def split(
     given: Sequence[Split | None],
     lengths: Sequence[int],
-    together: Sequence[Sequence[int]],
+    ranked: Sequence[tuple[float, Group]],
     options: ImportOptions,
     notes: list[str],
     starts: Mapping[int, int],
 ) -> dict[Split, list[Clip]]:
     """Trajectories keep the split they are `given`; missing ones are carved out of train.
 
-    `starts` places those that overlap on their common line of time.
+    `ranked` holds the groups after their fingerprints, in order. `starts` places trajectories that
+    overlap on their common line of time.
     """
     labels: list[Split] = [label or "train" for label in given]
     if "train" not in labels:
@@ -68,57 +106,52 @@ def split(
         "test": options.test_share,
         "validation": options.validation_share,
     }
+    for name in (name for name, share in asked.items() if name in labels and share is not None):
+        raise UsageError(
+            f"--{name}-share has no effect, since the files give a {name} split. Leave it out."
+        )
     missing = {name: share for name, share in asked.items() if name not in labels and share != 0}
-    pool, size = _groups(labels, together), labels.count("train")
-    in_time: dict[Split, float] = {}
-    for place, (name, share) in enumerate(missing.items()):
-        if len(pool) < 2:
-            in_time[name] = share or TIME_SHARE
-            continue
-        wanted = max(1, round((share or TRAJECTORY_SHARE) * size))
-        # Train, and each split still to come, keeps a group.
-        taken = _take(pool, wanted, spare=min(len(pool) - 1, len(missing) - place))
-        for trajectory in taken:
+    free = [(mark, [n for n in group if labels[n] == "train"]) for mark, group in ranked]
+    shares = {name: share or TRAJECTORY_SHARE for name, share in missing.items()}
+    held = _assigned([(mark, group) for mark, group in free if group], shares, notes)
+    for name, groups in held.items():
+        for trajectory in (member for group in groups for member in group):
             labels[trajectory] = name
     clips: dict[Split, list[Clip]] = {name: [] for name in SPLITS}
     for trajectory, (label, length) in enumerate(zip(labels, lengths, strict=True)):
         clips[label].append(Clip(trajectory, 0, length))
-    if in_time:
+    if in_time := {name: share or TIME_SHARE for name, share in missing.items() if not held[name]}:
         _split_in_time(clips, in_time, starts, notes)
     return {name: members for name, members in clips.items() if members}
 
 
-def _groups(labels: list[Split], together: Sequence[Sequence[int]]) -> list[list[int]]:
-    """Train trajectories in a fixed shuffle, those that share frames or a run together."""
-    sets = DisjointSet(member for group in together for member in group)
-    for group in together:
-        for member in group:
-            sets.merge(group[0], member)
-    leader = {member: sets[member] for member in sets}
-    groups: dict[int, list[int]] = {}
-    for trajectory, label in enumerate(labels):
-        if label == "train":
-            groups.setdefault(leader.get(trajectory, trajectory), []).append(trajectory)
-    # Files are often sorted by a parameter, so their last trajectories are no fair sample.
-    # RandomState's stream is frozen, so the digest does not depend on NumPy's version.
-    pool = list(groups.values())
-    return [pool[index] for index in np.random.RandomState(0).permutation(len(pool))]
+def _assigned(
+    ranked: Sequence[tuple[float, Group]], shares: Mapping[Split, float], notes: list[str]
+) -> dict[Split, list[Group]]:
+    """Each group by its fingerprint. A split that gets none borrows one.
 
-
-def _take(pool: list[list[int]], wanted: int, spare: int) -> list[int]:
-    """Remove groups of up to `wanted` trajectories in all, or else the smallest."""
-    taken: list[int] = []
-    left, remaining = [], len(pool)
-    for group in pool:
-        if len(taken) + len(group) <= wanted and remaining > spare:
-            taken += group
-            remaining -= 1
-        else:
-            left.append(group)
-    if not taken:
-        left.remove(taken := min(left, key=len))
-    pool[:] = left
-    return taken
+    It borrows from the other held-out split if that has one to spare, and else the nearest of
+    train. More data can then only give a borrowed group back: none leaves train.
+    """
+    held: dict[Split, list[Group]] = {name: [] for name in SPLITS}
+    low, high = shares.get("test", 0), 1 - shares.get("validation", 0)
+    for mark, group in ranked:
+        held["test" if mark < low else "validation" if mark >= high else "train"].append(group)
+    train, test, validation = held["train"], held["test"], held["validation"]
+    if not train:
+        train.append(validation.pop(0) if len(validation) > len(test) else test.pop())
+    # The split to fill, the other one, and the end of their lists that is nearest to it.
+    ways: list[tuple[Split, list[Group], int]] = [("test", validation, 0), ("validation", test, -1)]
+    for name, other, end in (way for way in ways if way[0] in shares and not held[way[0]]):
+        lenders = [groups for groups in (other, train) if len(groups) > 1]
+        # Of two groups, the one that is held out is for testing.
+        if lender := lenders[0] if lenders else other if name == "test" else []:
+            held[name].append(lender.pop(end))
+            notes.append(
+                f"No trajectory falls to the {name} split by its content, so that borrows "
+                f"trajectory {held[name][0][0]}. With more data it may be given back."
+            )
+    return held
 
 
 def _split_in_time(

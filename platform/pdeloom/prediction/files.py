@@ -20,9 +20,12 @@ from pdeloom.fields.clock import converted
 from pdeloom.fields.description import POSITIONS, Description
 from pdeloom.fields.mesh import Mesh
 from pdeloom.importers.arrays import Array, Container
+from pdeloom.importers.columns import check_known
 from pdeloom.importers.containers.opening import open_container
+from pdeloom.importers.given import as_stored
 from pdeloom.importers.intake import Intake
-from pdeloom.importers.options import ImportOptions, StartOptions
+from pdeloom.importers.options import ImportOptions
+from pdeloom.prediction.import_replay import ImportReplay
 from pdeloom.prediction.start import (
     Choice,
     Extra,
@@ -34,7 +37,7 @@ from pdeloom.prediction.start import (
 )
 
 # The flags that say nothing about an array's axes or coordinates.
-_BARE_FLAGS = {"key", "dt", "start_time", "coefficient"}
+_BARE_FLAGS = {"key", "dt", "start_time", "coefficient", "mask_value"}
 _USUAL_NAMES = ("history", "prediction")
 # Those that still hold for a prediction, which has no bounds and no packing.
 _KEPT_ATTRIBUTES = ("long_name", "standard_name", "units", "axis", "positive")
@@ -52,8 +55,11 @@ def from_file(
     try:
         with ExitStack() as stack:
             file = open_container(origin, stack)
-            if (array := _bare_array(file, options, own)) is not None:
+            replay = ImportReplay.of(known, emulator.history) if known else None
+            if (array := _bare_array(file, options, replay)) is not None:
                 check_trajectory(choice, 1, "it")
+                if array.name != "prediction":
+                    array = _as_imported(file, array, options, replay)
                 own = own or _as_it_looks(emulator, array, choice)
                 run = _of_array(emulator, file, array, known or own, options, choice)
                 return begin(emulator, known, run, choice, borrows=True)
@@ -73,21 +79,50 @@ def from_series(
     """As `import` would read them."""
     known = None if emulator.takes_any_source else emulator.known(choice.as_source or choice.source)
     own = known.description if known else None
-    with Intake([files], StartOptions(**dict(options), known=own) if own else options) as intake:
+    replay = ImportReplay.of(known, emulator.history) if known else None
+    with replay.intake(files, options, say) if replay else Intake([files], options) as intake:
+        for flag in ("inputs", "input_axes", "ignore"):
+            names = frozenset().union(*(part.plan.names for part in intake.parts))
+            check_known(flag.replace("_", "-"), getattr(options, flag), names)
         check_trajectory(choice, len(intake), "it")
         if len(intake) > 1:
             say(f"Taking trajectory {choice.trajectory} of {len(intake)}. See --trajectory.")
         return begin(emulator, known, _of_intake(intake, own, choice), choice, borrows=True)
 
 
-def _bare_array(file: Container, options: ImportOptions, known: Description | None) -> Array | None:
+def _bare_array(
+    file: Container, options: ImportOptions, replay: ImportReplay | None
+) -> Array | None:
     """A NumPy array of which nothing says what its axes are, so they are the model's."""
     if file.kind != "numpy" or not options.model_fields_set <= _BARE_FLAGS:
         return None
+    known = replay.model if replay else None
     given = (*known.input_names, *known.coefficients, "points", "cells") if known else ()
     others = [name for name in file.arrays if name not in given]
     names = options.key or [name for name in _USUAL_NAMES if name in file][:1] or others
-    return file[names[0]] if len(names) == 1 else None
+    if len(names) != 1:
+        return None
+    if names[0] not in _USUAL_NAMES and replay and replay.is_like_the_files(file[names[0]]):
+        return None
+    return file[names[0]]
+
+
+def _as_imported(
+    file: Container, array: Array, options: ImportOptions, replay: ImportReplay | None
+) -> Array:
+    """With NaN in the cells that hold the mask's value in every frame."""
+    mark = options.mask_value
+    if replay:
+        replay.check_bare(array, is_timed=bool(options.dt) or "time" in file or "t" in file)
+        mark = replay.flags.mask_value if mark is None else mark
+    if mark is None or len(array.shape) < 3:
+        return array
+    masked = np.ones((1, *array.shape[1:]), bool)
+    for frame in range(array.shape[0]):
+        masked &= array.read(slice(frame, frame + 1)) == as_stored(mark, array.dtype)
+    # A field that has this value everywhere is at rest, not missing.
+    masked &= ~masked.all(tuple(range(2, masked.ndim)), keepdims=True)
+    return replace(array, fetch=lambda box: np.where(masked[:, *box[1:]], np.nan, array.read(*box)))
 
 
 def _as_it_looks(emulator: Emulator, array: Array, choice: Choice) -> Description:
@@ -211,6 +246,9 @@ def _like_the_model(given: Description, own: Description, intake: Intake) -> Des
     ):
         given = given.replace(grid=own.grid.replace(shape=given.grid.shape))
     placed = "domain" not in given.unstated and len({field.offset for field in own.fields}) == 1
+    if placed and _has_the_same_points(given, own):
+        # Coordinates do not say where in its cell a point lies.
+        given, placed = given.replace(grid=given.grid.replace(domain=own.grid.domain)), False
     ends = zip(given.grid.boundary, own.grid.boundary, strict=True)
     return given.replace(
         grid=given.grid.replace(boundary=[b if a == "unknown" else a for a, b in ends]),
@@ -218,6 +256,19 @@ def _like_the_model(given: Description, own: Description, intake: Intake) -> Des
             ours.replace(offset=ours.offset if placed else other.offset, vector=other.vector)
             for ours, other in zip(given.fields, theirs, strict=True)
         ],
+    )
+
+
+def _has_the_same_points(given: Description, own: Description) -> bool:
+    offsets = enumerate(zip(given.fields[0].offset, own.fields[0].offset, strict=True))
+    return given.grid.shape == own.grid.shape and all(
+        np.allclose(
+            given.grid.positions(axis, ours),
+            own.grid.positions(axis, theirs),
+            0,
+            1e-3 * own.grid.spacing[axis],
+        )
+        for axis, (ours, theirs) in offsets
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from pdeloom.base.errors import UsageError
+from pdeloom.base.errors import UsageError, suggest
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import FILE_NAME, Clip
 from pdeloom.emulator.emulator import Emulator
@@ -13,6 +13,10 @@ from pdeloom.importers.options import ImportOptions
 from pdeloom.prediction.files import from_file, from_series
 from pdeloom.prediction.start import Choice, Start, Trajectory, begin, check_trajectory
 
+_OF_DATASETS = ("name", "equation", "validation_share", "test_share")
+# A zero-shot model takes these from the file, and any other from its training data.
+_OF_KNOWN_SOURCES = ("vector", "divergence_free", "conserved", "bounds")
+
 
 def read_start(
     emulator: Emulator,
@@ -21,6 +25,7 @@ def read_start(
     options: ImportOptions,
     say: Callable[[str], None],
 ) -> Start:
+    _check_effect(emulator, choice, options)
     origin.check_reachable()
     if not origin.exists():
         raise UsageError(f"{origin} does not exist. Check the path.")
@@ -36,6 +41,28 @@ def read_start(
     if choice.split:
         raise UsageError(f"{origin} is a file, and only a dataset has splits. Leave out --split.")
     return from_file(emulator, origin, choice, options, say)
+
+
+def _check_effect(emulator: Emulator, choice: Choice, options: ImportOptions) -> None:
+    """Refuse a flag that could not change this model's prediction."""
+    idle = _OF_DATASETS + _OF_KNOWN_SOURCES * (not emulator.takes_any_source)
+    for flag in (flag for flag in idle if flag in options.model_fields_set):
+        raise UsageError(
+            f"--{flag.replace('_', '-')} has no effect on a prediction: it belongs to the import "
+            "of a model's training data. Leave it out."
+        )
+    sources = [] if emulator.takes_any_source else emulator.blueprint.sources
+    named = [s for s in sources if s.description.name == (choice.as_source or choice.source)]
+    read = {
+        name
+        for source in named or sources
+        for name in (*source.description.input_names, *source.description.coefficients)
+        if name not in source.description.grid.geometry
+    }
+    for name in options.coefficient:
+        if name.casefold() not in {one.casefold() for one in read}:
+            way_out = suggest(name, read) if read else "It reads none: leave the flag out."
+            raise UsageError(f"--coefficient has no effect: the model reads no '{name}'. {way_out}")
 
 
 def _from_dataset(

@@ -127,6 +127,10 @@ def begin(
     )
     plain = given.replace(fields=[one.replace(datum=0) for one in fields])
     history = stored_history(stored[None, :, order], plain, known)[0]
+    # As in a dataset, an input has no value where no field has one.
+    if (empty := history[0].isnan().all(0)).any():
+        on_grid = (one.name for one in own.inputs if one.in_space and not own.grid.mesh)
+        inputs |= {name: torch.where(empty, torch.nan, inputs[name]) for name in on_grid}
     return Start(history, inputs, steps, own.name, given, warnings, mesh=run.mesh)
 
 

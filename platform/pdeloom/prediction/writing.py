@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import chain, product
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
@@ -18,6 +18,7 @@ from pdeloom.base.storage import Location
 from pdeloom.fields.description import POSITIONS, Description, FileAxis
 from pdeloom.importers.dates import clock_of, on_clock, units_of
 from pdeloom.prediction.forecast import Forecast
+from pdeloom.prediction.import_replay import PREDICTED
 from pdeloom.prediction.start import Extra
 
 Writer = Callable[[Forecast, IO[bytes], Path | None], None]
@@ -106,9 +107,9 @@ def _write_netcdf(forecast: Forecast, target: IO[bytes], scratch: Path | None) -
     order = [source.grid.axes.index(axis.role) for axis in space]
     turned = tuple(place for place, axis in enumerate(space) if axis.descends)
     # HDF5 seeks and reads back as it writes, which an object store's file cannot do.
-    with TemporaryFile(dir=scratch) as seekable:
-        with h5netcdf.File(seekable, "w") as file:
-            file.attrs["source"] = source.name
+    with TemporaryFile(dir=scratch, buffering=0) as seekable:
+        with h5netcdf.File(guarded := _Guarded(seekable), "w") as file:
+            file.attrs.update({"source": source.name, "history": PREDICTED})
             lines = dict(_netcdf_coordinates(forecast, axes))
             file.dimensions = {dim: len(lines[dim].values) for dim in dims}  # type: ignore[arg-type]
             for name, line in lines.items():
@@ -147,8 +148,44 @@ def _write_netcdf(forecast: Forecast, target: IO[bytes], scratch: Path | None) -
                 at = tuple(step if axis.role == "time" else slice(None) for axis in axes)
                 for variable, values in zip(variables, chain(*layers), strict=True):
                     variable[at] = np.flip(values.transpose(order), turned).astype(variable.dtype)
+                guarded.check()
+        guarded.check()
         seekable.seek(0)
         shutil.copyfileobj(seekable, target)
+
+
+class _Guarded:
+    """A file that holds back a failure to write until `check`: HDF5 would crash on it."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._failure: OSError | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def write(self, content: Any) -> int:
+        rest = whole = memoryview(content).cast("B")
+        with self._holding_back():
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        return len(whole)
+
+    def truncate(self, size: int) -> int:
+        with self._holding_back():
+            self._file.truncate(size)
+        return size
+
+    def check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    @contextmanager
+    def _holding_back(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._failure = self._failure or error
 
 
 def _netcdf_coordinates(forecast: Forecast, axes: list[FileAxis]) -> Iterator[tuple[str, Extra]]:

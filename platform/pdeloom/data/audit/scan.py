@@ -21,6 +21,7 @@ class Scan:
         """Trajectories are compared over their first `horizon` frames."""
         self.description, self.horizon = description, horizon
         self.constraints, self.still = Constraints(description), StillCells(description)
+        self._areas = description.areas
         self.masks = MaskWatch(len(description.fields))
         points, random = description.grid.points, np.random.RandomState(0)
 
@@ -46,7 +47,10 @@ class Scan:
         self.masks.add(block, start)
         self.still.add(block)
         valid = None if self.masks.valid is None else np.broadcast_to(self.masks.valid, block.shape)
-        summary = summarise(frames, self._previous if start else None, valid)
+        weights = valid
+        if self._areas is not None:
+            weights = np.broadcast_to(self._areas * (1 if valid is None else valid), block.shape)
+        summary = summarise(frames, self._previous if start else None, weights)
         summary = summary.reshape(*block.shape[:3], -1)
         self._previous, filled = frames[-1].copy(), block
         with np.errstate(invalid="ignore", over="ignore"):

@@ -113,7 +113,9 @@ def _stacked(summaries: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 def _absurdities(frames: np.ndarray, starts: np.ndarray) -> Iterator[Absurdity]:
     sizes = np.abs(frames[..., :2]).max(-1)
-    for field, peaks in enumerate(np.where(np.isfinite(sizes), sizes, 0).T):
+    sizes = np.where(np.isfinite(sizes), sizes, 0)
+    largest = np.minimum.reduceat(sizes.max(1), starts)
+    for field, peaks in enumerate(sizes.T):
         if peaks.max() <= min(_ABSURD * peaks.min(), FILL):
             continue
         # Neither a field that decays from its start nor one that grows and levels off is absurd.
@@ -121,7 +123,9 @@ def _absurdities(frames: np.ndarray, starts: np.ndarray) -> Iterator[Absurdity]:
             max(one[:2].min(), np.sort(one)[(len(one) - 1) * 3 // 4])
             for one in np.split(peaks, starts[1:])
         ]
-        if positive := sorted(peak for peak in usual if peak > 0):
+        # Runs in which it is round-off beside the other fields say nothing of its size.
+        real = [peak for peak, beside in zip(usual, largest, strict=True) if peak > 1e-12 * beside]
+        if positive := sorted(real or (peak for peak in usual if peak > 0)):
             reference = positive[(len(positive) - 1) // 2]
             if places := _first_frames(peaks > min(_ABSURD * reference, FILL), starts):
                 yield Absurdity(field, reference, [(n, t, peaks[starts[n] + t]) for n, t in places])

@@ -10,7 +10,7 @@ from pdeloom.fields.coarsening import face_offsets
 from pdeloom.fields.description import AXES, FileAxis
 from pdeloom.importers.arrays import Array, Container, numbers_in
 from pdeloom.importers.dates import clock_of
-from pdeloom.importers.options import ImportOptions, role_of
+from pdeloom.importers.options import ImportOptions, StartOptions, role_of
 from pdeloom.importers.reading import Reading, Variable, refuse_steady
 
 MESH_DIMS = {"node", "nodes", "point", "points", "cell", "cells", "ncells", "vertex", "element"}
@@ -191,6 +191,8 @@ def _roles(
         along.sort(key=lambda array: array.name != dim)
         declared = next(filter(None, map(_role, along)), None)
         roles[dim] = role_of(dim.rstrip("_")) or declared or ("_" if length == 1 else "")
+        if isinstance(options, StartOptions):
+            roles[dim] = options.roles.get(dim, roles[dim])
         if dim == points:
             roles[dim] = "x"
         elif dim.lower() in MESH_DIMS and "x" not in map(role_of, main.dims):
