@@ -102,10 +102,13 @@ class Intake(Sequence[np.ndarray]):
         return self._fields(number, range(sample, sample + 1), clip.start, clip.stop)[0]
 
     def raw_frame(self, trajectory: int, frame: int) -> np.ndarray:
-        """In float32, without the datums and masks that depend on other trajectories."""
+        """In float32, without the datums, which depend on other trajectories."""
         number, sample = self._locate(trajectory)
         where = range(sample, sample + 1), frame, frame + 1
-        return self._unmasked(self._tracks[number], *where, less_datums=False)[0, 0]
+        if not self.description.datums.any():
+            return self._fields(number, *where)[0, 0]
+        raw = self._unmasked(self._tracks[number], *where, less_datums=False)
+        return np.where(np.isnan(self._fields(number, *where)), np.float32("nan"), raw)[0, 0]
 
     def fingerprint(self, trajectory: int) -> float:
         """A number in [0, 1) that follows from this trajectory's values alone."""
@@ -156,9 +159,9 @@ class Intake(Sequence[np.ndarray]):
                 for samples, start, stop in cuts:
                     block = self._unmasked(track, samples, start, stop)
                     first = self._firsts[number] + samples.start
-                    if start == 0 and not self.description.datums.any():
-                        self._fingerprints |= enumerate(map(first_change, block), first)
                     masked = self._masked(number, samples, block)
+                    if start == 0 and not self.description.datums.any():
+                        self._fingerprints |= enumerate(map(first_change, masked), first)
                     if not has_effect and masked is not block:
                         has_effect = bool((np.isnan(masked) & (np.abs(block) <= FILL)).any())
                     yield first, start, masked
