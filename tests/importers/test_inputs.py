@@ -142,14 +142,6 @@ def test_comsols_sweep_is_a_parameter_and_its_hole_a_mask(load, tmp_path):
     assert load(tmp_path / "windows.txt", "--name", "a").dataset.digest == got.dataset.digest
 
 
-@pytest.mark.parametrize("header", ["t=0.5", "t=0,5"])
-def test_decimal_commas_are_named(refusal, tmp_path, header):
-    (tmp_path / "a.txt").write_text(
-        f"% Dimension: 1\n% x u @ t=0 u @ {header}\n0 1,5 2,5\n1 0,5 1,5\n"
-    )
-    assert "decimal commas" in refusal(tmp_path / "a.txt")
-
-
 def test_an_array_without_named_axes_is_named_and_can_be_brought_in(load, refusal, tmp_path):
     c, square = np.linspace(1, 2, 12), np.arange(144.0).reshape(12, 12)
     np.savez(path := tmp_path / "a.npz", u=advected(12), c=c, q=square, depth=1 + X)

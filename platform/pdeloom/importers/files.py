@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -11,9 +12,9 @@ from typing import Any
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import FILE_NAME, Split
-from pdeloom.importers.containers.opening import is_one_item
-from pdeloom.importers.containers.references import parts_of
-from pdeloom.importers.containers.vtk import FRAMES, SERIES
+from pdeloom.importers.containers.opening import is_comsol, is_one_item
+from pdeloom.importers.containers.references import COLLECTIONS, INDEXES, XDMF, parts_of
+from pdeloom.importers.containers.vtk import FRAMES, SERIES, TABLES
 
 Reference = str | os.PathLike[str] | Location
 
@@ -32,7 +33,9 @@ _SUFFIXES = (
     *SERIES,
     *FRAMES,
 )
-_TEXT = (".txt", ".csv")
+_TEXT = (".txt", *TABLES)
+_OF_A_CASE = {"constant", "processor0"}
+_REFERRING = (*COLLECTIONS, *INDEXES, *XDMF, ".h5", ".hdf5")
 _SPLIT_WORDS: dict[str, Split] = {
     "train": "train",
     "val": "validation",
@@ -50,14 +53,17 @@ def find_files(reference: Reference) -> list[Location]:
         raise UsageError(f"{root} does not exist. Check the path.")
     if not root.fs.isdir(root.path) or is_one_item(root):
         return [root]
-    if not (found := sorted(_walk(root), key=_natural)):
+    tables: list[Location] = []
+    found = _without_parts(sorted(_walk(root, tables), key=_natural))
+    # Beside other data, a table holds probes, residuals or parameters.
+    if not (found := found or _snapshots_among(sorted(tables, key=_natural))):
         if (root / FILE_NAME).exists():
             raise UsageError(f"{root} is a dataset already. Pass it to `pdeloom train --data`.")
         if (root / "shards").exists():
             raise UsageError(f"{root} is an unfinished dataset. Run its import or generate again.")
         raise UsageError(
-            f"{root} holds no data files ({', '.join(_SUFFIXES)} or Zarr). Name a file with "
-            "another ending directly."
+            f"{root} holds no data files ({', '.join(_SUFFIXES)}, Zarr, or .csv with a column x). "
+            "Name a file with another ending directly."
         )
     return found
 
@@ -77,13 +83,12 @@ def fingerprint(reference: Reference, stop: Event | None = None) -> dict[str, An
     """A file's entry in `origin`. A folder or a mesh series is hashed with all its parts."""
     file = Location.of(reference)
     digest, size = hashlib.sha256(), 0
-    buffer = memoryview(bytearray(4 << 20))
     for label, path in _contents(file):
         digest.update(label.encode())
         with file.fs.open(path, "rb") as stream:
-            while (count := stream.readinto(buffer)) and not (stop and stop.is_set()):
-                digest.update(buffer[:count])
-                size += count
+            while (piece := stream.read(1 << 20)) and not (stop and stop.is_set()):
+                digest.update(piece)
+                size += len(piece)
     return {"location": str(file), "bytes": size, "sha256": digest.hexdigest()}
 
 
@@ -95,29 +100,59 @@ def _contents(file: Location) -> list[tuple[str, str]]:
     return [("", file.path), *((f"{part.name}\0", str(part)) for part in parts)]
 
 
-def _walk(root: Location) -> Iterator[Location]:
+def _walk(root: Location, tables: list[Location]) -> Iterator[Location]:
+    """The data files. Those that may be tables of snapshots are added to `tables`."""
     collections: list[str] = []
     for folder, folders, names in root.fs.walk(root.path):
         here = Location(root.uri + folder.removeprefix(root.path).rstrip("/"))
-        if {"zarr.json", ".zgroup"} & set(names) or ("constant" in folders and is_one_item(here)):
+        if {"zarr.json", ".zgroup"} & set(names) or (_OF_A_CASE & {*folders} and is_one_item(here)):
             folders.clear()
             yield here
             continue
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         # The files that a series refers to are part of it.
-        if any(name.lower().endswith(".pvd") for name in names):
+        if any(name.lower().endswith(COLLECTIONS) for name in names):
             collections.append(f"{here.uri}/")
         parts: tuple[str, ...] = FRAMES if f"{here.uri}/".startswith(tuple(collections)) else ()
-        if any(name.lower().endswith((".xdmf", ".xmf")) for name in names):
+        if any(name.lower().endswith(XDMF) for name in names):
             parts += (".h5", ".hdf5")
-        for name in (name for name in names if not name.lower().endswith(parts)):
+        for name in (n for n in names if not n.lower().endswith(parts) and not n.startswith(".")):
             file, ending = here / name, name.lower()
-            if not name.startswith(".") and (
-                ending.endswith(_SUFFIXES)
-                # A README is text too, and only COMSOL's starts with a % header.
-                or (ending.endswith(_TEXT) and b"%" in file.fs.cat_file(file.path, start=0, end=4))
+            # A README is text too, and only COMSOL's starts with a % header.
+            if ending.endswith(_SUFFIXES) or (
+                ending.endswith(_TEXT) and is_comsol(file.fs.cat_file(file.path, start=0, end=8))
             ):
                 yield file
+            elif ending.endswith(TABLES):
+                tables.append(file)
+
+
+def _without_parts(files: list[Location]) -> list[Location]:
+    """Without those that another refers to, and without a second index of the same values."""
+    parts: dict[Location, set[Path]] = {}
+    for file in files if len(files) > 1 else ():
+        # What is wrong with a file is said when it is read.
+        if file.is_local and file.name.lower().endswith(_REFERRING):
+            with suppress(UsageError):
+                parts[file] = set(parts_of(Path(file.path)))
+    referred, seen, kept = set[Path]().union(*parts.values()), set[frozenset[Path]](), []
+    for file in (f for f in files if not referred or Path(f.path).resolve() not in referred):
+        leaves = frozenset(p for p in parts.get(file, ()) if p.suffix.lower() not in INDEXES)
+        if not (file.name.lower().endswith(COLLECTIONS) and leaves in seen):
+            kept.append(file)
+        seen.add(leaves)
+    return kept or files
+
+
+def _snapshots_among(tables: list[Location]) -> list[Location]:
+    """Of tables that differ only in their numbers, the first speaks for all."""
+    if not tables:
+        return []
+    from pdeloom.importers.snapshots.csv_files import has_coordinates
+
+    firsts = {re.sub(r"\d+", "0", file.uri): file for file in reversed(tables)}
+    wanted = {pattern for pattern, file in firsts.items() if has_coordinates(file)}
+    return [file for file in tables if re.sub(r"\d+", "0", file.uri) in wanted]
 
 
 def _natural(file: Location) -> list[Any]:

@@ -1,6 +1,5 @@
 """Recognising a list of points as a full grid, or as a mesh."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +8,7 @@ from pdeloom.base.errors import UsageError
 from pdeloom.fields.mesh import Mesh
 from pdeloom.importers.arrays import Array, Box
 from pdeloom.importers.reading import Reading
-
-# Printed coordinates of one grid line differ by rounding, up to this share of the extent.
-_SAME_LINE = 1e-6
-
+from pdeloom.importers.snapshots.point_order import grid_of
 
 POINT_NAMES = (
     "points",
@@ -40,31 +36,15 @@ def cells_in(array: Array, points: int) -> np.ndarray:
     return cells.astype(int) - int(cells.max() == points and 0 not in cells)
 
 
-def grid_of(points: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray] | None:
-    """Of points [point, axis] that fill a grid: its coordinates, and each node's point."""
-    if not np.isfinite(points).all():
-        row = np.flatnonzero(~np.isfinite(points).all(1))[0]
-        raise UsageError(f"the coordinates of point {row} are not finite. Check the file.")
-    lines = [_lines(column) for column in points.T.astype(float)]
-    # A plane cut out of a 3D model still has three columns.
-    lines = [line for line in lines if len(line[0]) > 1] or lines[:1]
-    shape = tuple(len(positions) for positions, _ in lines)
-    if math.prod(shape) != len(points):
-        return None
-    nodes = np.ravel_multi_index([index for _, index in lines], shape)
-    if len(np.unique(nodes)) != len(points):
-        return None
-    coordinates = {axis: positions for axis, (positions, _) in zip("xyz", lines, strict=False)}
-    return coordinates, np.argsort(nodes).reshape(shape)
-
-
 class Layout:
     """Listed points as a grid if they fill one and have no cells, and else as a mesh."""
 
     def __init__(self, points: np.ndarray, cells: np.ndarray | None = None) -> None:
-        grid = grid_of(points) if cells is None else None
+        grid = grid_of(points.astype(float)) if cells is None else None
         self._meshes = [] if grid else [Mesh.of(points, cells)]
-        self._coordinates, self._point_of_node = grid[0] if grid else {}, grid[1] if grid else None
+        # A plane cut out of a 3D model has any two of its axes.
+        self._coordinates = dict(zip("xyz", grid[0].values(), strict=False)) if grid else {}
+        self._point_of_node = grid[1] if grid else None
         self.axes = tuple(self._coordinates) or ("x",)
         self.dimensions = len(self._meshes[0].axes if self._meshes else self.axes)
 
@@ -86,10 +66,3 @@ def _on_grid(array: Array, axis: int, point_of_node: np.ndarray) -> Array:
 
     shape = (*array.shape[:axis], *point_of_node.shape, *array.shape[axis + 1 :])
     return replace(array, shape=shape, fetch=fetch, chunks=None, dims=())
-
-
-def _lines(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct positions, and which of them each value is."""
-    distinct, index = np.unique(values, return_inverse=True)
-    starts = np.r_[True, np.diff(distinct) > _SAME_LINE * np.ptp(distinct)]
-    return distinct[starts], (np.cumsum(starts) - 1)[index]

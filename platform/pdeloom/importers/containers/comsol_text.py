@@ -34,8 +34,10 @@ def open_comsol(path: str) -> Container:
     if "Elements" in facts or header[-1] == "Grid":
         kind = "Sectionwise" if "Elements" in facts else "Grid"
         raise UsageError(f"this is COMSOL's {kind} format. Export it with the format Spreadsheet.")
-    if re.search(r"@ ?(?:\d+: )?t=-?\d+,\d", header[-1]):
-        raise _decimal_commas()
+    # Commas may separate numbers, but not beside blanks or semicolons that do.
+    comma = "." if re.search(r"\d[ \t;|]+[-\d]", first_rows) else " "
+    if comma == ".":
+        header[-1] = re.sub(r"(?<=\d),(?=\d)", ".", header[-1])
     *pieces, _ = _SETTINGS.split(header[-1])
     settings = [dict(re.findall(rf"(\w+)=({_NUMBER})", text)) for text in pieces[1::2]]
     if not settings or not all("t" in setting for setting in settings):
@@ -45,10 +47,7 @@ def open_comsol(path: str) -> Container:
                 "`% X Y u @ t=0 ...`. Import the export as COMSOL wrote it."
             )
         refuse_steady("no column of this COMSOL export is labelled with a time (`@ t=`)")
-    # Commas may separate numbers, but not beside blanks or semicolons that do.
-    if re.search(r"\d,\d", first_rows) and re.search(r"\d[ \t;|]+[-\d]", first_rows):
-        raise _decimal_commas()
-    table = _table(path, len(lines), facts.get("Nodes"))
+    table = _table(path, len(lines), facts.get("Nodes"), comma)
     ndim = table.shape[1] - len(settings)
     if len(settings) != int(facts.get("Expressions", len(settings))):
         raise UsageError(
@@ -66,18 +65,13 @@ def open_comsol(path: str) -> Container:
     return Container("comsol", arrays | {"points": Array.of("points", table[:, :ndim].real)})
 
 
-def _decimal_commas() -> UsageError:
-    return UsageError(
-        "its numbers have decimal commas, as a spreadsheet saves them in some languages. Import "
-        "the export as COMSOL wrote it, or save it with decimal points."
-    )
+def _table(path: str, skipped: int, nodes: str | None, comma: str) -> np.ndarray:
+    """`comma` is what a comma stands for."""
 
-
-def _table(path: str, skipped: int, nodes: str | None) -> np.ndarray:
     def rows(dtype: type) -> np.ndarray:
         with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
             spaced = str.maketrans(
-                ",;|" + "i" * (dtype is complex), "   " + "j" * (dtype is complex)
+                ",;|" + "i" * (dtype is complex), f"{comma}  " + "j" * (dtype is complex)
             )
             return np.loadtxt((row.translate(spaced) for row in file), dtype, "%", ndmin=2)
 

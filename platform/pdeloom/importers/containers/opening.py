@@ -10,12 +10,14 @@ from zipfile import ZipFile
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.importers.arrays import Container, check_claim, reading
-from pdeloom.importers.containers.vtk import FRAMES, SERIES, Converter
+from pdeloom.importers.containers.groups import members_of
+from pdeloom.importers.containers.vtk import FRAMES, SERIES, TABLES, Converter
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 # HDF5 may follow a block of the writer's own, whose size is a power of two.
 _HDF5_STARTS = (0, 512, 1024, 2048)
 _HEAD_BYTES = 4096
+_OF_A_CASE = ("constant/polyMesh", "processor0/constant", "system/controlDict")
 
 
 def is_zarr(folder: Location) -> bool:
@@ -24,18 +26,35 @@ def is_zarr(folder: Location) -> bool:
 
 def is_one_item(folder: Location) -> bool:
     """A Zarr store or an OpenFOAM case."""
-    return is_zarr(folder) or (folder / "constant/polyMesh").exists()
+    return is_zarr(folder) or any((folder / name).exists() for name in _OF_A_CASE)
 
 
 def open_container(file: Location, stack: ExitStack, vtk: Converter | None = None) -> Container:
     """The file's arrays, which can be read until `stack` is closed."""
     fs, path = file.fs, file.path
-    if file.name.lower().endswith((*SERIES, *FRAMES)) or (fs.isdir(path) and not is_zarr(file)):
-        return (vtk or stack.enter_context(closing(Converter()))).open(file)
-    head = None if fs.isdir(path) else fs.cat_file(path, start=0, end=_HEAD_BYTES)
-    with reading("the file"):
-        container = _open(file, head, stack)
-    container.file_name = file.name
+    if not file.name.lower().endswith((*SERIES, *FRAMES)) and (not fs.isdir(path) or is_zarr(file)):
+        head = None if fs.isdir(path) else fs.cat_file(path, start=0, end=_HEAD_BYTES)
+        if not is_table(file, head):
+            with reading("the file"):
+                container = _open(file, head, stack)
+            container.file_name = file.name
+            if "VTKHDF" not in container.attrs:
+                return _with_its_mesh(container, file, stack)
+    return (vtk or stack.enter_context(closing(Converter()))).open(file)
+
+
+def is_table(file: Location, head: bytes | None) -> bool:
+    """Text that is not COMSOL's."""
+    return head is not None and file.name.lower().endswith(TABLES) and not is_comsol(head)
+
+
+def is_comsol(head: bytes) -> bool:
+    return head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"%")
+
+
+def _with_its_mesh(container: Container, file: Location, stack: ExitStack) -> Container:
+    for other in members_of(file)[1:]:
+        container.arrays = open_container(other, stack).arrays | container.arrays
     return container
 
 
@@ -66,7 +85,7 @@ def _open(file: Location, head: bytes | None, stack: ExitStack) -> Container:
         return _open_zip(_local(file, stack), stored, stack)
     if head.startswith(b"\x80") or file.name.endswith((".pkl", ".pickle", ".pt", ".pth")):
         return _open_pickle(file, head, stored, stack)
-    if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"%"):
+    if is_comsol(head):
         from pdeloom.importers.containers.comsol_text import open_comsol
 
         return open_comsol(_local(file, stack))
@@ -131,9 +150,9 @@ def _unknown(head: bytes) -> UsageError:
     if head.startswith(b"version https://git-lfs"):
         return UsageError("this is a Git LFS pointer, not the data. Run `git lfs pull`.")
     return UsageError(
-        "this is not HDF5, NetCDF, Zarr, .mat, .npy, .npz, .pt, VTK, XDMF, Exodus or a COMSOL "
-        "text export (UTF-8, "
-        "starting with its % header). Convert it, or pass arrays to pdeloom.import_data."
+        "this is not HDF5, NetCDF, Zarr, .mat, .npy, .npz, .pt, VTK, XDMF, Exodus, .csv or a "
+        "COMSOL text export (UTF-8, starting with its % header). Convert it, or pass arrays to "
+        "pdeloom.import_data."
     )
 
 

@@ -1,4 +1,4 @@
-"""Values on a mesh: what VTK has read, UGRID NetCDF, and arrays with `--points`."""
+"""Values on a mesh: UGRID NetCDF, and arrays with `--points`."""
 
 from dataclasses import replace
 
@@ -9,68 +9,40 @@ from pdeloom.fields.description import AXES
 from pdeloom.fields.mesh import Mesh
 from pdeloom.importers.arrays import Array, Container
 from pdeloom.importers.formats import matching, named
-from pdeloom.importers.leftovers import LEFT_OUT
-from pdeloom.importers.options import ImportOptions
+from pdeloom.importers.options import ImportOptions, role_of
 from pdeloom.importers.points import CELL_NAMES, POINT_NAMES, cells_in
-from pdeloom.importers.reading import Reading, Variable, refuse_steady
+from pdeloom.importers.reading import Reading
 
 
 def read(file: Container, options: ImportOptions) -> list[Reading]:
-    if file.kind == "vtk":
-        return [_of_vtk(file, options)]
-    topologies = [a for a in file.arrays.values() if a.text("cf_role") == "mesh_topology"]
-    if topologies and not options.points:
+    if (topologies := _topologies(file)) and not options.points:
         highest = max(topologies, key=lambda array: array.text("topology_dimension"))
         return [_of_ugrid(file, highest, options)]
     return [_as_told(file, options)] if options.points or "point" in options.axes else []
 
 
-def _of_vtk(file: Container, options: ImportOptions) -> Reading:
-    """Arrays are [time, point or cell, component], and say whether they change."""
-    facts, model = file.attrs[""], options.model
-    named_ones = [*options.key, *options.wanted_inputs]
-    arrays = [file[key] for key in options.key] or [
-        a for a in file.arrays.values() if a.attrs["changes"] or not a.attrs["is_idle"]
-    ]
-    if not arrays:
-        raise UsageError("it holds a mesh, and no values on it. Check the file.")
-    if model and len(known := [a for a in arrays if _names_of(a)[0] in model.field_names]):
-        arrays = known + [array for array in arrays if array not in known]
-        where = known[0].dims[1]
-    else:
-        where = max(arrays, key=lambda a: (a.attrs["changes"], a.dims[1] == "point")).dims[1]
-    beside = [a for a in file.arrays.values() if {a.name, *_names_of(a)} & {*named_ones}]
-    arrays = list(dict.fromkeys([*arrays, *beside]))
-    if apart := [a for a in arrays if a.dims[1] != where and a in beside]:
-        raise UsageError(
-            f"'{apart[0].name}' lies on {apart[0].dims[1]}s, and other arrays on {where}s. Choose "
-            "those of one kind with --key."
+def is_bare_mesh(file: Container) -> bool:
+    """Whether it holds a mesh for the values of other files: UGRID's, or points and cells."""
+    if topologies := _topologies(file):
+        # Of a mesh's own arrays, only its tables of nodes have several axes.
+        described = _described_by(file, topologies)
+        rest = (array for name, array in file.arrays.items() if name not in described)
+        return all(array.rank <= 1 or array.is_coordinate for array in rest) and not any(
+            role_of(dim) == "time" for array in file.arrays.values() for dim in array.dims
         )
-    kept = [array for array in arrays if array.dims[1] == where]
-    reading = Reading(facts["format"], [_variable(array) for array in kept], facts["times"])
-    reading.notes += facts["notes"]
-    if left := [
-        a.name for a in file.arrays.values() if a not in kept and a.name not in options.ignore
-    ]:
-        reading.notes.append(
-            f"{LEFT_OUT}: {', '.join(left[:8])}, as numbering, as uniform, or as not on the "
-            f"{where}s. Choose arrays with --key."
-        )
-    file.taken |= file.arrays.keys()
-    if not options.key and any(array.attrs["changes"] for array in kept):
-        reading.inputs = tuple(array.name for array in kept if not array.attrs["changes"])
-    return reading.lay_on([facts["mesh"](where == "cell")])
+    names = {name.rpartition("/")[2].lower() for name in file.arrays}
+    return bool(names & {*POINT_NAMES}) and names <= {*POINT_NAMES, *CELL_NAMES}
 
 
-def _names_of(array: Array) -> tuple[str, ...]:
-    count = array.shape[2]
-    parts = AXES if count <= 3 else range(count)
-    return (array.name,) if count == 1 else tuple(f"{array.name}_{part}" for part in parts)[:count]
+def _topologies(file: Container) -> list[Array]:
+    return [array for array in file.arrays.values() if array.text("cf_role") == "mesh_topology"]
 
 
-def _variable(array: Array) -> Variable:
-    vector = array.name if array.shape[2] in (2, 3) else None
-    return Variable(array, ("time", "x", "field"), _names_of(array), vector=vector)
+def _described_by(file: Container, topologies: list[Array]) -> set[str]:
+    named = {
+        word for one in topologies for text in one.attrs.values() for word in str(text).split()
+    }
+    return named | {array.name for array in file.arrays.values() if array.text("cf_role")}
 
 
 def _of_ugrid(file: Container, topology: Array, options: ImportOptions) -> Reading:
@@ -82,18 +54,30 @@ def _of_ugrid(file: Container, topology: Array, options: ImportOptions) -> Readi
     cell_dim = topology.text(f"{kind}_dimension") or linked.dims[0]
     cells = np.moveaxis(linked.whole().astype(float), linked.dims.index(cell_dim), 0)
     cells = np.nan_to_num(cells - int(linked.attrs.get("start_index", 0)), nan=-1)
-    described = {word for value in topology.attrs.values() for word in str(value).split()}
-    described |= {a.name for a in file.arrays.values() if a.text("cf_role")}
-    rest, dims = _without(file, described), (lines[0].dims[0], cell_dim)
+    rest = _without(file, _described_by(file, [topology]))
+    own = ((lines[0].dims[0], lines[0].size), (cell_dim, len(cells)))
+    dims = tuple(_dimension_in(rest, *one) for one in own)
     wanted = options.key or (options.model.field_names if options.model else ())
     on_mesh = [a for a in rest.arrays.values() if {*a.dims} & {*dims} and not a.is_coordinate]
     if not on_mesh:
-        refuse_steady("it holds a mesh, and no values on its nodes or faces")
+        raise UsageError(
+            f"it holds a mesh, and no values on its {lines[0].size} nodes or {len(cells)} {kind}s. "
+            "If they are in other files, name those and this one together, or their folder."
+        )
     main = max(on_mesh, key=lambda array: (array.name in wanted, len(array.dims), array.size))
     on_cells = dims[0] not in main.dims
     (reading,) = named.read(rest, _along_x(options), dims[on_cells])
     mesh = Mesh.of(np.stack([line.whole() for line in lines], 1), cells, on_cells)
     return replace(reading, format="UGRID").lay_on([mesh])
+
+
+def _dimension_in(values: Container, name: str, length: int) -> str:
+    """A file of values may have its own name for the nodes or faces of its mesh's file."""
+    largest_first = sorted(values.arrays.values(), key=lambda array: -array.size)
+    sizes = [pair for array in largest_first for pair in zip(array.dims, array.shape, strict=False)]
+    alike = [dim for dim, size in sizes if size == length and role_of(dim) in (None, "point")]
+    is_used = any(array.rank > 1 and name in array.dims for array in largest_first)
+    return alike[0] if alike and not is_used else name
 
 
 def _as_told(file: Container, options: ImportOptions) -> Reading:

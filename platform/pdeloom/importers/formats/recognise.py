@@ -13,6 +13,7 @@ from pdeloom.importers.formats import (
     pdebench,
     poseidon,
     scales,
+    snapshots,
     well,
 )
 from pdeloom.importers.leftovers import settle_leftovers
@@ -26,7 +27,9 @@ _READERS = (comsol, well, pdebench, pdearena, fno, neuraloperator, poseidon, sca
 def recognise(file: Container, options: ImportOptions) -> list[Reading]:
     """The file as its format has it, unless --key or --axes say something else."""
     file.taken.clear()
-    readings = mesh.read(file, options) or _on_a_grid(file, options)
+    readings = (
+        snapshots.read(file, options) or mesh.read(file, options) or _on_a_grid(file, options)
+    )
     settle_leftovers(file, readings, options)
     for reading in readings:
         reading.check()
