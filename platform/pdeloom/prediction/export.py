@@ -4,19 +4,22 @@ import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, nullcontext, redirect_stderr
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from pdeloom.base.errors import RunError, UsageError
 from pdeloom.emulator.arguments import stored_history, typical_inputs
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.geometry import own_geometry
 from pdeloom.emulator.stepper import Stepper
+from pdeloom.prediction.onnx_operators import OnnxOperators
 
 # Every step is written out in the file.
 MAX_STEPS = 100
@@ -61,10 +64,17 @@ def export_model(emulator: Emulator, source: str | None, steps: int, ending: str
     try:
         with torch.no_grad(), _quiet():
             shapes = _in_order({name: {0: Dim.DYNAMIC} for name in traced})
-            program = torch.export.export(model, _in_order(traced), dynamic_shapes=shapes)
+            with OnnxOperators() if ending == ".onnx" else nullcontext():
+                program = torch.export.export(model, _in_order(traced), dynamic_shapes=shapes)
             content, run = _onnx(program, list(traced)) if ending == ".onnx" else _pt2(program)
             results = [(given, run(given)) for given in map(arguments, (1, 3))]
     except Exception as error:  # each of the tracer, the converter and the runtime has its own
+        if isinstance(error, GuardOnDataDependentSymNode):
+            raise UsageError(
+                f"This '{kind.type}' model cannot be exported, since what it computes depends on "
+                "its values, as a solver's own choice of steps does. Train a hybrid with fixed "
+                "model.solver.substeps, or call the model through pdeloom.load."
+            ) from error
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
         way_out = "Try .pt2, or call" if ending == ".onnx" else "Call"
         raise UsageError(
@@ -115,9 +125,14 @@ def _arguments(stepper: Stepper, history: int, steps: int, batch: int) -> Argume
     phases = torch.rand(shape, generator=random)
     phases = phases + 0.002 * torch.arange(history).view(-1, 1, *[1] * grid.ndim)
     waves = sum(torch.sin(2 * torch.pi * (x + p)) for x, p in zip(lines, phases, strict=True))
+    ends = np.reshape(
+        [known.statistics.minimum, known.statistics.maximum], (2, *stepper.mean.shape)
+    )
+    # Beyond its data, a state may be one that a hybrid's solver cannot step, such as a depth of 0.
     frames = stepper.restore(0.3 * torch.as_tensor(waves))
-    if stepper.bounds is not None:
-        frames = frames.clamp(*stepper.bounds.view(2, *stepper.mean.shape))
+    frames = frames.clamp(*torch.tensor(ends - source.datums).float())
+    # One sample brings a mask of its own, and the others take the model's if it has one.
+    frames[0].flatten(2)[:, [field.masked for field in source.fields], 0] = torch.nan
     if source.datums.any():
         frames = frames + torch.from_numpy(source.datums)
     found = {"history": frames}

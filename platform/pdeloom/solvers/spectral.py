@@ -97,10 +97,13 @@ class ExponentialRK4(SpectralScheme):
     def __init__(self, modes: Modes, linear: Tensor, like: Tensor) -> None:
         super().__init__(modes)
         self._linear = linear.to(like.device)
-        self._dt = self._weights = like.new_zeros(0)
+        self._dt = self._weights = self._asked = like.new_zeros(0)
 
     def step(self, state: Tensor, dt: Tensor) -> Tensor:
-        whole, half, reach, first, middle, last = self._weights_for(dt.flatten()).unbind(1)
+        # Equal steps pass the very same tensor, whose values an export could not compare.
+        if dt is not self._asked:
+            self._asked, self._weights = dt, self._weights_for(dt.flatten())
+        whole, half, reach, first, middle, last = self._weights.unbind(1)
         midway, at_start = _times(half, state), self._slope(state)
         a = _plus(midway, reach, at_start)
         at_a = self._slope(a)

@@ -70,7 +70,7 @@ class Dino(Model):
             # At the best code, the error's gradient for the decoder is that with the code fixed.
             columns = basis.detach().flatten(0, -2)
             gram = columns.T @ columns
-            gram.diagonal().add_(_RIDGE * gram.diagonal().mean())
+            gram = gram + _RIDGE * gram.diagonal().mean() * torch.eye(len(gram), device=gram.device)
             fitting = torch.linalg.solve(gram, columns.T).T
             return State(context, basis, fitting, frame.flatten(2) @ fitting)
 
