@@ -22,7 +22,7 @@ from pdeloom.tracking import pyfunc_model
 # Where MLflow puts the model folder inside a package.
 MODEL_FOLDER = "data/model"
 
-# What serving imports. pdeloom itself is not on PyPI, so it travels inside the package.
+# What serving imports, which a test checks. pdeloom is not on PyPI, and travels in the package.
 REQUIREMENTS = [
     "einops",
     "fsspec",
@@ -32,6 +32,7 @@ REQUIREMENTS = [
     "pydantic",
     "safetensors",
     "torch",
+    "xxhash",
 ]
 
 
@@ -77,7 +78,7 @@ def _signature(blueprint: Blueprint, emulator: Emulator | None) -> ModelSignatur
     # A model that reads a fine grid may answer on a coarser one.
     factor = emulator.finest_factor if emulator else 1
     answer = [size if size < 0 else size // factor for size in grid]
-    kind = np.dtype("float64" if any(source.datums.any() for source in sources) else "float32")
+    kind = pyfunc_model.frame_type(blueprint)
     ranks: dict[str, int] = {}
     for known in (known for known in blueprint.sources if known.description in sources):
         source = known.description

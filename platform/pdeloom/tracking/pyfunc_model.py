@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pdeloom.base.storage import Location
+from pdeloom.emulator.blueprint import Blueprint
 from pdeloom.emulator.saving import load_emulator
 
 
@@ -15,6 +16,13 @@ def history_key(inputs: Collection[str]) -> str:
     while key in inputs:
         key += "_"
     return key
+
+
+def frame_type(blueprint: Blueprint) -> np.dtype:
+    """Of requests and answers. Float32 would round away a small signal on a large level."""
+    sources = (known.description for known in blueprint.sources)
+    has_level = any(one.datums.any() for one in sources if one.name in blueprint.trained_on)
+    return np.dtype("float64" if has_level else "float32")
 
 
 class ServedEmulator:
@@ -35,8 +43,10 @@ class ServedEmulator:
             model_input = model_input[history_key([n for one in trained for n in one.input_names])]
         history = np.asarray(model_input)
         if known.grid.ndim == 1 and history.ndim == 4 and history.shape[-1] == 1:
-            return self.emulator.rollout(history[..., 0], steps, source, inputs)[..., None]
-        return self.emulator.rollout(history, steps, source, inputs)
+            frames = self.emulator.rollout(history[..., 0], steps, source, inputs)[..., None]
+        else:
+            frames = self.emulator.rollout(history, steps, source, inputs)
+        return frames.astype(frame_type(blueprint), copy=False)
 
 
 def _load_pyfunc(path: str) -> ServedEmulator:
