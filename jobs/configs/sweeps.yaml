@@ -12,13 +12,21 @@ space:
 extends: hre-ks-quick
 name: sweep-hre-quick
 steps: 300
-validate_every: 300
 trials: 6
 # `auto` is three values around the config's own, whatever the data's grid.
 space:
   model.latents: [4, 8, 16]
   model.factor: auto
   model.encoder_factor: auto
+---
+# Every pair of latent channels and coarsening, for a whole heat map in minutes on two cores.
+extends: hre-ks-quick
+name: sweep-latents-quick
+steps: 600
+trials: 12
+space:
+  model.latents: [0, 2, 4, 8]
+  model.factor: auto
 ---
 # The paper's study of n and r on decaying turbulence, with r' as well. Each trial takes 8 GPUs.
 extends: hre-id-paper

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pdeloom.api import TrainResult, evaluate, train
+    from pdeloom.api import TrainResult, TuneResult, evaluate, train, tune
     from pdeloom.base.errors import BlowUpError, RunError, TrustWarning, UsageError
     from pdeloom.data.dataset import open_dataset
     from pdeloom.emulator.emulator import Emulator
@@ -32,6 +32,7 @@ __all__ = [
     "Stepper",
     "TrainResult",
     "TrustWarning",
+    "TuneResult",
     "UsageError",
     "WindowModel",
     "check_model",
@@ -41,6 +42,7 @@ __all__ = [
     "open_dataset",
     "solve",
     "train",
+    "tune",
 ]
 
 # Resolved on first use, so that `pdeloom --help` does not wait for torch.
@@ -57,6 +59,7 @@ _HOMES = {
     "Stepper": "pdeloom.emulator.stepper",
     "TrainResult": "pdeloom.api",
     "TrustWarning": "pdeloom.base.errors",
+    "TuneResult": "pdeloom.api",
     "UsageError": "pdeloom.base.errors",
     "WindowModel": "pdeloom.models.interface",
     "check_model": "pdeloom.training.check",
@@ -66,6 +69,7 @@ _HOMES = {
     "open_dataset": "pdeloom.data.dataset",
     "solve": "pdeloom.solvers.registry",
     "train": "pdeloom.api",
+    "tune": "pdeloom.api",
 }
 
 

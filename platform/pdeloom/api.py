@@ -1,10 +1,10 @@
-"""`pdeloom.train` and `pdeloom.evaluate`: the commands, for a program or a notebook."""
+"""`pdeloom.train`, `tune` and `evaluate`: the commands, for a program or a notebook."""
 
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pdeloom.base.documents import as_json_data
 from pdeloom.base.environment import restored_environment
@@ -12,7 +12,14 @@ from pdeloom.base.errors import UsageError
 from pdeloom.data.dataset import Dataset
 from pdeloom.emulator.emulator import Emulator
 
+if TYPE_CHECKING:
+    import optuna
+    from ray.tune import ResultGrid
+
+    from pdeloom.training.plan import Typed
+
 Path = str | os.PathLike[str]
+Data = Path | Dataset | Sequence[Path | Dataset]
 
 
 @dataclass(frozen=True)
@@ -30,9 +37,32 @@ class TrainResult:
     sources: dict[str, dict[str, Any]]
 
 
-def train(
-    config: Path, data: Path | Dataset | Sequence[Path | Dataset] | None = None, **overrides: Any
-) -> TrainResult:
+@dataclass(frozen=True)
+class TuneResult:
+    """What `pdeloom sweep --json` prints, with the libraries' own objects."""
+
+    run_id: str
+    study: "optuna.Study"
+    # Of the trials that this call ran under Ray Tune. None with the plain engine.
+    result_grid: "ResultGrid | None"
+    trials: list[dict[str, Any]]
+    best: dict[str, Any]
+    pareto: list[int]
+    repeats: list[dict[str, Any]]
+    leaders: list[dict[str, Any]]
+    verdict: str
+    solvers: list[dict[str, Any]]
+    persistence: float
+    warnings: list[str]
+    importances: dict[str, float]
+    factor: int
+    steps: int
+    picture: str
+    heatmap: str | None
+    table: str
+
+
+def train(config: Path, data: Data | None = None, **overrides: Any) -> TrainResult:
     """Train a preset or a config's file, record the run and register its best model.
 
     `overrides` are the config's settings. A dictionary changes only the keys that it holds:
@@ -40,19 +70,40 @@ def train(
     """
     with restored_environment():
         from pdeloom.launch.request import make_request
-        from pdeloom.training.plan import Typed
 
-        flags: dict[str, Any] = {}
-        if data is not None:
-            flags["data"] = [
-                _uri(one) for one in (data if isinstance(data, list | tuple) else [data])
-            ]
-        typed = Typed(overrides=tuple(_assignments(overrides)), flags=flags)
-        request = make_request(os.fspath(config), typed)
+        request = make_request(os.fspath(config), _typed(data, overrides))
 
         from pdeloom.launch.run import start_run
 
         return TrainResult(**as_json_data(start_run(request).summary()))
+
+
+def tune(config: Path, data: Data | None = None, **settings: Any) -> TuneResult:
+    """Sweep a config's settings, and register the winner. The same call again resumes it.
+
+    Args:
+        config: A preset's name, or a config's file.
+        data: Datasets or recipes, in place of the config's.
+        **settings: Those of the sweep, such as `space`, `trials` and `seeds`, and the config's as
+            `train` takes them. `space`, `sampler` and `pruner` replace the config's whole, and
+            the last two may be Optuna's objects.
+    """
+    with restored_environment():
+        from optuna.pruners import BasePruner
+        from optuna.samplers import BaseSampler
+
+        from pdeloom.sweep.request import make_sweep_request
+
+        kinds = {"sampler": BaseSampler, "pruner": BasePruner}
+        built = {k: settings.pop(k) for k in kinds if isinstance(settings.get(k), kinds[k])}
+        typed = _typed(data, settings, whole=("space", *kinds))
+        request = make_sweep_request(os.fspath(config), typed, **built)
+
+        from pdeloom.sweep.run import run_sweep
+
+        found = run_sweep(request)
+        objects = {"study": found.study, "result_grid": found.result_grid}
+        return TuneResult(**as_json_data(found.summary()) | objects)
 
 
 def evaluate(
@@ -96,6 +147,15 @@ def evaluate(
         return dict(as_json_data(found.summary()))
 
 
+def _typed(data: Data | None, settings: Mapping[str, Any], whole: Sequence[str] = ()) -> "Typed":
+    from pdeloom.training.plan import Typed
+
+    flags: dict[str, Any] = {}
+    if data is not None:
+        flags["data"] = [_uri(one) for one in (data if isinstance(data, list | tuple) else [data])]
+    return Typed(overrides=tuple(_assignments(settings, whole=whole)), flags=flags)
+
+
 def _uri(data: Any) -> str:
     if not isinstance(data, Dataset | str | os.PathLike):
         raise UsageError(
@@ -109,9 +169,11 @@ def _names(given: str | Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def _assignments(settings: Mapping[str, Any], above: str = "") -> Iterator[str]:
+def _assignments(
+    settings: Mapping[str, Any], above: str = "", whole: Sequence[str] = ()
+) -> Iterator[str]:
     for key, value in settings.items():
-        if isinstance(value, Mapping) and value:
+        if isinstance(value, Mapping) and value and key not in whole:
             yield from _assignments(value, f"{above}{key}.")
         else:
             yield f"{above}{key}={json.dumps(value, default=_plain, ensure_ascii=False)}"

@@ -15,6 +15,8 @@ from pdeloom.training.events import Event
 
 # Sees every event, and returns True to have the run save and stop.
 Listener = Callable[[Event], bool | None]
+# A listener's first event has the id of the MLflow run under this tag.
+RUN_TAG = "run_id"
 
 
 class Monitor:
@@ -32,6 +34,8 @@ class Monitor:
         signals = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
         before = {number: signal.signal(number, self._on_signal) for number in signals}
         try:
+            if self._listener:
+                self._listener(Event(-1, tags={RUN_TAG: self._run.id}))
             with self._progress:
                 yield
         finally:

@@ -49,10 +49,14 @@ def start_on(node: Node, work: Callable[..., Any], *arguments: Any) -> Any:
 
 def on_a_worker(wish: Wish, work: Callable[..., T], *arguments: Any) -> T:
     """With what one of the wish's workers would have."""
-    given = await_workers(wish._replace(workers=1))
+    return ray.get(worker_task(await_workers(wish._replace(workers=1)), work).remote(*arguments))
+
+
+def worker_task(given: Allocation, work: Callable[..., Any], **options: Any) -> Any:
+    """On a CPU, Ray keeps its process for the next task, which then has nothing to import."""
     task = ray.remote(num_cpus=given.cpus, num_gpus=int(given.gpu), max_calls=int(given.gpu))(work)
     # A trial's tasks would otherwise be confined to its own placement group.
-    return ray.get(task.options(scheduling_strategy="DEFAULT").remote(*arguments))
+    return task.options(scheduling_strategy="DEFAULT", **options)
 
 
 def await_workers(

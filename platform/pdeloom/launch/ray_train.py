@@ -1,10 +1,12 @@
-"""Training under Ray Train, which is started again from the newest checkpoint after a loss."""
+"""Training on Ray's workers, which are started again from the newest checkpoint after a loss."""
 
 import logging
 import os
 import time
 import uuid
+from collections.abc import Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from threading import Thread
 from typing import Any
 
@@ -17,10 +19,10 @@ from pdeloom.base.errors import RunError, StoppedError, lacks_memory
 from pdeloom.base.storage import Location, redact
 from pdeloom.base.threads import thread_settings
 from pdeloom.launch.capacity import GROWTH_SECONDS, Allocation, Wish
-from pdeloom.launch.nodes import await_workers, survey
+from pdeloom.launch.nodes import await_workers, survey, worker_task
 from pdeloom.launch.process_group import NodeAddressConfig
 from pdeloom.launch.relay import POLL_SECONDS, start_relay
-from pdeloom.launch.worker import work
+from pdeloom.launch.worker import work, work_alone
 from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.events import Event, Reporter
 from pdeloom.training.plan import Plan, RunData
@@ -75,15 +77,48 @@ def train_on_ray(plan: Plan, reporter: Reporter) -> None:
 
 
 def _attempt(plan: Plan, given: Allocation, relay: Any, reporter: Reporter) -> BaseException | None:
-    """One Ray Train run, whose events are passed on as they come. Returns what ended it early."""
-    threads = max(1, int(given.cpus))
+    """One start of the workers, whose events are passed on as they come. Returns what ended it."""
+    arguments = {"plan": plan.model_dump_json(), "relay": relay, "threads": max(1, int(given.cpus))}
+    # One worker that shards nothing needs no process group, and starts in a fraction of the time.
+    alone = given.workers == 1 and plan.config.zero_stage == 0
+    with (_as_task if alone else _under_ray_train)(plan, given, arguments) as outcome:
+        late: float | None = time.monotonic() + _START_SECONDS
+        while True:
+            ended = bool(wait([outcome], POLL_SECONDS).done)
+            for event in ray.get(relay.take.remote(reporter.wants_stop())):
+                reporter.report(event)
+                late = None
+            if ended:
+                return outcome.exception()
+            if late and time.monotonic() > late:
+                if reporter.wants_stop():
+                    raise StoppedError("Stopped while waiting for workers.")
+                late = time.monotonic() + _START_SECONDS
+                reporter.report(Event(-1, message="Waiting for places that other work holds."))
+
+
+@contextmanager
+def _as_task(plan: Plan, given: Allocation, arguments: dict[str, Any]) -> Iterator[Future[None]]:
+    # `train_on_ray` counts the losses and starts it again.
+    once = worker_task(given, work_alone, max_retries=0)
+    task = once.remote(arguments, "cuda" if given.gpu else "cpu")
+    try:
+        yield task.future()
+    finally:
+        ray.cancel(task, force=True)
+
+
+@contextmanager
+def _under_ray_train(
+    plan: Plan, given: Allocation, arguments: dict[str, Any]
+) -> Iterator[Future[None]]:
     environment = {
-        "OMP_NUM_THREADS": str(threads),
+        "OMP_NUM_THREADS": str(arguments["threads"]),
         "DS_ACCELERATOR": "cuda" if given.gpu else "cpu",
     }
     trainer = _Trainer(
         work,
-        train_loop_config={"plan": plan.model_dump_json(), "relay": relay, "threads": threads},
+        train_loop_config=arguments,
         torch_config=NodeAddressConfig(),
         scaling_config=ScalingConfig(
             num_workers=given.workers, use_gpu=given.gpu, resources_per_worker={"CPU": given.cpus}
@@ -110,16 +145,4 @@ def _attempt(plan: Plan, given: Allocation, relay: Any, reporter: Reporter) -> B
 
     # In the main thread, Ray would take over Ctrl-C and abort without saving.
     Thread(target=fit, name="ray-train", daemon=True).start()
-    late: float | None = time.monotonic() + _START_SECONDS
-    while True:
-        ended = bool(wait([outcome], POLL_SECONDS).done)
-        for event in ray.get(relay.take.remote(reporter.wants_stop())):
-            reporter.report(event)
-            late = None
-        if ended:
-            return outcome.exception()
-        if late and time.monotonic() > late:
-            if reporter.wants_stop():
-                raise StoppedError("Stopped while waiting for workers.")
-            late = time.monotonic() + _START_SECONDS
-            reporter.report(Event(-1, message="Waiting for places that other work holds."))
+    yield outcome

@@ -1,10 +1,12 @@
-"""Trials side by side under Ray Tune. Each drives a Ray Train run of its own."""
+"""Trials side by side under Ray Tune. Each drives a training run of its own on the workers."""
 
 import logging
+import math
 import os
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from tempfile import TemporaryDirectory
+from itertools import chain
 from typing import Any
 
 import ray
@@ -13,12 +15,11 @@ from ray.tune.search import Searcher
 
 from pdeloom.base.home import home, storage_root
 from pdeloom.base.progress import console
-from pdeloom.base.storage import redact
 from pdeloom.launch.capacity import Node, Wish, allocate
 from pdeloom.launch.nodes import survey
 from pdeloom.models.own import ALLOW_VARIABLE
-from pdeloom.sweep.ledger import Ledger, Trial
-from pdeloom.sweep.trial import Shared, run_trial
+from pdeloom.sweep.study import SweepStudy, Trial
+from pdeloom.sweep.trial import Shared, failure, run_trial
 from pdeloom.training.hardware import keep_freed_memory
 
 # On a cluster that grows. Trials that it has no room for wait their turn, for up to a week.
@@ -26,29 +27,35 @@ _USUAL_PLACES, _TURN_SECONDS = 4, 7 * 86400
 
 
 class _Proposals(Searcher):
-    """Hands Tune the search's trials as places come free."""
+    """Hands Tune the study's trials as places come free.
 
-    def __init__(self, trials: Iterator[Trial], ledger: Ledger) -> None:
-        super().__init__(metric="score", mode="min")
-        self._trials, self._ledger, self._numbers = trials, ledger, dict[str, int]()
+    Tune's own searcher for Optuna repeats trials after a restore, and its schedulers stop a trial
+    without freeing its workers. So a trial asks Optuna's pruner itself, and saves before it stops.
+    """
+
+    def __init__(self, trials: Iterator[Trial], study: SweepStudy) -> None:
+        super().__init__(metric="validation_nrmse", mode="min")
+        self._trials, self._study, self._numbers = trials, study, dict[str, int]()
+        self.is_exhausted = False
 
     def suggest(self, trial_id: str) -> Any:
         if (trial := next(self._trials, None)) is None:
+            self.is_exhausted = True
             return Searcher.FINISHED
         self._numbers[trial_id] = trial.number
         console.print(trial.headline())
-        return {"number": trial.number}
+        return {"number": trial.number, **trial.params}
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        trial = self._ledger.read(self._numbers[trial_id])
+        trial = self._study.trial(self._numbers[trial_id])
         if error and trial.state == "running":
-            trial = self._ledger.write(trial.replace(state="failed", error="Its process died."))
+            trial = self._study.update(trial.number, state="failed", error="Its process died.")
         console.print(trial.headline())
 
     def __getstate__(self) -> dict[str, Any]:
-        """Tune pickles its searcher for a restore, which the ledger makes needless."""
+        """Tune pickles its searcher for a restore, which the study makes needless."""
         return {}
 
 
@@ -61,11 +68,15 @@ def places(wish: Wish, nodes: Sequence[Node], asked: int | str) -> int:
     return fitting if isinstance(asked, str) else min(asked, fitting)
 
 
-def tune_trials(shared: Shared, trials: Iterator[Trial], wish: Wish) -> None:
+def tune_trials(
+    shared: Shared, trials: Iterator[Trial], wish: Wish
+) -> tuple[tune.ResultGrid | None, bool]:
+    """Tune's results, and whether all trials ended: after Ctrl-C, Tune returns as if they had."""
+    if (first := next(trials, None)) is None:
+        return None, True
     concurrent = places(wish, nodes := survey(), shared.settings.concurrent)
     if wish.patience(nodes):
         shared = replace(shared, document=shared.document | {"wait_for_workers": _TURN_SECONDS})
-    os.environ.setdefault("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS", "1")
     # The new output prints a banner even when told to be silent.
     os.environ.setdefault("RAY_AIR_NEW_OUTPUT", "0")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
@@ -73,30 +84,60 @@ def tune_trials(shared: Shared, trials: Iterator[Trial], wish: Wish) -> None:
     prefixes = ("AWS_", "MLFLOW_", "RAY_TRAIN_", ALLOW_VARIABLE)
     environment = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
     environment |= {"PDELOOM_HOME": str(home()), "PDELOOM_STORAGE": storage_root()}
-    # A trial's driver takes no CPU from its workers, and stays beside this one's outbox.
+    # A trial's driver takes no CPU from its workers, and stays beside the study and the outbox.
     here = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
-    trainable = tune.with_parameters(_drive, shared=shared, environment=environment)
-    with TemporaryDirectory(prefix="pdeloom-tune-") as scratch:
-        tune.Tuner(
-            tune.with_resources(trainable, here),
-            tune_config=tune.TuneConfig(
-                search_alg=_Proposals(trials, shared.ledger),
-                num_samples=-1,
-                max_concurrent_trials=concurrent,
-                # Importing torch and MLflow takes as long as a small trial trains.
-                reuse_actors=True,
-            ),
-            run_config=tune.RunConfig(name="sweep", storage_path=scratch, verbose=0),
-        ).fit()
+    # These go through Ray's memory, and so into none of the files that Tune writes.
+    trainable = tune.with_parameters(sweep_trial, shared=shared, environment=environment)
+    proposals = _Proposals(chain([first], trials), shared.study)
+    result_grid = tune.Tuner(
+        tune.with_resources(trainable, here),
+        tune_config=tune.TuneConfig(
+            search_alg=proposals,
+            num_samples=-1,
+            max_concurrent_trials=concurrent,
+            # Importing torch and MLflow takes as long as a small trial trains.
+            reuse_actors=True,
+            trial_name_creator=_name,
+            trial_dirname_creator=_name,
+        ),
+        run_config=tune.RunConfig(
+            # Never restored from, so each command has a folder of its own.
+            name=f"{shared.study.optuna.study_name}-{uuid.uuid4().hex[:8]}",
+            storage_path=str(home() / "ray_results"),
+            verbose=0,
+        ),
+    ).fit()
+    is_open = any(trial.state == "running" for trial in shared.study.trials())
+    return result_grid, proposals.is_exhausted and not is_open
 
 
-def _drive(config: dict[str, Any], shared: Shared, environment: dict[str, str]) -> dict[str, Any]:
+def sweep_trial(
+    config: dict[str, Any], shared: Shared, environment: dict[str, str]
+) -> dict[str, Any]:
     os.environ.update(environment)
     keep_freed_memory()
     try:
-        trial = run_trial(shared, config["number"])
-    except Exception as error:  # Tune would keep the cause in a folder that is about to go
-        trial = shared.ledger.read(config["number"])
-        cause = redact(f"{type(error).__name__}: {error}")[:1000]
-        shared.ledger.write(trial := trial.replace(state="failed", error=cause))
-    return {"score": trial.score}
+        trial = run_trial(shared, config["number"], _report)
+    except Exception as error:  # Tune would keep the cause where no user looks
+        trial = shared.study.update(config["number"], **failure(error))
+    last = max(trial.intermediate_values, default=0)
+    return {
+        "step": last,
+        "validation_nrmse": trial.intermediate_values.get(last, math.nan),
+        "state": trial.state,
+        # So that the grid's best result is never a trial that was cut.
+        "score": trial.score if trial.state == "finished" else math.nan,
+        "mflop_per_step": trial.mflop_per_step,
+        "ms_per_step": trial.ms_per_step,
+    }
+
+
+def _report(step: int, error: float) -> None:
+    try:
+        tune.report({"step": step, "validation_nrmse": error})
+    except SystemExit:  # Tune's way to stop a trial, which must leave it open and its run killed
+        raise KeyboardInterrupt from None
+
+
+def _name(trial: Any) -> str:
+    return f"trial-{trial.config['number']}"

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from pdeloom.evaluation.picture import png
 from pdeloom.evaluation.report.annotation import label_points, plain_log_ticks
 from pdeloom.evaluation.report.tables import as_csv
-from pdeloom.sweep.ledger import Trial
 from pdeloom.sweep.solvers import Solved
-from pdeloom.sweep.space import spell_value
+from pdeloom.sweep.space import format_value
+from pdeloom.sweep.study import Trial
 
 _BLUE, _GREY, _ORANGE = "#1f6fb2", "#7f7f7f", "#d9730d"
 
@@ -28,11 +28,11 @@ def pareto_front(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def trials_csv(trials: Sequence[Trial]) -> bytes:
-    columns = ["state", "score", "mflop_per_step", "ms_per_step", "run_id"]
+    columns = ["state", "score", "mflop_per_step", "ms_per_step", "run_id", "steps"]
     front = pareto_front(trials)
     return as_csv(
         {"trial": trial.number}
-        | {k: v if isinstance(v, int | float) else spell_value(v) for k, v in trial.params.items()}
+        | {k: v if isinstance(v, int | float) else format_value(v) for k, v in trial.params.items()}
         | {name: getattr(trial, name) for name in columns}
         | {"pareto": trial in front}
         for trial in trials
@@ -40,7 +40,11 @@ def trials_csv(trials: Sequence[Trial]) -> bytes:
 
 
 def pareto_picture(
-    trials: Sequence[Trial], solvers: Sequence[Solved], importances: Mapping[str, float], title: str
+    trials: Sequence[Trial],
+    winner: Trial,
+    solvers: Sequence[Solved],
+    importances: Mapping[str, float],
+    title: str,
 ) -> bytes:
     figure = Figure(figsize=(10.5 if importances else 7.5, 4.6), dpi=100, layout="constrained")
     figure.suptitle(title, parse_math=False)
@@ -52,11 +56,13 @@ def pareto_picture(
         bars.set(xlabel="importance for the error", xlim=(0, 1))
     else:
         scatter = figure.subplots()
-    _draw_trials(scatter, trials, solvers)
+    _draw_trials(scatter, trials, winner, solvers)
     return png(figure)
 
 
-def _draw_trials(axes: Axes, trials: Sequence[Trial], solvers: Sequence[Solved]) -> None:
+def _draw_trials(
+    axes: Axes, trials: Sequence[Trial], winner: Trial, solvers: Sequence[Solved]
+) -> None:
     front = pareto_front(trials)
     others = [t for t in trials if t.state == "finished" and t not in front]
     cut = [t for t in trials if t.state == "cut" and t.score is not None]
@@ -64,7 +70,7 @@ def _draw_trials(axes: Axes, trials: Sequence[Trial], solvers: Sequence[Solved])
         ("Pareto front", front, {"color": _BLUE, "linestyle": "-", "drawstyle": "steps-post"}),
         ("finished", others, {"color": _GREY}),
         ("cut early, so trained less", cut, {"color": _GREY, "markerfacecolor": "none"}),
-        ("winner", front[-1:], {"color": _BLUE, "marker": "*", "markersize": 15}),
+        ("winner", [winner], {"color": _BLUE, "marker": "*", "markersize": 15}),
     ]
     for label, members, style in groups:
         if members:
@@ -75,7 +81,7 @@ def _draw_trials(axes: Axes, trials: Sequence[Trial], solvers: Sequence[Solved])
         axes.plot(*zip(*labels.values(), strict=True), "s-", color=_ORANGE, label="solver")
     # In a large sweep the labels would hide the points, and the table has them all.
     for t in [*front, *others, *cut] if len(trials) <= 16 else front:
-        labels[", ".join(map(spell_value, t.params.values()))] = t.ms_per_step or 0, t.score or 0
+        labels[", ".join(map(format_value, t.params.values()))] = t.ms_per_step or 0, t.score or 0
     axes.set(xscale="log", yscale="log")
     axes.set(xlabel="ms per step of one trajectory", ylabel="validation nRMSE")
     axes.set_title(f"Labels: {', '.join(trials[0].params)}", fontsize=9, parse_math=False)

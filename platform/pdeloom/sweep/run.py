@@ -1,135 +1,126 @@
 """A sweep from start to end. Given the same sweep again, it goes on from where that one stopped."""
 
-import hashlib
-import json
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from mlflow import MlflowClient
+from optuna.pruners import NopPruner
 
-from pdeloom.base.errors import RunError, StoppedError, UsageError
+from pdeloom.base.errors import StoppedError, UsageError
 from pdeloom.base.progress import console
-from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
-from pdeloom.data.reader import SourceReader
 from pdeloom.launch.capacity import Wish
+from pdeloom.launch.launchers import check_single_process
 from pdeloom.launch.run import experiment_of, open_data, workers_for
-from pdeloom.sweep.ledger import Ledger, Trial
-from pdeloom.sweep.report import pareto_front, pareto_picture, trials_csv
+from pdeloom.sweep.conclusion import Ended, conclude
+from pdeloom.sweep.database import Database
+from pdeloom.sweep.mlflow_runs import create_parent, find_run
+from pdeloom.sweep.record import SweepRecord, identity_of, sweep_folder
 from pdeloom.sweep.request import SweepRequest
-from pdeloom.sweep.solvers import Solved, persistence_score, solver_points
-from pdeloom.sweep.trial import Shared, run_trial, validated_sources
+from pdeloom.sweep.result import SweepResult
+from pdeloom.sweep.resume import Found, find_sweep
+from pdeloom.sweep.seeds import remaining_repeats, repeat_space
+from pdeloom.sweep.study import SweepStudy, Trial
+from pdeloom.sweep.trial import Shared, run_trial
 from pdeloom.tracking.run import Run
 from pdeloom.tracking.server import connect
 from pdeloom.tracking.sync import alive_elsewhere, sync
 
-_IDENTITY_TAG = "pdeloom.sweep"
-_HOW_TO_RESUME = "Run the same command again to go on."
-# Of persistence's error: a model that has learned nothing may be this close to it.
-_AS_GOOD = 0.99
+_STOPPED = "The sweep has stopped. Run the same command again to go on."
 
 
-class SweepResult(NamedTuple):
-    run_id: str
-    trials: list[Trial]
-    # From the cheapest trial to the winner.
-    front: list[Trial]
-    solvers: list[Solved]
-    persistence: float
-    importances: dict[str, float]
-    table: Location
-    picture: Location
-    registered: str | None
-
-    def warnings(self) -> list[str]:
-        if float(self.front[-1].score or 0) < _AS_GOOD * self.persistence:
-            return []
-        return [
-            "No trial beats persistence, so this ranking says little. Train for more steps, import "
-            "any forcing or geometry as an input, or try another model."
-        ]
-
-
-def run_sweep(request: SweepRequest) -> SweepResult:
+def run_sweep(request: SweepRequest, named: Found | None = None) -> SweepResult:
+    """`named` is the stored sweep to go on with, if the user has given its id."""
+    check_single_process()
     base, client = request.base, connect()
-    config = base.config
     sync(client)
-    with workers_for(config, base.descriptions, base.places):
+    with workers_for(base.config, base.descriptions, base.places):
         datasets = open_data(base)
-        with _parent_run(client, request, datasets) as parent:
-            ledger = Ledger(base.storage / f"sweeps/{parent.id}")
+        request, record, old = _open(client, request, datasets, named)
+        with Run(client, record.run_id) as parent:
+            (database := Database(sweep_folder(base.storage, record.id))).restore()
+            settings, name = request.settings, base.config.name
+            study = SweepStudy(database, name, settings.space, request.pruner)
+            if old:
+                old.import_into(study)
+            record.write(base.storage)
+            console.print(
+                f"Sweep {parent.id}: {settings.trials} trials, in "
+                f"{sweep_folder(base.storage, record.id)}"
+            )
+            if settled := sum(trial.is_settled for trial in study.trials()):
+                console.print(f"{settled} are done already. For a new sweep, change name or seed.")
             # A cluster's nodes have the package but not its recipes.
             document = request.document | {"data": [dataset.root.uri for dataset in datasets]}
-            _run_trials(request, Shared(request.settings, document, ledger, parent.id))
-            return _conclude(request, ledger, parent, validated_sources(datasets, config))
+            shared = Shared(settings, document, study, parent.id)
+            result_grid = _run_trials(request, shared, request.search.remaining(study))
+            repeats = _repeat_leaders(request, shared, database)
+            ended = Ended(record, shared, database.url, repeats, result_grid)
+            return conclude(request, ended, parent, datasets)
 
 
-def _parent_run(client: MlflowClient, request: SweepRequest, datasets: Sequence[Dataset]) -> Run:
-    config, storage = request.base.config, request.base.storage
-    decisive = [
-        config.decisive(),
-        request.settings.model_dump(mode="json", exclude={"trials", "concurrent"}),
-        [dataset.digest for dataset in datasets],
-        str(storage),
-    ]
-    identity = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:16]
+def _open(
+    client: MlflowClient, request: SweepRequest, datasets: Sequence[Dataset], named: Found | None
+) -> Found:
+    """The stored sweep or a new one, with a run in this tracking store."""
     experiment = experiment_of(client, request.base)
-    for earlier in client.search_runs([experiment], f"tags.`{_IDENTITY_TAG}` = '{identity}'"):
-        if alive_elsewhere(earlier):
-            raise UsageError(
-                f"This sweep, run {earlier.info.run_id}, gave a sign of life from another machine "
-                "in the last minute. Stop it there, or try again in a minute."
-            )
-        return Run(client, earlier.info.run_id)
-    settings = config.model_dump(mode="json") | request.settings.model_dump(mode="json")
-    tags = {_IDENTITY_TAG: identity, "mlflow.runName": "sweep"}
-    return Run.create(client, experiment, settings, datasets, tags)
+    identity = identity_of(request, datasets, client.get_experiment(experiment).name)
+    digests = [dataset.digest for dataset in datasets]
+    found = named or find_sweep(client, experiment, identity, request, datasets)
+    if found is None:
+        run_id = create_parent(client, experiment, request, datasets, identity).id
+        record = SweepRecord(
+            id=run_id, run_id=run_id, identity=identity, digests=digests, config={}
+        )
+        found = Found(request, record)
+    request, record, old = found
+    if record.digests != digests:
+        raise UsageError(
+            f"Sweep {record.id} began on data with digests {record.digests}, and these have "
+            f"{digests}. Name its data with --data, or start a new sweep."
+        )
+    run = find_run(client, record.run_id)
+    if run is None or run.info.lifecycle_stage != "active":
+        created = create_parent(client, experiment, request, datasets, record.identity)
+        record = record.replace(run_id=created.id)
+    elif alive_elsewhere(run):
+        raise UsageError(
+            f"This sweep, run {record.run_id}, gave a sign of life from another machine in the "
+            "last minute. Stop it there, or try again in a minute."
+        )
+    data = {"data": [str(dataset.root) for dataset in datasets]}
+    config = request.document | data | request.settings.model_dump(mode="json")
+    return Found(request, record.replace(config=config), old)
 
 
-def _run_trials(request: SweepRequest, shared: Shared) -> None:
-    config, settings, ledger = request.base.config, request.settings, shared.ledger
-    console.print(f"Sweep {shared.parent_id}: {settings.trials} trials, in {ledger.folder}")
-    if settled := sum(trial.is_settled for trial in ledger.trials()):
-        console.print(f"{settled} are done already. For a new sweep, change name or seed.")
-    remaining = request.search.remaining(ledger)
+def _repeat_leaders(request: SweepRequest, shared: Shared, database: Database) -> list[Trial]:
+    """In a study of their own, so that the sweep's holds each combination once."""
+    settings, first = request.settings, request.base.config.seed
+    if settings.seeds == 1:
+        return []
+    name = f"{shared.study.optuna.study_name}-seeds"
+    repeats = SweepStudy(database, name, repeat_space(settings), NopPruner())
+    seeds = range(first + 1, first + settings.seeds)
+    remaining = remaining_repeats(repeats, shared.study.trials(), seeds)
+    _run_trials(request, replace(shared, study=repeats), remaining)
+    return [trial for trial in repeats.trials() if trial.params["seed"] in seeds]
+
+
+def _run_trials(request: SweepRequest, shared: Shared, remaining: Iterator[Trial]) -> Any:
+    """Returns Tune's result grid, if Tune ran any."""
+    config = request.base.config
     if config.engine == "plain":
         try:
             for trial in remaining:
                 console.print(trial.headline())
                 console.print(run_trial(shared, trial.number).headline())
         except StoppedError:
-            raise StoppedError(f"The sweep has stopped. {_HOW_TO_RESUME}") from None
-        return
+            raise StoppedError(_STOPPED) from None
+        return None
     from pdeloom.sweep.ray_tune import tune_trials
 
-    tune_trials(shared, remaining, Wish.of(config, request.base.descriptions))
-    # After Ctrl-C, Tune returns as if it had finished.
-    if any(trial.state == "running" for trial in ledger.trials()) or next(remaining, None):
-        raise StoppedError(f"The sweep has stopped. {_HOW_TO_RESUME}")
-
-
-def _conclude(
-    request: SweepRequest, ledger: Ledger, parent: Run, readers: Sequence[SourceReader]
-) -> SweepResult:
-    config, trials = request.base.config, ledger.trials()
-    table, picture = ledger.folder / "trials.csv", ledger.folder / "pareto.png"
-    table.write(trials_csv(trials))
-    parent.attach(table)
-    if not (front := pareto_front(trials)):
-        outcomes = "\n".join(trial.headline() for trial in trials)
-        raise RunError(f"No trial finished, so there is no winner.\n{outcomes}")
-    solvers, still = solver_points(config, readers), persistence_score(config, readers)
-    importances, winner = request.search.importances(trials), front[-1]
-    title = (
-        f"{config.name}: {config.horizon} steps ahead, on the stored grid coarsened by "
-        f"{config.validation_factor}"
-    )
-    picture.write(pareto_picture(trials, solvers, importances, title))
-    parent.attach(picture)
-    parent.log(len(trials), {("sweep/score", None): float(winner.score or 0)})
-    parent.tag({"pdeloom.winner": str(winner.run_id), "importances": json.dumps(importances)})
-    with Run(parent.client, str(winner.run_id)) as run:
-        run.register(config.name, Location.of(str(winner.model)))
-    return SweepResult(
-        parent.id, trials, front, solvers, still, importances, table, picture, run.registered
-    )
+    result_grid, ended = tune_trials(shared, remaining, Wish.of(config, request.base.descriptions))
+    if not ended:
+        raise StoppedError(_STOPPED)
+    return result_grid

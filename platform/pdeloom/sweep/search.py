@@ -1,120 +1,139 @@
-"""Which trial comes next: those left open by an earlier attempt, then Optuna's proposals."""
+"""Which trial comes next: those left open by an earlier command, then the sampler's proposals."""
 
-import json
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
-from optuna.samplers import BaseSampler, RandomSampler, TPESampler
+from optuna.pruners import NopPruner
+from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import TrialState, create_trial
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.progress import console
-from pdeloom.sweep.ledger import Ledger, Trial
-from pdeloom.sweep.settings import Params, Range, SweepSettings
+from pdeloom.sweep.algorithms import make_sampler
+from pdeloom.sweep.distributions import Distributions
+from pdeloom.sweep.settings import Params, SweepSettings
 from pdeloom.sweep.space import Candidate, Space
+from pdeloom.sweep.study import SweepStudy, Trial
 
 # TPE keeps proposing its favourite, which may be invalid or done; chance then finds what is left.
 _GUIDED_DRAWS, _RANDOM_DRAWS = 10, 1000
 
 
-class Search:
-    def __init__(self, settings: SweepSettings, space: Space, seed: int) -> None:
-        self._settings, self._space, self._seed = settings, space, seed
-        self._distributions = {key: _distribution(values) for key, values in space.values.items()}
+class _Scratch(optuna.Study):
+    def stop(self) -> None:
+        """A sampler that has been through its grid calls this, which only `optimize` may."""
 
-    def remaining(self, ledger: Ledger) -> Iterator[Trial]:
+
+class Search:
+    """The sampler works on a study in memory, which follows the stored one.
+
+    The stored study then holds no invalid or repeated draws, and keeps the single objective that
+    Optuna's pruners need, even if the sampler has two.
+    """
+
+    def __init__(
+        self, settings: SweepSettings, space: Space, seed: int, sampler: BaseSampler | None = None
+    ) -> None:
+        self._settings, self._space = settings, space
+        self._distributions = Distributions(space.values)
+        self._objectives = 2 if settings.minimise == "error_and_cost" else 1
+        self._guided = self._scratch(sampler or self._sampler(seed))
+        self._random = self._scratch(RandomSampler(seed % 2**32))
+        # By trial number: the draws whose outcome is awaited, and the outcomes that are told.
+        self._asked, self._told = dict[int, optuna.Trial](), set[int]()
+
+    def remaining(self, study: SweepStudy) -> Iterator[Trial]:
         """Each is proposed only when it is asked for, in the light of all that have ended."""
-        for trial in ledger.trials():
-            if not trial.is_settled:
-                yield ledger.write(trial.replace(state="running", error=None))
-        while len(trials := ledger.trials()) < self._settings.trials:
+        yield from study.reopened()
+        while len(trials := study.trials()) < self._settings.trials:
             if (proposal := self.propose(trials)) is None:
                 console.print(f"The space holds no more than these {len(trials)} combinations.")
                 return
-            yield ledger.write(proposal)
+            yield study.add(proposal)
 
     def propose(self, trials: Sequence[Trial]) -> Trial | None:
         """A valid combination within the cost limit that no trial has had."""
         number = max((trial.number for trial in trials), default=-1) + 1
-        # Seeding by number makes a resumed sweep propose what an unbroken one would have.
-        seed, limit = (self._seed * 100_003 + number) % 2**32, self._settings.max_mflop
-        guided = TPESampler(seed=seed, n_startup_trials=max(4, self._settings.trials // 4))
-        objectives = 2 if self._settings.minimise == "error_and_cost" else 1
-        study = self._study(
-            trials, lambda t: [t.score, t.mflop_per_step][:objectives], objectives, guided
-        )
-        draws = chain(
-            islice(self._draws(study), _GUIDED_DRAWS),
-            islice(self._draws(optuna.create_study(sampler=RandomSampler(seed))), _RANDOM_DRAWS),
-        )
-        taken, costs = [trial.params for trial in trials], []
-        for params in draws:
-            if params not in taken and isinstance(found := self._space.check(params), Candidate):
-                if limit is None or found.mflop_per_step <= limit:
-                    return Trial(number=number, params=params, mflop_per_step=found.mflop_per_step)
-                costs.append(found.mflop_per_step)
-        if costs and not trials:
-            raise UsageError(
-                f"max_mflop is {limit:g}, but the cheapest combination costs {min(costs):.3g} "
-                "MFLOP a step. Raise the limit, or add smaller models to the space."
+        taken = [trial.params for trial in trials]
+        with warnings.catch_warnings(action="ignore"):
+            self._tell(trials)
+            draws = chain(
+                # A resumed sweep's sampler first draws again what it drew before.
+                islice(self._draws(self._guided), _GUIDED_DRAWS + len(trials)),
+                islice(self._draws(self._random), _RANDOM_DRAWS),
             )
+            for drawn, params in draws:
+                if params not in taken and (cost := self._affordable(params)) is not None:
+                    if drawn.study is self._guided:
+                        self._asked[number] = drawn
+                    return Trial(number=number, params=params, mflop_per_step=cost)
+                drawn.study.tell(drawn, state=TrialState.FAIL)
         return None
 
-    def importances(self, trials: Sequence[Trial]) -> dict[str, float]:
-        """Each key's share in explaining the error, largest first. Empty with too few trials."""
-        # A trial that was cut had fewer steps. At the first rung all had the same.
-        at_rung = any(trial.state == "cut" for trial in trials)
-        study = self._study(trials, lambda t: [t.rungs[0] if at_rung and t.rungs else t.score], 1)
-        if len(study.get_trials(states=[TrialState.COMPLETE])) < 3:
-            return {}
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.34)
-        found = optuna.importance.get_param_importances(study, evaluator=evaluator)
-        return {key: float(share) for key, share in found.items()}
+    def check_cost_limit(self) -> None:
+        if (limit := self._settings.max_mflop) is None:
+            return
+        costs = []
+        for _, params in islice(self._draws(self._scratch(RandomSampler(0))), _RANDOM_DRAWS):
+            if isinstance(found := self._space.check(params), Candidate):
+                if found.mflop_per_step <= limit:
+                    return
+                costs.append(found.mflop_per_step)
+        raise UsageError(
+            f"max_mflop is {limit:g}, but the cheapest combination costs {min(costs):.3g} "
+            "MFLOP a step. Raise the limit, or add smaller models to the space."
+        )
 
-    def _study(
-        self,
-        trials: Sequence[Trial],
-        values_of: Callable[[Trial], list[float | None]],
-        objectives: int,
-        sampler: BaseSampler | None = None,
-    ) -> optuna.Study:
-        study = optuna.create_study(directions=["minimize"] * objectives, sampler=sampler)
-        for trial in (trial for trial in trials if trial.is_settled):
-            values = [value for value in values_of(trial) if value is not None]
-            scored = len(values) == objectives and trial.state != "diverged"
-            params = {
-                key: json.dumps(value) if isinstance(self._space.values[key], list) else value
-                for key, value in trial.params.items()
-            }
-            study.add_trial(
-                create_trial(
-                    # TPE ranks a pruned trial that has no value last.
-                    state=TrialState.COMPLETE if scored else TrialState.PRUNED,
-                    values=values if scored else None,
-                    params=params,
-                    distributions=self._distributions,
-                )
+    def _affordable(self, params: Params) -> float | None:
+        found, limit = self._space.check(params), self._settings.max_mflop
+        if isinstance(found, Candidate) and (limit is None or found.mflop_per_step <= limit):
+            return found.mflop_per_step
+        return None
+
+    def _tell(self, trials: Sequence[Trial]) -> None:
+        for trial in (t for t in trials if t.is_settled and t.number not in self._told):
+            self._told.add(trial.number)
+            # Optuna prunes for one objective only, so with two a cut trial's last error counts.
+            ranked = ("finished", "cut")[: self._objectives]
+            scored = trial.state in ranked and trial.score is not None
+            values = (
+                [trial.score or 0, trial.mflop_per_step][: self._objectives] if scored else None
             )
-        return study
+            # TPE ranks pruned trials by how far they came, and those without a value last.
+            state = TrialState.COMPLETE if scored else TrialState.PRUNED
+            curve = trial.intermediate_values if trial.state == "cut" and not scored else {}
+            if drawn := self._asked.pop(trial.number, None):
+                for step, error in curve.items() if self._objectives == 1 else ():
+                    drawn.report(error, step)
+                self._guided.tell(drawn, values, state)
+            else:
+                self._guided.add_trial(
+                    create_trial(
+                        state=state,
+                        values=values,
+                        params=self._distributions.encode(trial.params),
+                        distributions=self._distributions.all(),
+                        intermediate_values=curve,
+                    )
+                )
 
-    def _draws(self, study: optuna.Study) -> Iterator[Params]:
+    def _sampler(self, seed: int) -> BaseSampler:
+        values = self._space.values
+        is_grid = all(isinstance(choices, list) for choices in values.values())
+        grid = {key: self._distributions.choices(key) for key in values} if is_grid else None
+        return make_sampler(self._settings, seed % 2**32, grid)
+
+    def _scratch(self, sampler: BaseSampler) -> optuna.Study:
+        storage = optuna.storages.InMemoryStorage()
+        made = optuna.create_study(storage=storage, directions=["minimize"] * self._objectives)
+        return _Scratch(made.study_name, storage, sampler, NopPruner())
+
+    def _draws(self, study: optuna.Study) -> Iterator[tuple[optuna.Trial, Params]]:
         while True:
-            drawn = study.ask(self._distributions)
-            study.tell(drawn, state=TrialState.FAIL)
-            yield {k: json.loads(v) if isinstance(v, str) else v for k, v in drawn.params.items()}
-
-
-def _distribution(values: list[object] | Range) -> BaseDistribution:
-    if isinstance(values, list):
-        # As JSON, a choice may be a list or a mapping too.
-        return CategoricalDistribution([json.dumps(value) for value in values])
-    if isinstance(values.low, int) and isinstance(values.high, int):
-        return IntDistribution(values.low, values.high, values.log)
-    return FloatDistribution(values.low, values.high, values.log)
+            try:
+                drawn = study.ask(self._distributions.all())
+            except (ValueError, ImportError) as error:
+                raise UsageError(f"sampler: it does not suit this sweep. {error}") from None
+            yield drawn, self._distributions.decode(drawn.params)

@@ -1,11 +1,13 @@
-"""What a sweep adds to a training config. docs/sweeps.md explains each setting."""
+"""What a sweep adds to a training config."""
 
+import json
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from pdeloom.base.errors import suggest
 from pdeloom.base.settings import Settings
+from pdeloom.base.storage import redact
 from pdeloom.training.config import OPERATIONAL, Count, TrainConfig
 
 Params = dict[str, Any]
@@ -59,20 +61,51 @@ def _checked(key: str, values: Any) -> Any:
         raise ValueError(
             f"'{key}' is {values!r}. Give a list of choices, or a range as {{low: 1, high: 4}}."
         )
+    if redact(text := json.dumps(values, default=str)) != text:
+        raise ValueError(
+            f"a choice for '{key}' holds a password or a query string, and the study would store "
+            "it. Give credentials in environment variables."
+        )
     return [value for index, value in enumerate(values) if value not in values[:index]]
 
 
+def _named(given: Any) -> Any:
+    """`median` is short for `{type: median}`, and null for `{type: nop}`."""
+    return {"type": given or "nop"} if given is None or isinstance(given, str) else given
+
+
+# The `type` of one of Optuna's samplers or pruners, beside the arguments of its class.
+Algorithm = Annotated[dict[str, Any], BeforeValidator(_named)]
+
+# These may change from one command to the next without making it another sweep.
+EXTENSIBLE = {"trials", "seeds", "concurrent"}
+
+
 class SweepSettings(Settings):
-    trials: PositiveInt = 12
     space: Annotated[
         dict[str, list[Any] | Range | Literal["auto"]],
         BeforeValidator(_dotted),
-        Field(min_length=1),
+        Field(min_length=1, description="The config keys to vary, and their values."),
     ] = dict.fromkeys(HRE_KEYS, "auto")
-    minimise: Literal["error", "error_and_cost"] = "error_and_cost"
-    max_mflop: PositiveFloat | None = None
-    # ASHA judges a trial after each stage whose rollout is at least this long; None never does.
-    first_cut: PositiveInt | None = 4
-    # One in this many trials goes on from each cut.
-    reduction: Annotated[int, Field(ge=2)] = 2
-    concurrent: Count = "auto"
+    trials: PositiveInt = Field(12, description="Fewer run if the space has fewer combinations.")
+    seeds: PositiveInt = Field(1, description="On how many seeds the best two trials are trained.")
+    sampler: Algorithm = Field({"type": "tpe"}, description="Optuna's sampler, which proposes.")
+    pruner: Algorithm = Field({"type": "asha"}, description="Optuna's pruner, which stops trials.")
+    minimise: Literal["error", "error_and_cost"] = Field(
+        "error", description="With cost, the sampler and the pruner seek the whole Pareto front."
+    )
+    max_mflop: PositiveFloat | None = Field(
+        None, description="Combinations that cost more per step are never started."
+    )
+    first_cut: PositiveInt | Literal["auto"] | None = Field(
+        "auto",
+        description="Prune only from the end of the first stage with at least this rollout.",
+    )
+    reduction: int = Field(2, ge=2, description="One in this many trials goes on from each rung.")
+    concurrent: Count = Field("auto", description="How many trials run at once.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.seeds > 1 and "seed" in self.space:
+            raise ValueError("seeds repeats trials on other seeds. Take 'seed' out of the space.")
+        return self

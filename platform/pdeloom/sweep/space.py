@@ -35,14 +35,14 @@ def trial_request(document: dict[str, Any], params: Params) -> Request:
     document = deepcopy(document)
     for key, value in params.items():
         assign(document, key, deepcopy(value))
-    return request_for(TrainConfig.parse(document, spell(params)), Typed())
+    return request_for(TrainConfig.parse(document, format_params(params)), Typed())
 
 
-def spell(params: Params) -> str:
-    return " ".join(f"{key}={spell_value(value)}" for key, value in params.items())
+def format_params(params: Params) -> str:
+    return " ".join(f"{key}={format_value(value)}" for key, value in params.items())
 
 
-def spell_value(value: Any) -> str:
+def format_value(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
     return value if isinstance(value, str) else json.dumps(value)
@@ -68,7 +68,9 @@ class Space:
                 self.values[key] = [value for value, _ in good]
             elif len(good) < len(fits):
                 value, error = next(pair for pair in fits if isinstance(pair[1], UsageError))
-                raise UsageError(f"space: no combination with {spell({key: value})} works. {error}")
+                raise UsageError(
+                    f"space: no combination with {format_params({key: value})} works. {error}"
+                )
             factors |= {fit.factor for _, fit in good}
         # Every trial reaches this grid by averaging alone, so none is judged on interpolation.
         self.common_factor = math.lcm(*factors)

@@ -1,12 +1,11 @@
-"""One trial: an ordinary training run, watched so that ASHA can stop it."""
+"""One trial: an ordinary training run, whose validations go to the study and its pruner."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Run as Recorded
 
 from pdeloom.base.errors import DivergedError, StoppedError
 from pdeloom.base.progress import console
@@ -19,97 +18,116 @@ from pdeloom.evaluation.cost import ms_per_step
 from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.evaluation.measures import over_sources
 from pdeloom.launch.capacity import Wish
+from pdeloom.launch.monitor import RUN_TAG
 from pdeloom.launch.request import Request
-from pdeloom.launch.run import continue_run, run_folder, start_run
-from pdeloom.sweep.asha import is_cut, rung_steps
-from pdeloom.sweep.ledger import Ledger, Trial
+from pdeloom.launch.run import continue_run, start_run
+from pdeloom.sweep.algorithms import first_pruning_step
+from pdeloom.sweep.mlflow_runs import find_run, log_outcome, recreate_run, trial_tags
 from pdeloom.sweep.settings import SweepSettings
 from pdeloom.sweep.space import trial_request
+from pdeloom.sweep.study import SweepStudy, Trial
 from pdeloom.tracking.server import connect
 from pdeloom.training.checkpoints import Checkpoints
-from pdeloom.training.config import TrainConfig
+from pdeloom.training.config import FittedConfig, TrainConfig
 from pdeloom.training.events import Event
 from pdeloom.training.hardware import driver_device
 from pdeloom.training.plan import Plan
 
-PARENT_TAG, NUMBER_TAG, STATE_TAG = "mlflow.parentRunId", "pdeloom.trial", "pdeloom.trial_state"
+# Is told the step and the error of each validation.
+OnValidation = Callable[[int, float], None]
 
 
 @dataclass(frozen=True)
 class Shared:
-    """What all the trials of a sweep have in common."""
+    """What all the trials of a study have in common."""
 
     settings: SweepSettings
     # The training config, before a trial's parameters are set in it.
     document: dict[str, Any]
-    ledger: Ledger
+    study: SweepStudy
     parent_id: str
 
 
-class _Judge:
-    """Keeps a trial's score in the ledger as its run goes, and consults ASHA at each rung."""
+class _Reporting:
+    """Listens to a trial's run, and asks it to save and stop once it is pruned."""
 
-    def __init__(self, shared: Shared, trial: Trial, config: TrainConfig) -> None:
-        self._shared, self.trial, self.cut = shared, trial, False
-        self._rungs = rung_steps(config, shared.settings.first_cut)
-        # The stretches whose validations are on the common grid and horizon.
-        self._comparable = [
-            steps
-            for stage, steps in zip(config.stages, config.stage_steps(), strict=True)
-            if stage.objective == "rollout" and stage.horizon is None
-        ]
+    def __init__(
+        self, shared: Shared, trial: Trial, config: FittedConfig, tell: OnValidation
+    ) -> None:
+        self._shared, self._trial, self._config, self._tell = shared, trial, config, tell
+        self.cut = False
 
     def __call__(self, event: Event) -> bool:
-        trial, ledger = self.trial, self._shared.ledger
-        if self.cut:
-            return True
-        score = (event.metrics or {}).get(("validation/nrmse", None), math.inf)
-        counts = any(steps.start < event.progress <= steps.stop for steps in self._comparable)
-        if counts and score < (math.inf if trial.score is None else trial.score):
-            self.trial = ledger.write(trial.replace(score=score))
-        # An event without metrics opens a stage, however early the one before it has ended.
-        due = self._rungs[len(trial.rungs) :]
-        if event.metrics is None and due and event.step >= 0 and event.progress >= due[0]:
-            self.trial = ledger.write(trial.replace(rungs=(*trial.rungs, trial.score)))
-            self.cut = is_cut(self.trial, ledger.trials(), self._shared.settings)
+        config, settings, study = self._config, self._shared.settings, self._shared.study
+        if (run_id := (event.tags or {}).get(RUN_TAG)) and run_id != self._trial.run_id:
+            folder = self._trial.folder or f"runs/{run_id}"
+            self._trial = study.update(self._trial.number, run_id=run_id, folder=folder)
+        error = (event.metrics or {}).get(("validation/nrmse", None))
+        if error is not None and not self.cut and (step := _common_step(config, event.progress)):
+            first = first_pruning_step(config, settings) if settings.first_cut != "auto" else 0
+            by_cost = settings.minimise == "error_and_cost"
+            prunable = first <= step < config.steps
+            self.cut = study.report(self._trial.number, step, error, prunable, by_cost)
+            self._tell(step, error)
         return self.cut
 
 
-def run_trial(shared: Shared, number: int) -> Trial:
+def _common_step(config: FittedConfig, progress: float) -> int | None:
+    """Where every trial makes this validation, which under `seconds` each meets only nearly.
+
+    None before training, and in a decoder's stage, whose errors are on another grid.
+    """
+    stages = list(zip(config.stages, config.stage_steps(), strict=True))
+    regular = round(progress / config.validate_every) * config.validate_every
+    marks = [min(regular, config.steps), *(steps.stop for _, steps in stages)]
+    step = min(marks, key=lambda mark: abs(mark - progress))
+    counts = any(step - 1 in steps and stage.objective == "rollout" for stage, steps in stages)
+    return step if counts else None
+
+
+def run_trial(shared: Shared, number: int, tell: OnValidation = lambda *_: None) -> Trial:
     """Train, or go on from the newest checkpoint. Only the user's wish to stop is raised."""
-    trial, client = shared.ledger.read(number), connect()
+    study, client = shared.study, connect()
+    trial = study.trial(number)
     request = trial_request(shared.document, trial.params)
-    judge = _Judge(shared, trial, request.config)
-    outcome: dict[str, Any]
+    if trial.folder and not Checkpoints(request.storage / trial.folder).steps():
+        trial = study.update(number, run_id=None, folder=None)
+    listener = _Reporting(shared, trial, request.config, tell)
+    outcome: dict[str, Any] = {"state": "cut"}
     try:
-        outcome = _train(client, shared, request, judge)
+        if trial.cut_at is None:
+            outcome = _train(client, shared, trial, request, listener)
     except StoppedError:
-        if not judge.cut:
+        if not listener.cut:
             raise
-        outcome = {"state": "cut"}
     except DivergedError as error:
-        outcome = {"state": "diverged", "score": None, "error": str(error)}
+        outcome = {"state": "diverged", "error": redact(str(error))}
     except Exception as error:  # running out of memory, say, must not end the other trials
-        outcome = {"state": "failed", "error": redact(f"{type(error).__name__}: {error}")[:1000]}
-    trial = judge.trial.replace(**outcome)
-    if (recorded := _recorded(client, shared, number)) and (folder := _resumable(recorded)):
-        trial = trial.replace(run_id=recorded.info.run_id, ms_per_step=_timed(folder, request))
-        client.set_tag(recorded.info.run_id, STATE_TAG, trial.state)
-        for key in ("score", "mflop_per_step", "ms_per_step"):
-            if (value := getattr(trial, key)) is not None:
-                client.log_metric(recorded.info.run_id, f"sweep/{key}", value)
-    return shared.ledger.write(trial)
+        outcome = failure(error)
+    if (folder := study.trial(number).folder) and outcome["state"] != "failed":
+        outcome["steps"] = Checkpoints(request.storage / folder).steps()[-1]
+        outcome["ms_per_step"] = _timed(request.storage / folder, request)
+    log_outcome(client, trial := study.update(number, **outcome))
+    return trial
 
 
-def _train(client: MlflowClient, shared: Shared, request: Request, judge: _Judge) -> dict[str, Any]:
-    number, config = judge.trial.number, request.config
-    datasets = [open_dataset(entry.location) for entry in request.data]
-    if (earlier := _recorded(client, shared, number)) and (folder := _resumable(earlier)):
+def failure(error: Exception) -> dict[str, Any]:
+    return {"state": "failed", "error": redact(f"{type(error).__name__}: {error}")[:1000]}
+
+
+def _train(
+    client: MlflowClient, shared: Shared, trial: Trial, request: Request, listener: _Reporting
+) -> dict[str, Any]:
+    config, datasets = request.config, [open_dataset(entry.location) for entry in request.data]
+    if trial.folder:
+        run = find_run(client, trial.run_id)
+        if run is None or run.info.lifecycle_stage != "active":
+            run = recreate_run(client, shared.parent_id, trial, request)
+        folder = request.storage / trial.folder
         plan = Plan.of(config, datasets, request.storage).replace(folder=folder.uri)
-        result = continue_run(client, earlier.info.run_id, plan, judge)
+        result = continue_run(client, run.info.run_id, plan, listener)
     else:
-        tags = {PARENT_TAG: shared.parent_id, NUMBER_TAG: str(number)}
-        result = start_run(request, tags | {"mlflow.runName": f"trial-{number}"}, judge)
+        result = start_run(request, trial_tags(shared.parent_id, trial), listener)
 
     # The last validations of a run with a decoder were on the decoder's grid, so score it afresh.
     emulator = load_emulator(result.model, config.model.imports).to(driver_device(config))
@@ -118,19 +136,7 @@ def _train(client: MlflowClient, shared: Shared, request: Request, judge: _Judge
     score = over_sources(found.nrmse for found in scores.values())
     if not math.isfinite(score):
         raise DivergedError("Its rollouts of the validation data are not finite.")
-    return {"state": "finished", "score": score, "model": str(result.model)}
-
-
-def _recorded(client: MlflowClient, shared: Shared, number: int) -> Recorded | None:
-    """The trial's newest run."""
-    experiment = client.get_run(shared.parent_id).info.experiment_id
-    query = f"tags.`{PARENT_TAG}` = '{shared.parent_id}' AND tags.`{NUMBER_TAG}` = '{number}'"
-    return next(iter(client.search_runs([experiment], query)), None)
-
-
-def _resumable(run: Recorded) -> Location | None:
-    folder = run_folder(run)
-    return folder if Checkpoints(folder).steps() else None
+    return {"state": "finished", "score": score, "model": str(result.model), "cut_at": None}
 
 
 def _timed(folder: Location, request: Request) -> float:

@@ -1,0 +1,99 @@
+"""Finding a stored sweep: the one that a command means, or one named by its run's id."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from mlflow import MlflowClient
+
+from pdeloom.base.errors import UsageError
+from pdeloom.base.home import storage_root
+from pdeloom.base.source_code import REFERENCE
+from pdeloom.base.storage import Location
+from pdeloom.data.dataset import Dataset
+from pdeloom.models.own import ALLOW_VARIABLE
+from pdeloom.sweep.mlflow_runs import SWEEP_TAG, find_run
+from pdeloom.sweep.record import SweepRecord, stored_records
+from pdeloom.sweep.request import SweepRequest, sweep_request_for
+from pdeloom.sweep.settings import EXTENSIBLE
+from pdeloom.sweep.version_2 import OldSweep, find_old_sweep
+from pdeloom.training.config import OPERATIONAL
+from pdeloom.training.plan import Typed
+
+_CHANGEABLE = {"data", *EXTENSIBLE, *OPERATIONAL}
+
+
+class Found(NamedTuple):
+    request: SweepRequest
+    record: SweepRecord
+    # If the last release began it: its trials, which the study may not hold yet.
+    old: OldSweep | None = None
+
+
+def find_sweep(
+    client: MlflowClient,
+    experiment: str,
+    identity: str,
+    request: SweepRequest,
+    datasets: Sequence[Dataset],
+) -> Found | None:
+    """One whose MLflow run the user has deleted is not gone on with."""
+    records, old = list(stored_records(request.base.storage)), None
+    record = next((r for r in records if r.identity == identity and _is_kept(client, r)), None)
+    if record is None:
+        if (old := find_old_sweep(client, experiment, request, datasets)) is None:
+            return None
+        record = next((r for r in records if r.id == old.run.info.run_id), None) or old.record()
+    if record.from_version_2:
+        typed = request.document | request.settings.model_dump(mode="json")
+        changes = {key: typed[key] for key in _CHANGEABLE & typed.keys()}
+        request = _request_of(record, changes, _modules(typed))
+    return Found(request, record.replace(identity=identity), old)
+
+
+def _is_kept(client: MlflowClient, record: SweepRecord) -> bool:
+    run = find_run(client, record.run_id)
+    return run is None or run.info.lifecycle_stage == "active"
+
+
+def named_sweep(
+    client: MlflowClient, run_id: str, typed: Typed, allow_import: Iterable[str]
+) -> Found:
+    storage = Location.of(storage_root())
+    storage.check_reachable()
+    if fixed := sorted(typed.touched - _CHANGEABLE):
+        raise UsageError(
+            f"A sweep cannot go on with another {fixed[0]}. Leave it out, or start a new sweep."
+        )
+    record = next((r for r in stored_records(storage) if run_id in (r.id, r.run_id)), None)
+    run = find_run(client, record.id if record else run_id)
+    old = OldSweep.of(client, run, storage) if run and SWEEP_TAG in run.data.tags else None
+    if (record := record or (old.record() if old else None)) is None:
+        raise UsageError(f"There is no sweep '{run_id}' in {storage / 'sweeps'}. Check the id.")
+    changes = dict(typed.assignments) | typed.flags
+    return Found(_request_of(record, changes, allow_import), record, old)
+
+
+def _request_of(
+    record: SweepRecord, changes: dict[str, Any], allow_import: Iterable[str]
+) -> SweepRequest:
+    names = [*allow_import, *os.environ.get(ALLOW_VARIABLE, "").split(",")]
+    packages = tuple(f"{name.partition(':')[0].strip()}." for name in names)
+    for module in (m for m in _modules(record.config) if not f"{m}.".startswith(packages)):
+        raise UsageError(
+            f"Sweep {record.id} would import and run '{module}'. If you trust that code, pass "
+            f"--allow-import {module}, or set {ALLOW_VARIABLE}={module}."
+        )
+    return sweep_request_for(record.config | changes, f"sweep {record.id}", Typed(), is_stored=True)
+
+
+def _modules(setting: Any) -> Iterator[str]:
+    """Of each module:name in a config, its space included."""
+    if isinstance(setting, str) and REFERENCE.fullmatch(setting):
+        yield setting.partition(":")[0]
+    elif isinstance(setting, dict):
+        # builtin:base is a model's name.
+        yield from _modules([value for key, value in setting.items() if key != "init_from"])
+    elif isinstance(setting, list | tuple):
+        for value in setting:
+            yield from _modules(value)
