@@ -63,7 +63,7 @@ def request_for(name):
 
 def registered(name, folder):
     client = connect()
-    run = client.create_run(client.create_experiment(name))
+    run = client.create_run(client.create_experiment(name, f"{folder}-artifacts"))
     register(client, run.info.run_id, name, Location.of(folder))
     return f"models:/{name}/1"
 
