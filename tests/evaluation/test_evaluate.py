@@ -66,7 +66,7 @@ def test_a_blow_up_is_counted_and_stays_in_the_mean(tmp_path, growth):
     assert score.rel_l2 > 1e3
     assert score.stable_rel_l2 < 1e-5
     assert "NaN" not in json.dumps(vars(score))
-    assert "1 of 4 rollouts blew up" in score.warnings()[0]
+    assert "2 of 8 windows blew up, in 1 of 4 trajectories" in score.warnings()[0]
 
 
 @pytest.mark.parametrize(("shift", "error"), [(0, 0), (0.5, 1)])

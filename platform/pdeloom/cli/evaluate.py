@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from pdeloom.cli.output import AllowImport, JsonFlag, Overwrite, command
-from pdeloom.cli.scores import band_table, free_table, measure_table, score_table
+from pdeloom.cli.scores import band_table, free_table, measure_table, score_table, verdicts
 
 Model = Annotated[str, typer.Argument(help="A folder, a URI, models:/NAME@ALIAS or builtin:base.")]
 AsSource = Annotated[
@@ -82,6 +82,7 @@ def evaluate(
             overwrite=overwrite,
             allow_import=allow_import or (),
         )
+        output.show(verdicts(found.scores))
         output.show(score_table(found.scores, split))
         output.show(measure_table(found.scores))
         if any(score.interval for score in found.scores.values()):

@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from pdeloom.evaluation.free_run import FreeRun
 
 
+def verdicts(scores: Mapping[str, "Score"]) -> str:
+    return "\n".join(f"Verdict on '{name}'. {score.verdict}" for name, score in scores.items())
+
+
 def score_table(scores: Mapping[str, "Score"], split: str) -> Table:
     """The headline of each source, and below it that of each field if there are several."""
     headings = (
@@ -23,7 +27,8 @@ def score_table(scores: Mapping[str, "Score"], split: str) -> Table:
         "worst",
         "rel. L2",
     )
-    table = _titled(f"nRMSE on the {split} split", *headings)
+    table = _titled(f"nRMSE on the {split} split, over all windows", *headings)
+    table.caption, table.caption_justify = "rel. L2 is of each trajectory's first window.", "left"
     for name, score in scores.items():
         counts, worst = (str(score.windows), str(score.steps)), f"{score.worst_nrmse:.4g}"
         against = _against(score.nrmse, score.persistence_nrmse, score.extrapolation_nrmse)
@@ -42,10 +47,8 @@ def _against(error: float, still: float, straight: float | None) -> tuple[str, .
 
 
 def measure_table(scores: Mapping[str, "Score"]) -> Table:
-    table = Table("source")
     headings = ("grid", "RMSE", "VRMSE", "correlation", "< 0.8 at step", "divergence", "drift")
-    for heading in headings:
-        table.add_column(heading, justify="right")
+    table = _titled("On each trajectory's first window only", *headings)
     for name, s in scores.items():
         figures = (
             s.rmse,
@@ -61,7 +64,7 @@ def measure_table(scores: Mapping[str, "Score"]) -> Table:
 
 
 def band_table(scores: Mapping[str, "Score"]) -> Table:
-    table = _titled("Error bands", "level", "steps", "coverage", "width / std")
+    table = _titled("Error bands, over all windows", "level", "steps", "coverage", "width / std")
     for name, score in scores.items():
         if band := score.interval:
             shares = f"{band['level']:.0%}", str(band["steps"]), f"{band['coverage']:.1%}"

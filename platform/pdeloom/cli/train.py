@@ -8,7 +8,7 @@ import typer
 
 from pdeloom.base.errors import UsageError
 from pdeloom.cli.output import AllowImport, JsonFlag, command
-from pdeloom.cli.scores import score_table
+from pdeloom.cli.scores import score_table, verdicts
 
 Words = Annotated[
     list[str] | None,
@@ -82,6 +82,7 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
                 client = connect()
                 plan = resumed_plan(client, str(resume), config, typed, allowed)
                 result = continue_run(client, str(resume), plan)
+            output.show(verdicts(result.scores))
             output.show(score_table(result.scores, result.split))
             for warning in result.warnings:
                 output.show(f"Warning: {warning}")

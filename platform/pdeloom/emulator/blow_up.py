@@ -25,11 +25,14 @@ class BlowUpCheck:
         self,
         history: Float[Tensor, "batch time field *grid"],
         trained: Float[np.ndarray, "3 field"],
-        growth: Sequence[Growth],
+        growth: Sequence[Sequence[Growth]],
         names: Sequence[str],
         masked: bool,
     ) -> None:
-        """`trained` has the train split's minima, maxima and scales."""
+        """`trained` has the train split's minima, maxima and scales.
+
+        `growth` is by field, for all rollouts or for each.
+        """
         low, high, scale = torch.from_numpy(trained).to(history.device)
         values = history.detach().transpose(1, 2).flatten(2)
         low = torch.minimum(low, values.nan_to_num(torch.inf).amin(2))
@@ -37,7 +40,7 @@ class BlowUpCheck:
         # A field that was constant, or a vector's idle component, has next to no range.
         self._reach = BLOW_UP * torch.maximum((high - low) / 2, scale)[..., None].float()
         self._middle = ((low + high) / 2)[..., None].float()
-        self._growth = growth if any(one.rate for one in growth) else ()
+        self._growth = growth if any(one.rate for each in growth for one in each) else ()
         self._masked, self._names = masked, names
 
     def blown_up(
@@ -46,7 +49,7 @@ class BlowUpCheck:
         """`step` counts the predicted frames from 1."""
         values, reach = frame.detach().flatten(2), self._reach
         if self._growth:
-            grown = [[min(_GROWTH * one.over(step), 1e38)] for one in self._growth]
+            grown = [[[min(_GROWTH * g.over(step), 1e38)] for g in each] for each in self._growth]
             reach = reach + torch.tensor(grown).to(reach.device, non_blocking=True)
         floor, ceiling = self._middle - reach, self._middle + reach
         if self._masked:
@@ -94,7 +97,7 @@ class BlowUpCheck:
             if done
             else "No step is sound. Check the units of the history and the inputs."
         )
-        grows = ", allowing for their growth" * bool(self._growth and self._growth[field].rate)
+        grows = ", allowing for their growth" * any(each[field].rate for each in self._growth)
         return (
             f"{which} blew up at step {done + 1}: '{self._names[field]}' is not finite, or beyond "
             f"{BLOW_UP} times the range of its training data and its start{grows}. {way_out}"

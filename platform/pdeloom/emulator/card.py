@@ -30,12 +30,25 @@ class FreeRunRecord(_Record):
     steps: int
     rollouts: int
     blown_up: int
+    # What is wrong with the statistics of the others, as clauses. None if they were not judged.
+    wrong_statistics: tuple[str, ...] | None = None
+    # Whether there was a solver, or statistically steady data, to judge them by.
+    conclusive: bool = False
 
-    def spelled(self) -> str:
-        return (
-            f"{self.blown_up or 'None'} of {self.rollouts} validation rollout(s) blew up within "
-            f"{self.steps:,} free steps."
+    def in_words(self) -> str:
+        """A clause."""
+        clause = (
+            f"{self.blown_up or 'none'} of {self.rollouts} free rollout(s) blew up within "
+            f"{self.steps:,} steps"
         )
+        if self.wrong_statistics:
+            joint = "and in the others" if self.blown_up else "but in them"
+            return f"{clause}, {joint} {' and '.join(self.wrong_statistics[:3])}"
+        if self.blown_up or self.wrong_statistics is None:
+            return clause
+        if self.conclusive:
+            return f"{clause}, and their energy and mean are right"
+        return f"{clause}, and the data are too far from steady to judge their statistics by"
 
 
 class Parent(_Record):
@@ -63,6 +76,9 @@ class Card(_Record):
     validation_key: str | None = None
     # By source.
     free_runs: dict[str, FreeRunRecord] = {}  # noqa: RUF012
+    verdicts: dict[str, str] = {}  # noqa: RUF012
+    # Warnings of the sources that an ancestor was better on.
+    degraded: dict[str, str] = {}  # noqa: RUF012
     # The command line, and not the config of this name, chose what it is validated on.
     retargeted: bool = False
     # By split, source and measure. JSON stores an infinite error as null.

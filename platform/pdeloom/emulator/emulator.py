@@ -1,7 +1,7 @@
 """A model with its normalisation: physical units in, physical units out."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, overload
 
 import numpy as np
@@ -18,10 +18,12 @@ from pdeloom.emulator.card import Card
 from pdeloom.emulator.geometry import with_geometry
 from pdeloom.emulator.matching import check_grid, match
 from pdeloom.emulator.stepper import Stepper
-from pdeloom.fields.description import Description
+from pdeloom.emulator.zero_shot import ZeroShotStepper, own_units
+from pdeloom.fields.description import Boundary, Description
 from pdeloom.models.interface import Context, Model
 
 Given = Mapping[str, ArrayLike | Tensor] | None
+Boundaries = Boundary | Sequence[Boundary] | None
 
 MAX_STEPS = 1_000_000
 _MAX_RESULT_BYTES = 16 << 30
@@ -37,7 +39,7 @@ class Emulator(nn.Module):
 
     def __init__(self, blueprint: Blueprint, model: Model | None = None) -> None:
         super().__init__()
-        self.blueprint = blueprint
+        self.blueprint, self._stepper = blueprint, Stepper
         self.sources = {source.description.name: source for source in blueprint.sources}
         descriptions = [source.description for source in blueprint.sources]
         self.model = model or blueprint.model.build(descriptions, self.history)
@@ -90,7 +92,7 @@ class Emulator(nn.Module):
         blueprint = self.blueprint.replace(card=self.card.replace(free_runs={}), **only)
         # Moving the shared weights, even to where they are, would corrupt them under torch.func.
         served = Emulator(blueprint, self.model)
-        served.change = served.change.to(self.device)
+        served.change, served._stepper = served.change.to(self.device), ZeroShotStepper
         return served
 
     def known(self, source: str | None) -> KnownSource:
@@ -121,16 +123,26 @@ class Emulator(nn.Module):
             list(self.sources).index(name),
             self.blueprint.input_rows()[name],
         )
-        return Stepper(self.model, known, context, data or own, order)
+        return self._stepper(self.model, known, context, data or own, order)
 
     @overload
     def rollout(
-        self, history: Tensor, steps: int, source: str | None = None, inputs: Given = None
+        self,
+        history: Tensor,
+        steps: int,
+        source: str | None = None,
+        inputs: Given = None,
+        boundary: Boundaries = None,
     ) -> Tensor: ...
 
     @overload
     def rollout(
-        self, history: ArrayLike, steps: int, source: str | None = None, inputs: Given = None
+        self,
+        history: ArrayLike,
+        steps: int,
+        source: str | None = None,
+        inputs: Given = None,
+        boundary: Boundaries = None,
     ) -> NDArray[np.floating]: ...
 
     def rollout(
@@ -139,6 +151,7 @@ class Emulator(nn.Module):
         steps: int,
         source: str | None = None,
         inputs: Given = None,
+        boundary: Boundaries = None,
     ) -> Any:
         """The `steps` frames that follow `history`, both [time, field, x(, y)] in physical units.
 
@@ -146,34 +159,56 @@ class Emulator(nn.Module):
         and one that varies in time has each frame of `history`, then each predicted frame. All
         may have a batch axis in front. A tensor gives a tensor, and anything else a NumPy array.
         It raises BlowUpError at a blow-up, and gives a TrustWarning beyond what it has seen.
+        A zero-shot model takes a `boundary`, for all axes or for each, and otherwise infers it.
         """
         check_steps(steps)
         frames = as_tensor(history, "The history")
+        if self.takes_any_source:
+            model, given, physical = self._for_bare(frames, source, boundary)
+            source = None
+        elif boundary is not None:
+            raise UsageError(
+                "This model keeps the boundary that it was trained with. Leave it out."
+            )
+        else:
+            model, given, physical = self, frames, lambda result: result
 
         def like_history(result: Tensor) -> Any:
+            result = physical(result.to(frames.device))
             if isinstance(history, Tensor) or result.requires_grad or tracing.is_transformed():
-                return result.to(frames.device)
-            return result.cpu().numpy()
+                return result
+            return result.numpy()
 
-        model, source = (
-            (self._for_bare(frames, source), None) if self.takes_any_source else (self, source)
-        )
         try:
-            return like_history(model._rollout(frames, steps, source, inputs))
+            return like_history(model._rollout(given, steps, source, inputs))
         except BlowUpError as error:
             error.rollouts = None if error.rollouts is None else like_history(error.rollouts)
             raise
 
-    def _for_bare(self, frames: Tensor, source: str | None) -> "Emulator":
-        """Of `source`, only the number of dimensions counts."""
+    def _for_bare(
+        self, frames: Tensor, source: str | None, boundary: Boundaries
+    ) -> tuple["Emulator", Tensor, Callable[[Tensor], Tensor]]:
+        """A zero-shot model for these frames, each sample in units of its own, and the way back.
+
+        Of `source`, only the number of dimensions counts.
+        """
         ndim = self.known(source).description.grid.ndim if source else None
         if ndim is None or frames.ndim - ndim not in (2, 3):
             ndim = strangers.dimensions_of(frames.shape, batched=True)
-        seen = tracing.seen(frames).reshape(-1, *frames.shape[-ndim - 2 :]).cpu()
-        # Under torch.func a tensor has no memory for NumPy to share.
-        values = np.array(seen.tolist()) if tracing.is_transformed() else seen.numpy()
-        bare = strangers.bare_description(values := values[:, -self.history :], ndim)
-        return self.serving(strangers.introduced(bare, values - bare.datums))
+        frames = frames if frames.is_floating_point() else frames.double()
+        batch = frames.reshape(-1, *frames.shape[-ndim - 2 :])[:, -self.history :]
+        level, spread = (x if frames.ndim == ndim + 3 else x[0] for x in own_units(batch))
+        masked = tracing.seen(batch.isnan().transpose(0, 2).flatten(1).any(1))
+        bare = strangers.unnamed(
+            frames.shape[-ndim:], masked.reshape(-1, batch.shape[2]).any(0).tolist(), boundary
+        )
+        # Float32 would lose a small signal on a large level.
+        wide = frames.dtype == torch.float64 and tracing.found(level.abs() > 1e3 * spread)
+        return (
+            self.serving(strangers.introduced(bare)),
+            ((frames - level) / spread).float(),
+            lambda result: (result * spread + level).to(torch.float64 if wide else torch.float32),
+        )
 
     def _rollout(
         self, frames: Tensor, steps: int, source: str | None, inputs: Mapping[str, Any] | None

@@ -31,10 +31,11 @@ def of_rollout(
 ) -> list[str]:
     """`history` and `inputs` are as the stepper takes them."""
     known, source = stepper.known, stepper.context.description
+    found, name = stepper.assumptions(history), known.description.name
     history = history.detach()[:, :, list(stepper.order)]
-    found: list[str] = []
     means = spatial_mean(history[:, -1], source)
-    for index, field in enumerate(source.fields):
+    # A zero-shot model has no training range for these data.
+    for index, field in enumerate(() if blueprint.model.takes_any_source else source.fields):
         values, level = (_ends(x) + field.datum for x in (history[:, :, index], means[:, index]))
         found += _of_field(known, index, values, None if source.grid.mesh else level, "The history")
     for given in source.inputs:
@@ -47,12 +48,14 @@ def of_rollout(
         levels = _ends(spatial_mean(own.double(), source)) if given.in_space else None
         found += _of_input(known, given.name, _ends(own), levels)
     found += _lifted(stepper, history, inputs)
+    if name in blueprint.card.degraded:
+        found.append(f"'{name}': {blueprint.card.degraded[name]}")
     if steps > blueprint.horizon:
         found.append(
             f"The model's errors were validated over {blueprint.horizon} step(s), not {steps:,}."
         )
-        if run := blueprint.card.free_runs.get(known.description.name):
-            found[-1] += f" {run.spelled()}"
+        if run := blueprint.card.free_runs.get(name):
+            found[-1] += f" In validation, {run.in_words()}."
         elif blueprint.model.takes_any_source:
             found[-1] += (
                 " It does not meet the rule on long rollouts: until it is fine-tuned, "

@@ -255,18 +255,26 @@ class Stepper(nn.Module):
 
     def blow_up_check(self, history: Float[Tensor, "batch time field *grid"]) -> BlowUpCheck:
         """What tells the frames that have blown up, among those that follow `history`."""
-        known, source, places = self.known, self.description, np.argsort(self.order)
+        known, source = self.known, self.description
         seen = np.array([known.statistics.minimum, known.statistics.maximum, known.scales])
-        seen = seen[:, places]
+        seen = seen[:, np.argsort(self.order)]
         seen[:2] -= source.datums.ravel()
-        growth = known.statistics.growth or [Growth()] * len(places)
         return BlowUpCheck(
             history.to(self.mean.device),
             seen,
-            [growth[place] for place in places],
+            self.growth(history),
             source.field_names,
             self.context.description.masked,
         )
+
+    def growth(self, history: Tensor) -> list[tuple[Growth, ...]]:
+        """By the data's fields: one entry for all rollouts from `history`, or one for each."""
+        known = self.known.statistics.growth or (Growth(),) * len(self.order)
+        return [tuple(known[place] for place in np.argsort(self.order))]
+
+    def assumptions(self, history: Tensor) -> list[str]:
+        """What it has had to infer from `history`, for the user to know."""
+        return []
 
     def _exactly(self, frames: Iterator[Tensor]) -> Iterator[Tensor]:
         """In whole float32 on a GPU too. Between frames, the caller's own setting holds."""

@@ -11,6 +11,7 @@ from pdeloom.data.reader import SourceReader
 from pdeloom.emulator import out_of_distribution
 from pdeloom.emulator.arguments import supplied_by
 from pdeloom.emulator.bands import USUAL_LEVEL, half_widths
+from pdeloom.emulator.card import FreeRunRecord
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.stepper import Stepper
 from pdeloom.evaluation.measured import Band, Measured
@@ -21,6 +22,7 @@ from pdeloom.evaluation.rollouts import (
     Rollouts,
     clips_of,
     emulator_for,
+    evenly,
     rollouts,
     stepper_for,
     steps_within,
@@ -57,9 +59,14 @@ class Case:
         yardstick = Yardstick(self.reader.source)
         return Measured.of(self.rollouts(self.windows), target, self.windows, yardstick, self.band)
 
-    def score(self, measured: Measured) -> Score:
-        overlap = find_overlap(self.emulator.card, self.reader, self.clips)
-        return Score.of(measured, overlap, self.windows[0].stop - self.steps - self.clips[0].start)
+    def score(self, measured: Measured, free_run: FreeRunRecord | None = None) -> Score:
+        """Without a `free_run` on these data, the verdict takes the one on the model's card."""
+        card, known = self.emulator.card, self.stepper.known.description.name
+        if free_run is None and known == self.reader.name:
+            free_run = card.free_runs.get(known)
+        overlap = find_overlap(card, self.reader, self.clips)
+        scored_from = self.windows[0].stop - self.steps - self.clips[0].start
+        return Score.of(measured, overlap, scored_from, free_run)
 
 
 def cases(
@@ -88,6 +95,9 @@ def cases(
         scored = windows(
             reader.name, clips, emulator.history, emulator.blueprint.scored_from, steps
         )
+        if own is not emulator:
+            starts = [c._replace(stop=c.stop - steps) for c in evenly(scored, batch_size)]
+            cautions += stepper.assumptions(torch.from_numpy(reader.read(starts)))
         band = _band(own, stepper, level)
         found.append(
             Case(own, stepper, reader, clips, scored, steps, factor, batch_size, cautions, band)

@@ -15,9 +15,11 @@ from pdeloom.base.progress import console
 from pdeloom.data.manifest import Clip, Split
 from pdeloom.data.recipe import recipe_of
 from pdeloom.data.shard_task import solved_frames
+from pdeloom.emulator.card import FreeRunRecord
 from pdeloom.evaluation import physics
 from pdeloom.evaluation.evaluate import Case
 from pdeloom.evaluation.free_frames import free_rollouts, starts_of
+from pdeloom.evaluation.long_statistics import judge
 from pdeloom.evaluation.measures import counted
 from pdeloom.evaluation.rollouts import batches, weights_of
 from pdeloom.fields.coarsening import coarsen_description
@@ -27,6 +29,8 @@ from pdeloom.fields.resampling import resample
 
 PERCENTILES = (0.1, 1, 5, 10, 25, 50, 75, 90, 95, 99, 99.9)
 _ROLLOUTS, _SOLVED, _LOOKS, _DATA_FRAMES, _POINTS = 64, 8, 100, 1024, 256
+# Fewer frames of a large grid are looked at: this many points in all.
+_DATA_POINTS = 1 << 24
 
 # What the solver may take, going by its speed when the data were generated.
 _SOLVER_SECONDS = 120
@@ -52,6 +56,14 @@ class FreeRun:
     energy_spectrum: dict[str, Any] | None
     # Each field's mean and spread, of the model and the solver from the same starts.
     by_step: dict[str, Any]
+    # What is wrong with the energies and means, and whether the reference could tell.
+    wrong_statistics: list[str] | None
+    conclusive: bool
+
+    @property
+    def record(self) -> FreeRunRecord:
+        """What a verdict and a model's card keep of it."""
+        return FreeRunRecord.model_validate(vars(self))
 
     def warnings(self) -> list[str]:
         if not self.blown_up:
@@ -62,20 +74,26 @@ class FreeRun:
         ]
 
 
-def free_run(case: Case, split: str, steps: int, solve: bool = True) -> FreeRun:
+def free_run(
+    case: Case, split: str, steps: int, solve: bool = True, most: int = _ROLLOUTS
+) -> FreeRun:
     source = coarsen_description(case.reader.description, case.factor)
-    starts = starts_of(case.windows, case.emulator.history, _ROLLOUTS)
+    starts = starts_of(case.windows, case.emulator.history, most)
     looked = sorted({-(-steps * n // _LOOKS) for n in range(1, _LOOKS + 1)})
     model, lost_at = _of_model(case, source, starts, looked)
     stable, solver = lost_at == 0, _of_solver(case, source, split, starts, looked) if solve else {}
     runs = {"model": _of(model, stable), "solver": solver}
-    late = {
-        w: _of(run, (slice(None), slice(len(looked) // 2, None))) for w, run in runs.items() if run
-    }
-    everyone = late | {"data": _of_data(case, source)}
+    frames = _data_frames(case)
+    everyone = _second_halves(runs) | {"data": _of_data(case, source, frames)}
     if solver and runs["model"]:
         shared = stable[: len(solver["mean"])].nonzero()[:, 0]
         runs = {"model": _of(model, shared), "solver": _of(solver, shared)}
+    late, faults, conclusive = _second_halves(runs), None, False
+    if "model" in everyone:
+        ours = late.get("model", everyone["model"])
+        faults, conclusive = judge(
+            source, ours, late.get("solver"), everyone["data"], frames, steps
+        )
     worst = {key: value[stable].max().item() for key, value in model.items() if stable.any()}
     return FreeRun(
         steps=steps,
@@ -88,7 +106,17 @@ def free_run(case: Case, split: str, steps: int, solve: bool = True) -> FreeRun:
         energy={who: _energy(looks, source) for who, looks in everyone.items()},
         energy_spectrum=_spectra(everyone, source),
         by_step={"step": looked} | {who: _curves(run, source) for who, run in runs.items() if run},
+        wrong_statistics=faults,
+        conclusive=conclusive,
     )
+
+
+def _second_halves(runs: dict[str, Looks]) -> dict[str, Looks]:
+    return {
+        who: _of(run, (slice(None), slice(run["mean"].shape[1] // 2, None)))
+        for who, run in runs.items()
+        if run
+    }
 
 
 def _of_model(
@@ -142,12 +170,15 @@ def _of_solver(
         return {}
 
 
-def _of_data(case: Case, source: Description) -> Looks:
+def _data_frames(case: Case) -> list[Clip]:
     places = [(clip.trajectory, at) for clip in case.clips for at in range(clip.start, clip.stop)]
     # Evenly chosen places could fall on the same frames of each trajectory.
-    chosen = sorted(np.random.default_rng(0).permutation(len(places))[:_DATA_FRAMES])
-    singles = [Clip(number, at, at + 1) for number, at in (places[n] for n in chosen)]
+    count = min(_DATA_FRAMES, max(_LOOKS, _DATA_POINTS // case.reader.description.grid.points))
+    chosen = sorted(np.random.default_rng(0).permutation(len(places))[:count])
+    return [Clip(number, at, at + 1) for number, at in (places[n] for n in chosen)]
 
+
+def _of_data(case: Case, source: Description, singles: Sequence[Clip]) -> Looks:
     def look(some: Sequence[Clip]) -> Looks:
         frame = resample(
             torch.from_numpy(case.reader.read(some)[:, 0]), case.reader.description, 1, case.factor

@@ -50,8 +50,7 @@ def emulator_for(emulator: Emulator, reader: SourceReader) -> Emulator:
     known = emulator.sources.get(reader.name)
     if not emulator.takes_any_source or (known and known.description == reader.description):
         return emulator
-    frames = reader.read([clip._replace(start=clip.stop - 1) for clip in reader.source.clips()[:8]])
-    return emulator.serving(introduced(reader.description, frames, reader.source.statistics))
+    return emulator.serving(introduced(reader.description, statistics=reader.source.statistics))
 
 
 def stepper_for(

@@ -1,11 +1,14 @@
 """A source's figures as plain numbers: what `evaluate --json` prints. See docs/evaluation.md."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
+from pdeloom.emulator.card import FreeRunRecord
 from pdeloom.evaluation.measured import ERRORS, Measured
 from pdeloom.evaluation.overlap import Overlap
 from pdeloom.evaluation.physics import wavenumber_step
+from pdeloom.evaluation.verdict import Evidence, verdict
 
 CORRELATED = 0.8
 # Chance alone seldom takes this much from the coverage of error bands.
@@ -16,11 +19,16 @@ _SHORTFALL = 0.1
 class Score:
     """Persistence repeats the history's last frame. Extrapolation continues its last two."""
 
+    # One sentence: whether the model can be relied on for this source, and why.
+    verdict: str
+
     # Means over all windows, and the worst of them: its trajectory and first predicted frame.
     nrmse: float
     persistence_nrmse: float
     # None for a history of one frame.
     extrapolation_nrmse: float | None
+    # The nRMSE of each method that needs no training.
+    baselines: dict[str, float]
     windows: int
     worst_nrmse: float
     worst_window: dict[str, int]
@@ -49,9 +57,12 @@ class Score:
     steps_until_decorrelated: int | None
     fields: dict[str, dict[str, float]]
 
-    # The trajectories with a blow-up in any window.
+    # The trajectories with a blow-up in any window; those windows, and the nRMSE of the others.
     blown_up: int
-    # These count the other rollouts. Each is None if there are none, or if it does not apply.
+    blown_up_windows: int
+    stable_nrmse: float | None
+    # These count the first windows that did not. Each is None if there are none, or it does not
+    # apply.
     stable_rel_l2: float | None
     tendency_by_step: list[float] | None
     true_tendency_by_step: list[float] | None
@@ -69,7 +80,13 @@ class Score:
     overlap: list[Overlap]
 
     @classmethod
-    def of(cls, measured: Measured, overlap: list[Overlap], scored_from: int) -> "Score":
+    def of(
+        cls,
+        measured: Measured,
+        overlap: list[Overlap],
+        scored_from: int,
+        free_run: FreeRunRecord | None,
+    ) -> "Score":
         first, by_window = measured.first, measured.error("nrmse", "model")
         worst = measured.windows[int(by_window.argmax())]
 
@@ -86,7 +103,14 @@ class Score:
         errors: dict[str, Any] = {"extrapolation_nrmse": None, **_errors(measured, ())}
         by_field = _errors(measured, ("field",))
         correlations, stable = by_step("correlation"), first.error("rel_l2", "model")[first.stable]
+        baselines = {who: measured.error("nrmse", who).mean().item() for who in measured.baselines}
+        lost = list(compress(measured.windows, ~measured.stable))
+        others = by_window[measured.stable]
+        seen = len({number for found in overlap for number in found.trajectories})
+        counts = measured.steps, len(measured.windows), len(lost), seen
         return cls(
+            verdict=verdict(Evidence(errors["nrmse"], baselines, *counts, free_run)),
+            baselines=baselines,
             **errors,
             **physics,
             windows=len(measured.windows),
@@ -108,17 +132,13 @@ class Score:
                 name: {key: values[index] for key, values in by_field.items()}
                 for index, name in enumerate(measured.source.field_names)
             },
-            blown_up=len(
-                {
-                    clip.trajectory
-                    for clip, stable in zip(measured.windows, measured.stable, strict=True)
-                    if not stable
-                }
-            ),
+            blown_up=len({clip.trajectory for clip in lost}),
+            blown_up_windows=len(lost),
+            stable_nrmse=others.mean().item() if len(others) else None,
             stable_rel_l2=stable.mean().item() if len(stable) else None,
             energy_spectrum=_spectrum(first),
             interval=_interval(measured),
-            seen_in_training=len({number for found in overlap for number in found.trajectories}),
+            seen_in_training=seen,
             overlap=overlap,
         )
 
@@ -133,9 +153,12 @@ class Score:
             for o in self.overlap
         ]
         if self.blown_up:
-            found.append(f"{self.blown_up} of {self.trajectories} rollouts blew up.")
-            if self.stable_rel_l2 is not None:
-                found[-1] += f" The relative L2 of the others is {self.stable_rel_l2:.4g}."
+            found.append(
+                f"{self.blown_up_windows} of {self.windows} windows blew up, in {self.blown_up} "
+                f"of {self.trajectories} trajectories."
+            )
+            if self.stable_nrmse is not None:
+                found[-1] += f" The nRMSE of the other windows is {self.stable_nrmse:.4g}."
         if self.interval and self.interval["coverage"] < self.interval["level"] - _SHORTFALL:
             found.append(
                 f"The {self.interval['level']:.0%} error bands cover only "

@@ -83,7 +83,11 @@ def assess(
         console.print(f"Running '{case.reader.name}' freely for {free_steps:,} steps.")
         found.free[case.reader.name] = free_run(case, split, free_steps or 1)
     if folder is None:
-        found.scores = {case.reader.name: case.score(case.measure()) for case in chosen}
+        for case in chosen:
+            free = found.free.get(case.reader.name)
+            found.scores[case.reader.name] = case.score(
+                case.measure(), free.record if free else None
+            )
     else:
         _report(found, reference, folder, outputs)
     return found

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -19,14 +20,16 @@ from pdeloom.evaluation.calibration import bands_for
 from pdeloom.evaluation.evaluate import Score, cases
 from pdeloom.evaluation.overlap import mark_training_data
 from pdeloom.evaluation.picture import rollout_picture
+from pdeloom.launch.forgetting import degraded_sources, seen_by_ancestors
 from pdeloom.tracking.code import code_version
+from pdeloom.tracking.model_card import verdict_markdown
 from pdeloom.tracking.run import Run
 from pdeloom.training.checkpoints import Checkpoints, Position
 from pdeloom.training.config import FittedConfig, Stage
 from pdeloom.training.group import Group
 from pdeloom.training.hardware import driver_device
 from pdeloom.training.plan import Plan, RunData
-from pdeloom.training.validation import overall, run_freely, validate
+from pdeloom.training.validation import free_runs, overall, validate, validation_windows
 
 CONFIG_FILE = "config.yaml"
 # The last validation left less than this share of the best error before it.
@@ -86,14 +89,19 @@ def conclude(plan: Plan, run: Run) -> Result:
     warnings = [f"'{name}', {split} split: {w}" for name, s in scores.items() for w in s.warnings()]
     warnings += [f"'{case.reader.name}': {caution}" for case in chosen for caution in case.cautions]
     warnings += doubts_of_parent(card.parent.card, config) if card.parent else []
+    warnings += seen_by_ancestors(card, data, "validation") if split != "validation" else ()
     warnings += [
-        f"'{name}': {free.spelled()} For long rollouts, train with more relative_noise or on "
-        "longer trajectories."
+        f"'{name}': In validation, {free.in_words()}. For long rollouts, train with more "
+        "relative_noise or on longer trajectories."
         for name, free in card.free_runs.items()
-        if free.blown_up
+        if free.blown_up or free.wrong_statistics
     ]
+    degraded = degraded_sources(emulator, plan, data)
+    warnings += [f"'{name}': {warning}" for name, warning in degraded.items()]
     errors = {split: {name: score.headline() for name, score in scores.items()}}
-    _set_card(emulator, card.replace(errors=errors))
+    verdicts = {name: score.verdict for name, score in scores.items()}
+    _set_card(emulator, card.replace(errors=errors, verdicts=verdicts, degraded=degraded))
+    run.tag({"mlflow.note.content": verdict_markdown(verdicts)})
     model, picture = folder / "model", folder / "rollout.png"
     save_emulator(emulator, model)
     picture.write(rollout_picture(chosen, split))
@@ -106,13 +114,27 @@ def conclude(plan: Plan, run: Run) -> Result:
     run.attach(picture)
     if config.register_model:
         run.register(config.name, model)
-    if last.position.best_step == 0:
-        warnings.append(
-            "No step improved on the parent's validation error, so its weights are kept. Try a "
-            "lower optimizer.lr, or more steps."
-        )
+    warnings += _of_the_choice(last.position, config)
     warnings += _still_improving(plan, last.position, model)
     return Result(run.id, model, picture, split, scores, emulator.card, warnings)
+
+
+def _of_the_choice(position: Position, config: FittedConfig) -> list[str]:
+    """Why the model is not the most accurate checkpoint, or is still the parent."""
+    kept = f"step {position.best_step}" if position.best_step else "the parent's weights"
+    step, lowest = position.passed_over or (0, math.inf)
+    if position.best_score is not None and lowest < position.best_score:
+        return [
+            f"Step {step} was more accurate than {kept}, with a validation nRMSE of {lowest:.3g} "
+            f"against {position.best_score:.3g}, but blew up within {config.free_steps} free "
+            f"steps. The model is {kept}. To choose by the error alone, set free_steps=0."
+        ]
+    if position.best_step == 0:
+        return [
+            "No step improved on the parent's validation error, so its weights are kept. Try a "
+            "lower optimizer.lr, or more steps."
+        ]
+    return []
 
 
 def _still_improving(plan: Plan, position: Position, model: Location) -> list[str]:
@@ -149,10 +171,10 @@ def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Pos
     config, parent = plan.config, emulator.card.parent
     stage = config.stages[position.stage]
     factor = config.validated_factor(stage, emulator.model.resolutions)
-    found, free_runs = {}, {}
+    found, free = {}, {}
     if position.best_step is not None:
         found = validate(emulator, data.readers, config, stage, Group(emulator.device))
-        free_runs = run_freely(emulator, data.readers, config, stage, Group(emulator.device))
+        free = free_runs(emulator, data.readers, config, stage)
     return Card(
         name=config.name,
         run_id=run.id,
@@ -170,7 +192,7 @@ def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Pos
         validation_nrmse=overall(found) if found else None,
         validation_rel_l2=fmean(one.rel_l2 for one in found.values()) if found else None,
         validation_fields={name: list(one.fields) for name, one in found.items()},
-        free_runs=free_runs,
+        free_runs=free,
         validation_key=_validation_key(config, stage, data.readers, factor),
         parent=parent and parent.replace(reference=redact(str(config.init_from))),
         trained_frames=mark_training_data([(r, data.training_clips(r)) for r in data.readers]),
@@ -199,14 +221,17 @@ def _data_records(plan: Plan, data: RunData) -> Iterator[DataRecord]:
 def _validation_key(
     config: FittedConfig, stage: Stage, readers: Sequence[SourceReader], factor: int
 ) -> str:
-    """It covers the validation trajectories' numbers, and nothing of the other splits."""
+    """It covers every scored window's numbers and weights, and nothing of the other splits."""
     steps = config.validated_steps(stage)
     digest = hashlib.sha256(json.dumps([config.scored_from, steps, factor]).encode())
     for reader in sorted(readers, key=lambda reader: reader.name):
-        for clip in reader.source.clips("validation")[: config.validation_trajectories]:
-            shard, place = reader.locate(clip.trajectory)
-            last = clip.start + config.scored_from + steps - 1
-            first, last = (frame // shard.frames_per_batch for frame in (clip.start, last))
+        for window in validation_windows(config, stage, reader):
+            # Models that read fewer frames are scored on the same ones.
+            start = window.stop - steps - config.scored_from
+            shard, place = reader.locate(window.trajectory)
+            first, last = (frame // shard.frames_per_batch for frame in (start, window.stop - 1))
             checksums = [shard.checksum(place, batch) for batch in range(first, last + 1)]
-            digest.update(json.dumps([reader.name, clip.start, checksums]).encode())
+            digest.update(json.dumps([reader.name, start, checksums]).encode())
+        if (areas := reader.description.areas) is not None:
+            digest.update(areas.astype("<f4").tobytes())
     return digest.hexdigest()[:16]

@@ -17,6 +17,7 @@ from pdeloom.data.generation import generate, run_here
 from pdeloom.fields.description import Description
 from pdeloom.launch.capacity import Wish, false_gpus
 from pdeloom.launch.cluster import ray_session
+from pdeloom.launch.forgetting import seen_by_ancestors
 from pdeloom.launch.generate import generate_on_ray
 from pdeloom.launch.monitor import Listener, Monitor
 from pdeloom.launch.request import Request
@@ -50,6 +51,11 @@ def start_run(
         for line in _to_know(request, data):
             console.print(line)
         emulator = initial_emulator(draft, data, request.parent, console.print)
+        if emulator.card.parent:
+            reference = redact(str(config.init_from))
+            card = emulator.card.replace(parent=emulator.card.parent.replace(reference=reference))
+            for warning in seen_by_ancestors(card, data, "validation", "test"):
+                console.print(f"Warning: {warning}")
         kept = {r.name: emulator.blueprint.kept(emulator.known(r.name)) for r in data.readers}
         lines = [
             f"Enforced for '{name}': {', '.join(some)}." for name, some in kept.items() if some

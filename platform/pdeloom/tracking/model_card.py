@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
 from pdeloom.base.storage import redact
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.card import Card, DataRecord
+from pdeloom.evaluation.verdict import rank
 from pdeloom.fields.clock import spell_span
 
 NRMSE_TAG, REL_L2_TAG, FIELDS_TAG = "validation_nrmse", "validation_rel_l2", "validation_fields"
@@ -52,22 +53,40 @@ def card_markdown(blueprint: Blueprint, experiment_id: str) -> str:
     return text[: _LIMIT - len(rest)].rpartition("\n")[0] + rest
 
 
-def with_evaluation(description: str, title: str, experiment_id: str, run_id: str) -> str:
+def with_evaluation(
+    description: str, title: str, verdict: str, experiment_id: str, run_id: str
+) -> str:
     """A card with a link to one more evaluation. The oldest such links make room for it."""
     start = "\n\nEvaluated on "
     card, *links = description.split(start)
-    links.append(f"[{_prose(title)}](#/experiments/{experiment_id}/runs/{run_id}).")
+    links.append(
+        f"[{_prose(title)}](#/experiments/{experiment_id}/runs/{run_id}). {_prose(verdict)}"
+    )
     while links and len(start.join([card, *links])) > _LIMIT:
         links.pop(0)
     return start.join([card, *links])
 
 
+def verdict_lines(verdicts: Mapping[str, str]) -> Iterator[str]:
+    """A paragraph for each source, the worst first, in case the text is cut."""
+    for name, sentence in sorted(verdicts.items(), key=lambda item: rank(item[1])):
+        opening, _, rest = sentence.partition(":")
+        yield f"{markdown_text(name)} **{opening}:**{_prose(rest)}\n"
+
+
+def verdict_markdown(verdicts: Mapping[str, str], ending: str = "") -> str:
+    """For the description of a run."""
+    return "\n".join(verdict_lines(verdicts))[: _LIMIT - len(ending) - 1] + f"\n{ending}"
+
+
 def version_link(name: str, version: str) -> str:
-    return f"[{_text(f'models:/{name}/{version}')}](#/models/{quote(name, '')}/versions/{version})"
+    text = markdown_text(f"models:/{name}/{version}")
+    return f"[{text}](#/models/{quote(name, '')}/versions/{version})"
 
 
 def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str]:
     run = f"#/experiments/{experiment_id}/runs/{card.run_id}"
+    yield from verdict_lines(card.verdicts)
     yield (
         f"**{blueprint.model.type}** emulator that reads {blueprint.history} frame(s). "
         f"Step {card.step} of [run {card.run_id}]({run})."
@@ -76,34 +95,46 @@ def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str
     yield f"- Parent: {_parent(card)}"
     for dataset in card.datasets:
         # MLflow has no page for a dataset, and shows it on that of the run.
-        yield f"- Data: {_text(dataset.uri)}, digest [{dataset.digest}]({run}){_origin(dataset)}"
+        uri = markdown_text(dataset.uri)
+        yield f"- Data: {uri}, digest [{dataset.digest}]({run}){_origin(dataset)}"
         for name, findings in dataset.findings.items():
-            yield from (f"- **Warning** on {_text(name)}: {_prose(one)}" for one in findings)
+            yield from (
+                f"- **Warning** on {markdown_text(name)}: {_prose(one)}" for one in findings
+            )
     if "model.code" in card.code:
-        yield f"- Code of {_text(blueprint.model.type)}: digest {_text(card.code['model.code'])}"
+        kind, digest = map(markdown_text, (blueprint.model.type, card.code["model.code"]))
+        yield f"- Code of {kind}: digest {digest}"
     if card.validation_rel_l2 is not None:
         both = f"{_number(card.validation_nrmse)}, relative L2 {_number(card.validation_rel_l2)}"
         yield f"- Validation: nRMSE {both} over {blueprint.horizon} steps"
     for known in (k for k in blueprint.sources if k.description.name in blueprint.trained_on):
-        name = _text(known.description.name)
+        name = markdown_text(known.description.name)
         if given := list(_given(known)):
             yield f"- Given for {name}: {'; '.join(given)}"
         if kept := blueprint.kept(known):
             yield f"- Enforced for {name}: {_prose(', '.join(kept))}"
-        if free := card.free_runs.get(known.description.name):
-            yield f"- {'**Warning** on' if free.blown_up else 'Stable on'} {name}: {free.spelled()}"
+        free = card.free_runs.get(known.description.name)
+        if free and known.description.name not in card.verdicts:
+            yield f"- In validation on {name}, {_prose(free.in_words())}."
+    for name, warning in card.degraded.items():
+        yield f"- **Warning** on {markdown_text(name)}: {_prose(warning)}"
     split, errors = next(iter(card.errors.items()), ("test", {}))
     counts = {name: n for dataset in card.datasets for name, n in dataset.trajectories.items()}
     yield ""
-    measures = [f"{split} nRMSE", "persistence", "relative L2", "blown up"]
+    measures = [
+        f"{split} nRMSE",
+        "persistence",
+        "relative L2, first windows",
+        "trajectories blown up",
+    ]
     yield _row(["source", "fields", "grid", "dt", "trajectories", *measures])
     yield "|---" * 9 + "|"
     for source in (s.description for s in blueprint.sources):
         if source.name in blueprint.trained_on:
             found = errors.get(source.name, {})
             cells = [
-                _text(source.name),
-                ", ".join(map(_text, source.field_names)),
+                markdown_text(source.name),
+                ", ".join(map(markdown_text, source.field_names)),
                 " × ".join(map(str, source.grid.shape)),
                 spell_span(source.dt, source.clock),
                 str(counts.get(source.name)),
@@ -113,16 +144,17 @@ def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str
             yield _row(cells)
     for name, found in errors.items():
         if seen := found.get("seen_in_training"):
-            yield f"\n**{seen} {split} trajectories of {_text(name)} were seen in training.**"
+            which = f"{seen} {split} trajectories of {markdown_text(name)}"
+            yield f"\n**{which} were seen in training.**"
 
 
 def _given(known: KnownSource) -> Iterator[str]:
     for given in known.description.inputs:
         seen = known.statistics.inputs[given.name]
-        units = f" {_text(given.units)}" if given.units else ""
+        units = f" {markdown_text(given.units)}" if given.units else ""
         scale = ", read by its logarithm" * known.scalings[given.name].logarithmic
         span = f"{seen.minimum:.4g} to {seen.maximum:.4g}{units}"
-        yield f"the {given.kind} {_text(given.name)}, trained from {span}{scale}"
+        yield f"the {given.kind} {markdown_text(given.name)}, trained from {span}{scale}"
     if known.description.masked:
         yield "a fixed mask" if known.mask else "a mask for each trajectory, as NaN in its history"
 
@@ -137,12 +169,12 @@ def _parent(card: Card) -> str:
         return "none, trained from scratch"
     if version := re.fullmatch(r"models:/([\w.-]+)/(\d+)", card.parent.reference):
         return version_link(version[1], version[2])
-    return _text(card.parent.reference)
+    return markdown_text(card.parent.reference)
 
 
 def _origin(dataset: DataRecord) -> str:
     if dataset.recipe:
-        return f", from the recipe {_text(str(dataset.recipe.get('name')))}"
+        return f", from the recipe {markdown_text(str(dataset.recipe.get('name')))}"
     return f", imported from {len(dataset.files)} file(s)" if dataset.files else ""
 
 
@@ -150,7 +182,7 @@ def _number(value: Any) -> str:
     return "infinite" if value is None else f"{value:.4g}"
 
 
-def _text(text: str) -> str:
+def markdown_text(text: str) -> str:
     """Markdown that shows exactly this, in a table's cell too."""
     text = redact(text)
     if re.fullmatch(r"[\w ./:@=+,-]+", text):
@@ -160,5 +192,6 @@ def _text(text: str) -> str:
 
 def _prose(text: str) -> str:
     return "".join(
-        letter if letter.isalnum() or letter == " " else f"&#{ord(letter)};" for letter in text
+        letter if letter.isalnum() or letter in " ,;()%'" else f"&#{ord(letter)};"
+        for letter in text
     )

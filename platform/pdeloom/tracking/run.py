@@ -69,7 +69,7 @@ class Run:
     ) -> Self:
         tags = {**code_version(), **_sign_of_life(), **(tags or {})}
         run_id = client.create_run(experiment, tags=tags).info.run_id
-        client.log_batch(run_id, params=[Param(*item) for item in _flattened(settings)])
+        client.log_batch(run_id, params=[Param(*item) for item in flattened(settings)])
         client.log_inputs(run_id, [as_input(dataset) for dataset in datasets])
         run = cls(client, run_id)
         run.first_tags = tags
@@ -165,12 +165,12 @@ def _sign_of_life() -> dict[str, str]:
     return {HEARTBEAT_TAG: str(round(time.time())), HOST_TAG: socket.gethostname()}
 
 
-def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in settings.items():
         if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
             value = {str(index): item for index, item in enumerate(value)}
         if isinstance(value, dict) and value and all(re.fullmatch(r"\w+", k, re.A) for k in value):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", redact(value if isinstance(value, str) else json.dumps(value))
 

@@ -36,6 +36,8 @@ class Position(Settings):
     stale: int = 0
     # Whether the best blew up in a free run; None until it has had one.
     best_blows_up: bool | None = None
+    # The step and score of a more accurate checkpoint that was passed over because it blew up.
+    passed_over: tuple[int, float] | None = None
     # The score that the best has beaten.
     beaten_score: float | None = None
     # Wall time in training steps, whether it covers them all, and on what.

@@ -11,6 +11,7 @@ from pdeloom.base.errors import DivergedError, StoppedError, lacks_memory
 from pdeloom.base.storage import Location
 from pdeloom.data.stream import Stream
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.evaluation.measures import over_sources
 from pdeloom.models.own import check_allowed
 from pdeloom.objectives.objective import Objective
 from pdeloom.training.budget import Budget
@@ -23,7 +24,10 @@ from pdeloom.training.group import Group
 from pdeloom.training.hardware import describe_hardware, uses_bfloat16, uses_tf32
 from pdeloom.training.plan import Plan, RunData
 from pdeloom.training.tally import Tally
-from pdeloom.training.validation import Validated, as_metrics, overall, run_freely, validate
+from pdeloom.training.validation import Validated, any_blows_up, as_metrics, overall, validate
+
+# A stable checkpoint may have this many times the error of one that blows up, and still be chosen.
+STABILITY_PRICE = 1.5
 
 
 def stage_objective(emulator: Emulator, stage: Stage, bfloat16: bool) -> Objective:
@@ -144,6 +148,7 @@ class Trainer:
             # Scores under another objective or horizon cannot be compared with those to come.
             self.state = replace(self.state, best={})
             self._move(best_score=None, best_step=None, best_blows_up=None, beaten_score=None)
+            self._move(passed_over=None)
         self._move(stage=index, stale=0)
         if len(stages) > 1:
             share = steps.stop / self.config.steps
@@ -168,6 +173,7 @@ class Trainer:
         if self.state.best and self.state.position.best_score is None:
             self._move(best_score=overall(self._errors(self.state.best, stage)))
         position, score = self.state.position, overall(found)
+        persistence = over_sources(one.persistence_nrmse for one in found.values())
         # A stage's shorter horizon chooses its checkpoints, but the curve keeps to the run's.
         if self.config.validated_steps(stage) < self.config.horizon:
             found = self._errors(weights, stage.replace(horizon=None))
@@ -175,7 +181,7 @@ class Trainer:
         better = score < (math.inf if position.best_score is None else position.best_score)
         blows_up = None
         if position.stage == len(self.config.stages) - 1 and self.config.free_steps:
-            better, blows_up = self._by_stability(weights, stage, better, math.isfinite(score))
+            better, blows_up = self._by_stability(weights, stage, score, persistence)
         if better:
             self.state = replace(self.state, best=weights)
             self._move(best_score=score, best_step=position.step, stale=0)
@@ -184,29 +190,40 @@ class Trainer:
             self._move(stale=position.stale + 1)
 
     def _by_stability(
-        self, weights: dict[str, torch.Tensor], stage: Stage, better: bool, finite: bool
+        self, weights: dict[str, torch.Tensor], stage: Stage, score: float, persistence: float
     ) -> tuple[bool, bool | None]:
-        """Whether these weights are the new best, which those that blow up cannot take from those
-        that do not, and whether they blow up. Only the free runs that could matter are made."""
-        held = self.state.position.best_blows_up
-        if not finite or (held is False and not better):
-            return False, None
-        blows_up = self._blows_up(weights, stage)
-        if self.state.best and held is None and better == blows_up:
+        """Whether these weights are the new best, and whether they blow up.
+
+        A stable checkpoint is preferred to a more accurate one that blows up, but only if it is
+        nearly as accurate and beats persistence. Only the free runs that could matter are made.
+        """
+        position = self.state.position
+        if position.best_score is None or position.best_step is None or not math.isfinite(score):
+            return math.isfinite(score), None
+        better, held = score < position.best_score, position.best_blows_up
+        lower, higher = sorted((score, position.best_score))
+        if higher > STABILITY_PRICE * lower or higher >= persistence:
+            return better, None
+        blows_up = None
+        if better and not held:
+            blows_up = self._blows_up(weights, stage)
+        if held is None and blows_up is not False:
             self._move(best_blows_up=(held := self._blows_up(self.state.best, stage)))
-        if held is None or held == blows_up:
+        if not better and held:
+            blows_up = self._blows_up(weights, stage)
+        if (blows_up, held) != ((True, False) if better else (False, True)):
             return better, blows_up
-        if better and blows_up:
-            position = self.state.position
-            self._say(
-                f"Step {position.step} has the lowest error so far, but blows up within "
-                f"{self.config.free_steps} free steps. Step {position.best_step} stays the best."
-            )
-        return held, blows_up
+        step = position.step if better else position.best_step
+        if position.passed_over is None or lower < position.passed_over[1]:
+            self._move(passed_over=(step, lower))
+        self._say(
+            f"Step {step} is more accurate (nRMSE {lower:.3g} against {higher:.3g}), but blows up "
+            f"within {self.config.free_steps} free steps, so it is not the best."
+        )
+        return not better, blows_up
 
     def _blows_up(self, weights: dict[str, torch.Tensor], stage: Stage) -> bool:
-        runs = run_freely(self._with(weights), self.data.readers, self.config, stage, self.group)
-        return any(run.blown_up for run in runs.values())
+        return any_blows_up(self._with(weights), self.data.readers, self.config, stage, self.group)
 
     def _with(self, weights: dict[str, torch.Tensor]) -> Emulator:
         return Emulator.with_weights(self.state.blueprint, weights).to(self.group.device)

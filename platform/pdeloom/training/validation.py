@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,7 +12,9 @@ from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.card import FreeRunRecord
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.evaluation.evaluate import cases
 from pdeloom.evaluation.free_frames import count_blow_ups, starts_of
+from pdeloom.evaluation.free_run import free_run
 from pdeloom.evaluation.measures import Yardstick, over_sources, relative_l2, rmse_by_field
 from pdeloom.evaluation.rollouts import evenly, firsts, rollouts, windows
 from pdeloom.training.config import FittedConfig, Stage
@@ -28,6 +31,7 @@ class Validated(NamedTuple):
     # The RMSE of each field that counts, and what nRMSE divides it by.
     fields: list[tuple[float, float]]
     rel_l2: float
+    persistence_nrmse: float
 
     @property
     def nrmse(self) -> float:
@@ -59,41 +63,53 @@ def validate(
         if not (clips := validation_windows(config, stage, reader)):
             continue
         share, stepper, mine = clips[group.rank :: group.size], emulator.stepper(reader.name), []
-        for _, truth, prediction, _, weights in rollouts(stepper, reader, share, steps, factor):
-            pooled = relative_l2(prediction, truth, reader.description, weights)
-            mine += torch.cat(
-                [rmse_by_field(prediction, truth, weights), pooled[:, None]], 1
-            ).tolist()
+        yardstick = Yardstick(reader.source)
+        for start, truth, prediction, _, weights in rollouts(stepper, reader, share, steps, factor):
+            pooled = relative_l2(prediction, truth, reader.description, weights).cpu()
+            still = yardstick.nrmse(rmse_by_field(start[:, -1:], truth, weights))
+            errors = rmse_by_field(prediction, truth, weights).cpu()
+            mine += torch.column_stack([errors, pooled, still]).tolist()
         shares = group.gather(mine)
         rows = [shares[place % group.size][place // group.size] for place in range(len(clips))]
-        *by_field, pooled_errors = zip(*rows, strict=True)
-        yardstick = Yardstick(reader.source)
+        *by_field, pooled_errors, persistence = zip(*rows, strict=True)
         fields = zip(by_field, yardstick.scales.tolist(), yardstick.counted.tolist(), strict=True)
         found[reader.name] = Validated(
             [(fmean(errors), scale) for errors, scale, counts in fields if counts],
             fmean(pooled_errors[place] for place in firsts(clips)),
+            fmean(persistence),
         )
     return found
 
 
-def run_freely(
+def any_blows_up(
     emulator: Emulator,
     readers: Sequence[SourceReader],
     config: FittedConfig,
     stage: Stage,
     group: Group,
-) -> dict[str, FreeRunRecord]:
+) -> bool:
     """A worker takes whole sources, since chaos would magnify the rounding of another batch."""
-    factor, mine = config.validated_factor(stage, emulator.model.resolutions), {}
-    for reader in readers[group.rank :: group.size] if config.free_steps else ():
-        found = validation_windows(config, stage, reader)
-        if starts := starts_of(found, config.history, _free_rollouts(config, reader)):
-            stepper = emulator.stepper(reader.name)
-            lost = count_blow_ups(stepper, reader, starts, config.free_steps, factor)
-            mine[reader.name] = FreeRunRecord(
-                steps=config.free_steps, rollouts=len(starts), blown_up=lost
-            )
-    return {name: run for share in group.gather(mine) for name, run in share.items()}
+    factor = config.validated_factor(stage, emulator.model.resolutions)
+
+    def blows_up(reader: SourceReader) -> bool:
+        found, stepper = validation_windows(config, stage, reader), emulator.stepper(reader.name)
+        starts = starts_of(found, config.history, _free_rollouts(config, reader))
+        return count_blow_ups(stepper, reader, starts, config.free_steps, factor) > 0
+
+    return any(group.gather(any(map(blows_up, readers[group.rank :: group.size]))))
+
+
+def free_runs(
+    emulator: Emulator, readers: Sequence[SourceReader], config: FittedConfig, stage: Stage
+) -> dict[str, FreeRunRecord]:
+    """The rollouts of `any_blows_up`, with their statistics judged against the validation split."""
+    factor, found = config.validated_factor(stage, emulator.model.resolutions), {}
+    for reader in readers if config.free_steps else ():
+        if scored := validation_windows(config, stage, reader):
+            (case,) = cases(emulator, [reader], "validation", 1, factor=factor)
+            case, most = replace(case, windows=scored), _free_rollouts(config, reader)
+            found[reader.name] = free_run(case, "validation", config.free_steps, False, most).record
+    return found
 
 
 def _free_rollouts(config: FittedConfig, reader: SourceReader) -> int:

@@ -17,6 +17,7 @@ from pdeloom.evaluation.report import long_plots, plots
 from pdeloom.evaluation.report.html import render
 from pdeloom.evaluation.report.tables import TABLES, as_json, csv_files, window_rows
 from pdeloom.evaluation.score import CORRELATED, Score
+from pdeloom.evaluation.verdict import grade
 from pdeloom.fields.clock import spell_span
 
 PAGE, FIGURES = "report.html", "report.json"
@@ -27,6 +28,7 @@ _WORST = 5
 class Report(NamedTuple):
     scores: dict[str, Score]
     files: dict[str, bytes]
+    free_runs: Mapping[str, FreeRun]
 
 
 def make_report(
@@ -39,8 +41,8 @@ def make_report(
     """`model` is what to call it: its folder, or its name in the registry."""
     found = {}
     for case in cases:
-        measured = case.measure()
-        found[case.reader.name] = measured, case.score(measured)
+        measured, free = case.measure(), (free_runs or {}).get(case.reader.name)
+        found[case.reader.name] = measured, case.score(measured, free.record if free else None)
     costs = {case.reader.name: step_cost(case) for case in cases}
     emulator = cases[0].emulator
     facts = {
@@ -70,7 +72,7 @@ def make_report(
         FIGURES: as_json(facts | {"sources": figures}),
         PAGE: _render(facts, sections).encode(),
     }
-    return Report({name: score for name, (_, score) in found.items()}, contents)
+    return Report({name: score for name, (_, score) in found.items()}, contents, free_runs or {})
 
 
 def _section(case: Case, measured: Measured, score: Score, cost: dict[str, Any]) -> dict[str, Any]:
@@ -97,6 +99,8 @@ def _section(case: Case, measured: Measured, score: Score, cost: dict[str, Any])
         "kept": case.emulator.blueprint.kept(case.stepper.known),
         "bands": bands,
         "score": score,
+        "grade": grade(score.verdict),
+        "first_blown_up": int((~measured.first.stable).sum()),
         "cautions": case.cautions,
         "dt": spell_span(measured.source.dt, measured.source.clock),
         "cost": cost,

@@ -1,0 +1,114 @@
+"""Zero-shot rollouts, in which each sample's history stands in for what training would know."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from pdeloom.base import tracing
+from pdeloom.data.growth import Growth, growth
+from pdeloom.emulator.stepper import Inputs, Stepper
+
+# The cells on each side of the seam, where an axis's two ends would meet, that are looked at.
+_SIDE = 4
+# Across the seam of a periodic axis, a field bends at most this many times as much as beside it.
+_SMOOTH = 3
+# Both ends must change by this share of the domain's change, and not as mirror images do.
+_ACTIVE, _ASYMMETRIC = 0.05, 1e-3
+# The mean squared bend of white noise is 6 times its mean square, and that of a resolved wave less.
+_RESOLVED = 3
+
+
+class ZeroShotStepper(Stepper):
+    """It decides each unknown boundary for each sample, so that the batch changes no result."""
+
+    def unwatched(
+        self, history: Tensor, steps: int, inputs: Inputs, factor: int | None = None
+    ) -> Iterator[Tensor]:
+        periodic = self._periodic(history)
+        choices = tracing.seen(periodic).flatten(0, -2).unique(dim=0)
+        runs = [self._with(one).unwatched(history, steps, inputs, factor) for one in choices]
+        for frame, *others in zip(*runs, strict=True):
+            for choice, other in zip(choices[1:], others, strict=True):
+                chosen = (periodic == choice).all(1).view(-1, *[1] * (frame.ndim - 1))
+                frame = torch.where(chosen.to(frame.device), other, frame)
+            yield frame
+
+    def assumptions(self, history: Tensor) -> list[str]:
+        grid, found = self.context.description.grid, []
+        periodic = tracing.seen(self._periodic(history)).flatten(0, -2)
+        for axis in (axis for axis, end in enumerate(grid.boundary) if end == "unknown"):
+            count, total = int(periodic[:, axis].sum()), len(periodic)
+            if count == total:
+                taken = "as periodic, since the history crosses it"
+            elif count:
+                taken = f"as periodic in the {count} of {total} histories that cross it"
+            else:
+                taken = "as two separate ends, since nothing in the history crosses it"
+            found.append(
+                f"The boundary of {grid.axes[axis]} is not stated. It is taken {taken}. To state "
+                "it, pass --boundary when the file is read, or boundary= to rollout."
+            )
+        return found
+
+    def growth(self, history: Tensor) -> list[tuple[Growth, ...]]:
+        if self.known.statistics.growth or tracing.is_transformed():
+            return super().growth(history)
+        values = history.detach().flatten(3).cpu()
+        ends = values.nan_to_num(torch.inf).amin(3), values.nan_to_num(-torch.inf).amax(3)
+        return [growth([ranges]) for ranges in torch.stack(ends, -1).double().numpy()]
+
+    def _periodic(self, history: Tensor) -> Bool[Tensor, "batch axis"]:
+        stated = torch.ones_like(history[:, 0, 0].flatten(1)[:, 0], dtype=torch.bool)
+        each = [
+            crosses_the_ends(history, 3 + axis)
+            if end == "unknown"
+            else stated & (end == "periodic")
+            for axis, end in enumerate(self.context.description.grid.boundary)
+        ]
+        return torch.stack(each, 1).cpu()
+
+    def _with(self, periodic: Tensor) -> Stepper:
+        source = self.context.description
+        ends = zip(periodic.tolist(), source.grid.boundary, strict=True)
+        grid = source.grid.replace(boundary=["periodic" if wraps else end for wraps, end in ends])
+        context = replace(self.context, description=source.replace(grid=grid))
+        return Stepper(self.model, self.known, context, self.description, self.order)
+
+
+def crosses_the_ends(
+    history: Float[Tensor, "batch time field *grid"], dim: int
+) -> Bool[Tensor, " batch"]:
+    """Whether all fields are smooth across the ends of an axis, and one of them moves there.
+
+    Quiet ends are smooth too, as are two walls in a symmetric problem, and prove nothing.
+    """
+    frames = history.detach().double().movedim(dim, 1).transpose(2, 3)
+    if frames.shape[1] < 2 * _SIDE:
+        return torch.zeros_like(frames.flatten(1)[:, 0], dtype=torch.bool)
+
+    def power(x: Float[Tensor, "batch cell field ..."]) -> Float[Tensor, "batch field"]:
+        return x.nan_to_num(0, 0, 0).square().flatten(3).mean((1, 3))
+
+    seam = torch.cat([frames[:, -_SIDE:], frames[:, :_SIDE]], 1)
+    bends, change = seam.diff(n=2, dim=1), seam.diff(dim=3)
+    beside = (power(bends[:, :2]) + power(bends[:, -2:])) / 2
+    smooth = power(bends[:, 2:-2]) <= _SMOOTH**2 * beside
+    before, after = change.split(_SIDE, 1)
+    active = power(before).minimum(power(after)) > _ACTIVE**2 * power(frames.diff(dim=3))
+    asymmetric = power(after - before.flip(1)) > _ASYMMETRIC**2 * power(change)
+    resolved = power(change.diff(n=2, dim=1)) < _RESOLVED * power(change)
+    return smooth.all(1) & (active & asymmetric & resolved).any(1)
+
+
+def own_units(history: Float[Tensor, "batch time field *grid"]) -> tuple[Tensor, Tensor]:
+    """The level and the spread of each sample's fields, in float64, to broadcast against it."""
+    values = history.detach().double()
+    values, over = torch.where(values.isinf(), torch.nan, values), (1, *range(3, values.ndim))
+    level = values.nanmean(over, keepdim=True).nan_to_num()
+    spread = (values - level).square().nanmean(over, keepdim=True).sqrt()
+    # A constant field's spread is rounding error, which must not be magnified.
+    rounding = 2 * torch.finfo(history.dtype).eps * level.abs()
+    return level, torch.where(spread > rounding, spread, torch.where(level != 0, level.abs(), 1))
