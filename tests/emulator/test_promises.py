@@ -98,3 +98,65 @@ def test_training_leaves_out_a_promise_that_the_data_break(tmp_path):
     train_here(plan := make_plan(tmp_path / "run", dataset))
     model = emulator_of(plan)
     assert model.blueprint.kept(model.known("u")) == []
+
+
+def test_an_inferred_bound_is_lifted_for_a_start_that_breaks_it(dye, tmp_path):
+    model, start = emulator_of(make_plan(tmp_path, dye, model=affine())), dye.trajectories()[0][:2]
+    with pytest.warns(pdeloom.TrustWarning, match="keep dye ≥ 0, but .* not enforced"):
+        np.testing.assert_allclose(model.rollout(-start, 2)[-1], -start[-1], atol=1e-6)
+
+
+@pytest.mark.parametrize("keep_promises", [True, False])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_hre_takes_no_flux_constraint_for_a_total_that_drifts(tmp_path, keep_promises):
+    file = netcdf(tmp_path / "u.nc", {"u": (STX, advected(12) + np.linspace(0, 1, 12)[:, None])})
+    dataset = pdeloom.import_data(
+        file, tmp_path / "u", conserved="u", boundary="periodic", offset=["u=0.5"]
+    )
+    settings = {"model": TINY["hre"], "stages": stages("hre"), "keep_promises": keep_promises}
+    model = emulator_of(make_plan(tmp_path / "run", dataset, **settings))
+    assert model.blueprint.kept(model.known("u")) == []
+    start = dataset.trajectories()[0][:2]
+    assert abs(model.rollout(start, 4)[-1].mean() - start[-1].mean()) > 1e-3
+
+
+@pytest.mark.parametrize("keep_promises", [True, False])
+def test_hre_takes_an_inferred_total_only_with_keep_promises(tmp_path, keep_promises):
+    file = netcdf(tmp_path / "u.nc", {"u": (STX, advected(12) + np.arange(12)[:, None, None])})
+    dataset = pdeloom.import_data(file, tmp_path / "u", boundary="periodic", offset=["u=0.5"])
+    settings = {"model": TINY["hre"], "stages": stages("hre"), "keep_promises": keep_promises}
+    model = emulator_of(make_plan(tmp_path / "run", dataset, **settings))
+    expected = ["the flux constraint", "the total of u"] * keep_promises
+    assert model.blueprint.kept(model.known("u")) == expected
+
+
+@pytest.mark.parametrize("forced", [False, True])
+def test_training_means_of_zero_do_not_fix_the_mean_of_a_new_case(tmp_path, forced):
+    """u becomes 0.9 u, or u + f. A linear model fits either exactly."""
+    starts, f = (advected(12, seed=seed)[:, :1] for seed in (0, 1))
+    n = np.arange(12)[:, None]
+    given = {"u": (STX, starts + 0.05 * f * n if forced else starts * 0.9**n)}
+    given |= {"f": (("sample", "x"), 0.05 * f[:, 0])} if forced else {}
+    dataset = pdeloom.import_data(netcdf(tmp_path / "u.nc", given), tmp_path / "u")
+    settings = {"steps": 150, "optimizer": {"lr": 0.05}, "relative_noise": 0, "free_steps": 0}
+    model = {"type": f"{__name__}:Pointwise"}
+    train_here(plan := make_plan(tmp_path / "run", dataset, model=model, **settings))
+    start = (0.04 if forced else 0.9) + 0.1 * starts[:1].repeat(2, 0)
+    inputs = {"f": 0.04 + 0.002 * f[0, 0]} if forced else {}
+    with pytest.warns(pdeloom.TrustWarning, match="outside the training range of means, at 0"):
+        found = emulator_of(plan).rollout(start, 10, inputs=inputs)[-1].mean()
+    assert found == pytest.approx(0.44 if forced else 0.314, abs=0.01)
+
+
+class Pointwise(pdeloom.WindowModel):
+    """Linear in the newest frame and the inputs."""
+
+    reads_inputs = True
+
+    def __init__(self, sources, history):
+        super().__init__()
+        self.line = torch.nn.Linear(1 + len(sources[0].inputs), 1)
+
+    def predict(self, frames, context):
+        parts = [frames[:, -1].mT] + [context.inputs] * (context.inputs is not None)
+        return frames[:, -1] + 0.1 * self.line(torch.cat(parts, -1)).mT

@@ -63,7 +63,12 @@ def trained(folder, data, **options):
 def test_an_offset_or_a_factor_changes_neither_the_score_nor_the_checkpoint(tmp_path):
     a, b, found = advected(10), advected(10, speed=-0.2, seed=1), []
     for name, other in {"plain": b, "offset": b + 1e5, "factor": 1024 * b}.items():
-        last, scores = trained(tmp_path / name, {"a": a, "b": other}, axes="sample,time,x")
+        # A drawn split goes by the values, so the files name theirs.
+        for split, some in (("train", slice(8)), ("valid", slice(8, 9)), ("test", slice(9, 10))):
+            netcdf(
+                tmp_path / name / f"in/{split}.nc", {"a": (STX, a[some]), "b": (STX, other[some])}
+            )
+        last, scores = trained(tmp_path / name, tmp_path / name / "in", name="data")
         found.append((last.position.best_step, scores["data"].nrmse, scores["data"].vrmse))
     assert found[1] == pytest.approx(found[0], rel=1e-4)
     assert found[2] == pytest.approx(found[0], rel=1e-6)

@@ -57,6 +57,9 @@ def judge(
         level = theirs.mean() + floor
         change = ahead and ahead * _trend(np.log(usual + 1e-6 * floor), frames)
         low, high = sorted((level, max(level * np.exp(min(change, 50)), floor)))
+        if ahead and change >= 0 and len(rates := _slopes(np.sqrt(usual), frames)):
+            # A part that grows steadily can hide behind one that it first cancels.
+            high = max(high, (level**0.5 + ahead * np.square(rates).mean() ** 0.5) ** 2)
         conclusive &= high <= _ENERGY_FACTOR**2 * low
         if not low / _ENERGY_FACTOR <= ours.mean() + floor <= high * _ENERGY_FACTOR:
             times = ours.mean() / max(theirs.mean(), 1e-300)
@@ -69,6 +72,9 @@ def judge(
         spread = np.sqrt(max(variances) + usual.var()) + 1e-6 * abs(usual.mean())
         change = ahead and ahead * _trend(usual, frames)
         low, high = sorted((theirs.mean(), theirs.mean() + 2 * change))
+        if ahead and len(rates := _slopes(usual, frames)):
+            # Means that move apart leave their average open.
+            spread += 2 * ahead * rates.std() / len(rates) ** 0.5
         if not low - _MEAN_SHIFT * spread <= ours.mean() <= high + _MEAN_SHIFT * spread and spread:
             shift = abs(ours.mean() - theirs.mean()) / spread
             faults.append(
@@ -86,12 +92,16 @@ def _energies(looks: Looks, source: Description) -> dict[str, np.ndarray]:
     return {name: values.numpy() for name, values in by_name.items()}
 
 
-def _trend(values: np.ndarray, frames: Sequence[Clip]) -> float:
-    """The change per frame that the trajectories agree on; 0 if chance could explain it."""
+def _slopes(values: np.ndarray, frames: Sequence[Clip]) -> np.ndarray:
+    """The change per frame, in each trajectory of which there are two frames or more."""
     numbers, times = np.array([clip[:2] for clip in frames]).T
     runs = [(times[numbers == n], values[numbers == n]) for n in np.unique(numbers)]
-    slopes = [np.polyfit(at, own, 1)[0] for at, own in runs if len(at) > 1]
-    if not slopes:
+    return np.array([np.polyfit(at, own, 1)[0] for at, own in runs if len(at) > 1])
+
+
+def _trend(values: np.ndarray, frames: Sequence[Clip]) -> float:
+    """The change per frame that the trajectories agree on; 0 if chance could explain it."""
+    if not len(slopes := _slopes(values, frames)):
         return 0.0
     error = np.std(slopes, ddof=1) / len(slopes) ** 0.5 if len(slopes) > 2 else 0
     return float(np.mean(slopes)) if abs(np.mean(slopes)) > 2 * error else 0.0

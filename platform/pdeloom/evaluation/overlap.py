@@ -45,7 +45,9 @@ def find_overlap(card: Card, reader: SourceReader, clips: Sequence[Clip]) -> lis
     trained = {name: _unpack(each.trained_frames) for name, each in cards if each.trained_frames}
     found: dict[str, list[int]] = {name: [] for name in trained}
     for clip in clips if trained else ():
-        marks = {mark for piece in reader.pieces(clip) for mark in _marks(piece)}
+        # Runs of different systems may well start alike.
+        later = clip._replace(start=max(clip.start, 1))
+        marks = {mark for piece in reader.pieces(later) for mark in _marks(piece)}
         for name, theirs in trained.items():
             if not marks.isdisjoint(theirs):
                 found[name].append(clip.trajectory)

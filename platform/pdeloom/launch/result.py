@@ -1,10 +1,8 @@
 """The end of a run: its best model, saved, tested, pictured and registered."""
 
-import hashlib
-import json
 import math
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -12,7 +10,6 @@ from typing import Any, NamedTuple
 from pdeloom.base.presets import presets
 from pdeloom.base.progress import console
 from pdeloom.base.storage import Location, redact
-from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.card import Card, DataRecord
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import save_emulator
@@ -25,11 +22,11 @@ from pdeloom.tracking.code import code_version
 from pdeloom.tracking.model_card import verdict_markdown
 from pdeloom.tracking.run import Run
 from pdeloom.training.checkpoints import Checkpoints, Position
-from pdeloom.training.config import FittedConfig, Stage
+from pdeloom.training.config import FittedConfig
 from pdeloom.training.group import Group
 from pdeloom.training.hardware import driver_device
 from pdeloom.training.plan import Plan, RunData
-from pdeloom.training.validation import free_runs, overall, validate, validation_windows
+from pdeloom.training.validation import free_runs, overall, validate, validation_key
 
 CONFIG_FILE = "config.yaml"
 # The last validation left less than this share of the best error before it.
@@ -193,7 +190,7 @@ def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Pos
         validation_rel_l2=fmean(one.rel_l2 for one in found.values()) if found else None,
         validation_fields={name: list(one.fields) for name, one in found.items()},
         free_runs=free,
-        validation_key=_validation_key(config, stage, data.readers, factor),
+        validation_key=validation_key(config, stage, data.readers, factor),
         parent=parent and parent.replace(reference=redact(str(config.init_from))),
         trained_frames=mark_training_data([(r, data.training_clips(r)) for r in data.readers]),
     )
@@ -216,22 +213,3 @@ def _data_records(plan: Plan, data: RunData) -> Iterator[DataRecord]:
                     if key in origin
                 },
             )
-
-
-def _validation_key(
-    config: FittedConfig, stage: Stage, readers: Sequence[SourceReader], factor: int
-) -> str:
-    """It covers every scored window's numbers and weights, and nothing of the other splits."""
-    steps = config.validated_steps(stage)
-    digest = hashlib.sha256(json.dumps([config.scored_from, steps, factor]).encode())
-    for reader in sorted(readers, key=lambda reader: reader.name):
-        for window in validation_windows(config, stage, reader):
-            # Models that read fewer frames are scored on the same ones.
-            start = window.stop - steps - config.scored_from
-            shard, place = reader.locate(window.trajectory)
-            first, last = (frame // shard.frames_per_batch for frame in (start, window.stop - 1))
-            checksums = [shard.checksum(place, batch) for batch in range(first, last + 1)]
-            digest.update(json.dumps([reader.name, start, checksums]).encode())
-        if (areas := reader.description.areas) is not None:
-            digest.update(areas.astype("<f4").tobytes())
-    return digest.hexdigest()[:16]

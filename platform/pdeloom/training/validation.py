@@ -1,5 +1,7 @@
 """Validation, shared among the workers so that its figures do not depend on their number."""
 
+import hashlib
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -79,6 +81,25 @@ def validate(
             fmean(persistence),
         )
     return found
+
+
+def validation_key(
+    config: FittedConfig, stage: Stage, readers: Sequence[SourceReader], factor: int
+) -> str:
+    """It covers every scored window's numbers and weights, and nothing of the other splits."""
+    steps = config.validated_steps(stage)
+    digest = hashlib.sha256(json.dumps([config.scored_from, steps, factor]).encode())
+    for reader in sorted(readers, key=lambda reader: reader.name):
+        for window in validation_windows(config, stage, reader):
+            # Models that read fewer frames are scored on the same ones.
+            start = window.stop - steps - config.scored_from
+            shard, place = reader.locate(window.trajectory)
+            first, last = (frame // shard.frames_per_batch for frame in (start, window.stop - 1))
+            checksums = [shard.checksum(place, batch) for batch in range(first, last + 1)]
+            digest.update(json.dumps([reader.name, start, checksums]).encode())
+        if (areas := reader.description.areas) is not None:
+            digest.update(areas.astype("<f4").tobytes())
+    return digest.hexdigest()[:16]
 
 
 def any_blows_up(
