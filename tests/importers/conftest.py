@@ -1,3 +1,4 @@
+import re
 from itertools import count
 
 import numpy as np
@@ -34,6 +35,16 @@ def load(cli, tmp_path):
 
     def run(*arguments):
         return Imported(cli.json("import", *arguments, "--out", tmp_path / f"out{next(numbers)}"))
+
+    return run
+
+
+@pytest.fixture
+def advised(load, refusal):
+    """Imports with the flag that the refusal advises, which `pattern` finds in it."""
+
+    def run(pattern, *arguments):
+        return load(*arguments, *re.search(pattern, refusal(*arguments))[0].split())
 
     return run
 

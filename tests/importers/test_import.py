@@ -259,6 +259,7 @@ def test_an_import_removes_what_a_killed_one_left_and_nothing_of_a_live_one(tmp_
         ("--bounds u=0: --bounds u=:1", "'u' is given twice"),
         ("--ignore v", "there is no 'v'"),
         ("--mask-value -999", "no effect"),
+        ("--fill-value 0", "no effect"),
         ("--cells u", "no effect"),
         ("--end-point drop --boundary wall", "no effect"),
         ("--test b.npz --test-share 0.2", "no effect"),

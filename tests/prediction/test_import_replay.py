@@ -170,3 +170,36 @@ def test_a_full_disk_is_a_failure_that_leaves_no_output(thinned, tmp_path):
     assert done.stderr.count("cannot be written") == 6
     assert "Traceback" not in done.stderr
     assert not list((tmp_path / "o").iterdir())
+
+
+def test_uneven_frames_with_dry_cells_are_resampled_and_filled_again(model_of, predict, tmp_path):
+    def tide(times, seed):
+        h = advected(1, times, seed=seed)[0]
+        return xr.Dataset({"h": (TX, np.where(h < -0.1, np.nan, h))}, {"time": times, "x": X})
+
+    times = np.cumsum(0.05 * 1.03 ** np.arange(60))
+    model = model_of(tmp_path, tide(times, 0), history=2, resample=0.1, fill_value=-0.1)
+    # Every second frame is one of the model's, and some cells are dry in all of them.
+    new = tide(np.arange(5) / 20, 1)
+    assert new.h.isnull().all("time").any()
+    assert_allclose(
+        predict(model, new).h, rollout(model, new.h.fillna(-0.1).values[::2]), atol=1e-6
+    )
+    assert "--resample 0.1" in predict(model, tide(np.arange(5.0), 1), refused=True)
+
+
+def test_a_parameter_comes_from_a_table_or_from_the_files_times(model_of, predict, tmp_path):
+    def run(name, dt, seed):
+        return netcdf(
+            tmp_path / name, {"u": (TX, advected(1, dt * RAW, seed=seed)[0])}, time=dt * RAW
+        )
+
+    for seed in range(4):
+        run(f"runs/{seed}.nc", 1 + seed, seed)
+    (table := tmp_path / "p.csv").write_text("run,nu\n0,1\n1,2\n2,3\n3,4\nnew,2.5\n")
+    model = model_of(tmp_path, tmp_path / "runs", parameters=table, inputs="dt")
+    new = run("new.nc", 2, 9)
+    assert "--coefficient nu=" in predict(model, new, refused=True)
+    history = xr.load_dataset(new).u.values[:, None]
+    expected = pdeloom.load(model).rollout(history, 3, inputs={"nu": 2.5, "dt": 0.05})
+    assert_allclose(predict(model, new, "--parameters", table).u, expected[:, 0], atol=1e-6)

@@ -117,3 +117,24 @@ def test_monthly_sea_temperatures(model_of, predict, real_data, tmp_path):
     ]
     assert_array_equal(out.surface_temperature.isnull(), given.surface_temperature[:3].isnull())
     xr.testing.assert_identical(out.latitude.variable, given.latitude.variable)
+
+
+def on_levels(levels, west=0):
+    record = ocean().fillna(0).rename(date="time")
+    level = xr.DataArray(levels, {"level": ("level", levels, {"units": "hPa"})}, "level")
+    record["u"] = (record.u + level / 100).transpose("time", "level", ...)
+    return record.assign_coords(lon=(record.lon - west) % 360 + west).sortby("lon")
+
+
+def test_levels_come_back_by_value_whatever_the_inputs_order(model_of, predict, tmp_path):
+    model = model_of(tmp_path, on_levels([1000, 850, 500]))
+    out = predict(model, on_levels([1000, 850, 500]))
+    assert (out.u.dims, out.msl.dims) == (("time", "level", "lat", "lon"), ("time", "lat", "lon"))
+    assert out.level.attrs["units"] == "hPa"
+    assert_allclose(out.u.mean(("time", "lat", "lon")), [10, 8.5, 5], atol=0.3)
+    other = predict(model, on_levels([500, 250, 1000, 850], west=-180))
+    assert list(other.level) == [500, 1000, 850]
+    xr.testing.assert_allclose(other.sel(level=out.level), out)
+    assert predict(model, other).u.shape == out.u.shape
+    assert list(predict(model, tmp_path / "data").level) == [1000, 850, 500]
+    assert "'u_850'" in predict(model, on_levels([1000, 700, 500]), refused=True)

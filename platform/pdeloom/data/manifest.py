@@ -225,7 +225,8 @@ class Manifest(Settings):
         incidental: Any = (
             dict.fromkeys(("origin", "statistics", "mask", "start_times"), True) | paths
         )
-        derived = {"file_axes": True, "grid": {"latitude"}, "fields": {"__all__": {"inferred"}}}
+        derived: Any = {"grid": {"latitude"}, "fields": {"__all__": {"inferred"}}}
+        derived |= {"file_axes": True, "file_levels": True}
         incidental |= {"description": derived, "inputs": {"__all__": paths}}
         incidental |= {"meshes": {"__all__": {"path"}}}
         # Without the defaults, a key that a later release adds changes no digest.

@@ -203,6 +203,18 @@ class FileAxis(Settings):
         return named or bool(re.fullmatch(r"degrees?_?n(orth)?", units))
 
 
+class FileLevels(Settings):
+    """A vertical dimension of the imported file, whose arrays gave a field for each level."""
+
+    name: Name
+    values: tuple[float, ...]
+    units: str | None = None
+    arrays: tuple[str, ...]
+
+    def fields_of(self, array: str) -> tuple[str, ...]:
+        return tuple(f"{array}_{value:g}" for value in self.values)
+
+
 class Description(Settings):
     """A source without its numbers. Models receive it as their context."""
 
@@ -226,6 +238,7 @@ class Description(Settings):
     scored_from: PositiveInt | None = None
     # In the file's order.
     file_axes: tuple[FileAxis, ...] = ()
+    file_levels: tuple[FileLevels, ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -147,6 +147,9 @@ class Container:
     file_name: str = ""
     # The arrays that have been asked for by name, and so are not left out unnoticed.
     taken: set[str] = field(default_factory=set)
+    # What its conventions have changed, and the vertical dimensions whose levels become fields.
+    notes: tuple[str, ...] = ()
+    layers: tuple[str, ...] = ()
 
     def __contains__(self, name: str) -> bool:
         return name in self.arrays
@@ -158,7 +161,9 @@ class Container:
         return self.arrays[path]
 
     def listing(self, limit: int = 12) -> str:
-        shown = [f"'{name}' {array.shape}" for name, array in list(self.arrays.items())[:limit]]
+        """The largest first, since those are the fields."""
+        arrays = sorted(self.arrays.values(), key=lambda array: -array.size)
+        shown = [f"'{array.name}' {array.shape}" for array in arrays[:limit]]
         hidden = len(self.arrays) - len(shown)
         return ", ".join(shown) + (f" and {hidden} more" if hidden else "")
 

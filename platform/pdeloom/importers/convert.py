@@ -24,6 +24,7 @@ from pdeloom.data.statistics import combine
 from pdeloom.data.writer import Draft, weighted_summaries, with_input_statistics
 from pdeloom.fields.description import Description
 from pdeloom.importers.arrays import size_text
+from pdeloom.importers.containers.groups import members_of
 from pdeloom.importers.files import fingerprint
 from pdeloom.importers.intake import Intake
 from pdeloom.importers.splitting import Splitter
@@ -49,7 +50,8 @@ def convert(intake: Intake, draft: Draft) -> Imported:
 
 def _convert(intake: Intake, draft: Draft) -> Imported:
     given = dict.fromkeys(file for part in intake.parts for file in part.files)
-    files = [file for file in given if isinstance(file, Location)]
+    files = list(dict.fromkeys(m for f in given if isinstance(f, Location) for m in members_of(f)))
+    files += [intake.table.file] if intake.table else []
     stop = Event()
     # Hashing lets go of the GIL, so it runs beside the conversion. BLAS's threads would only
     # spin on its core, for products as small as the audit's.

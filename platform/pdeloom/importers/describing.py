@@ -39,6 +39,7 @@ class Plan:
     names: frozenset[str]
     # What --axes made of each named dimension.
     roles: dict[str, str]
+    corner: tuple[float, ...]
 
     def offset(self, column: Column, options: ImportOptions) -> list[float]:
         return _offset(column, list(self.space.values()), options) if column.in_space else []
@@ -121,6 +122,7 @@ def plan(
         "coefficients": {printable(k): v for k, v in reading.coefficients.items()},
         "divergence_free": () if options.model else options.divergence_free,
         "scored_from": reading.scored_from if options.cut("time") == slice(None) else None,
+        "file_levels": reading.file_levels,
         "file_axes": [
             one.replace(descends=one.role in space and space[one.role].flipped)
             for one in reading.file_axes
@@ -137,7 +139,19 @@ def plan(
     given = {column.name: column for column in inputs}
     known = _names_in(reading) | {*options.fields}
     roles = reading.roles if options.axes else {}
-    return Plan(description, samples, space, fields, given, closed, notes, meshes, known, roles)
+    return Plan(
+        description,
+        samples,
+        space,
+        fields,
+        given,
+        closed,
+        notes,
+        meshes,
+        known,
+        roles,
+        reading.corner,
+    )
 
 
 def _names_in(reading: Reading) -> frozenset[str]:

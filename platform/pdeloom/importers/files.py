@@ -12,7 +12,7 @@ from typing import Any
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import FILE_NAME, Split
-from pdeloom.importers.containers.opening import is_comsol, is_one_item
+from pdeloom.importers.containers.opening import GRIB, is_comsol, is_one_item
 from pdeloom.importers.containers.references import COLLECTIONS, INDEXES, XDMF, parts_of
 from pdeloom.importers.containers.vtk import FRAMES, SERIES, TABLES
 
@@ -30,6 +30,7 @@ _SUFFIXES = (
     ".pt",
     ".pth",
     ".dat",
+    *GRIB,
     *SERIES,
     *FRAMES,
 )

@@ -147,7 +147,7 @@ def _candidates(
         elif (
             differs
             and (within or _BOOKKEEPING.fullmatch(name))
-            and name not in options.wanted_inputs
+            and name not in (*options.wanted_inputs, *parts[0].parameters)
         ):
             left.append(name)
         else:

@@ -4,14 +4,13 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate, product
 from typing import Any, Self
 
 import numpy as np
 
 from pdeloom.base.errors import UsageError
-from pdeloom.data.audit.values import FILL
 from pdeloom.data.manifest import Block, Clip
 from pdeloom.fields.description import Input
 from pdeloom.fields.mesh import Mesh
@@ -20,12 +19,14 @@ from pdeloom.importers.blocks import block_shape, for_streaming, read_block
 from pdeloom.importers.columns import check_known
 from pdeloom.importers.files import Reference
 from pdeloom.importers.fingerprints import fingerprint_of, first_change
-from pdeloom.importers.given import as_stored, datum_of, find_inputs
+from pdeloom.importers.given import datum_of, find_inputs
 from pdeloom.importers.joining import align, common_grid
 from pdeloom.importers.layout import LAYOUT_KEY, file_layout
+from pdeloom.importers.missing import MissingCells
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.parts import Part, Shelf, naming
 from pdeloom.importers.reading import Reading
+from pdeloom.importers.resampling import error_note
 from pdeloom.importers.runs import Track, schedule
 
 
@@ -40,7 +41,7 @@ class Intake(Sequence[np.ndarray]):
     ) -> None:
         self.options, self.has_test_files = options, bool(test)
         self._shelf, self._staged = Shelf(options), dict[Part, Reading]()
-        self._always_filled = lru_cache(1)(self._filled_throughout)
+        self._always_missing = lru_cache(1)(self._missing_throughout)
         self._fingerprints: dict[int, float | None] = {}
         try:
             self._survey(sources, test)
@@ -74,7 +75,14 @@ class Intake(Sequence[np.ndarray]):
     def recorded_options(self) -> dict[str, Any]:
         """The flags, and what the files were like before them: all that it takes to read more."""
         flags = self.options.model_dump(mode="json", exclude_defaults=True)
+        flags |= {"parameters": str(self.table.file)} if self.table else {}
         return flags | {LAYOUT_KEY: self.layout.model_dump(mode="json", exclude_defaults=True)}
+
+    @property
+    def names(self) -> set[str]:
+        """All that a flag could name."""
+        in_files = (part.plan.names for part in self.parts)
+        return {*(self.table.columns if self.table else ())}.union(*in_files)
 
     @property
     def nbytes(self) -> int:
@@ -85,16 +93,17 @@ class Intake(Sequence[np.ndarray]):
         """Trajectories that are pieces of one run."""
         found: dict[tuple[int, int], list[int]] = {}
         for track, first in zip(self._tracks, self._firsts, strict=False):
-            if sum(other.run == track.run for other in self._tracks) > 1:
-                for sample in range(track.count):
-                    found.setdefault((track.run, sample), []).append(first + sample)
-        return list(found.values())
+            for number, sample in enumerate(track.in_file(track.first), first):
+                found.setdefault((track.run, sample), []).append(number)
+        return [pieces for pieces in found.values() if len(pieces) > 1]
 
     def where(self, trajectory: int, frame: int) -> str:
         """A frame as its file counts it."""
         number, sample = self._locate(trajectory)
-        ((part, frames),) = self._tracks[number].cut(frame, frame + 1)
-        return f"trajectory {part.plan.samples[sample]}, frame {frames[0]} of {part.label}"
+        track = self._tracks[number]
+        frame = int(track.stencil.frames[frame, 0]) if track.stencil else frame
+        ((part, frames),) = track.cut(frame, frame + 1)
+        return f"trajectory {track.in_file(part)[sample]}, frame {frames[0]} of {part.label}"
 
     def read(self, clip: Clip) -> np.ndarray:
         """Some frames of one trajectory."""
@@ -104,11 +113,13 @@ class Intake(Sequence[np.ndarray]):
     def raw_frame(self, trajectory: int, frame: int) -> np.ndarray:
         """In float32, without the datums, which depend on other trajectories."""
         number, sample = self._locate(trajectory)
-        where = range(sample, sample + 1), frame, frame + 1
+        track, one = self._tracks[number], range(sample, sample + 1)
+        stored = self._fields(number, one, frame, frame + 1)[0, 0]
         if not self.description.datums.any():
-            return self._fields(number, *where)[0, 0]
-        raw = self._unmasked(self._tracks[number], *where, less_datums=False)
-        return np.where(np.isnan(self._fields(number, *where)), np.float32("nan"), raw)[0, 0]
+            return stored
+        read = partial(self._own_frames, track, one, False)
+        raw = track.frames(read, frame, frame + 1, self._grid.ndim)[0, 0]
+        return np.where(np.isnan(stored), stored, raw)
 
     def fingerprint(self, trajectory: int) -> float:
         """A number in [0, 1) that follows from this trajectory's values alone."""
@@ -133,7 +144,7 @@ class Intake(Sequence[np.ndarray]):
             return None
         with naming(part.files):
             meshes = self._shelf.reading(part).meshes
-        return meshes[part.plan.samples[sample] if len(meshes) > 1 else 0]
+        return meshes[self._tracks[number].in_file(part)[sample] if len(meshes) > 1 else 0]
 
     def pieces(self, clip: Clip) -> Iterator[np.ndarray]:
         _, step = block_shape(math.prod(self.description.frame_shape), clip.stop - clip.start)
@@ -142,12 +153,12 @@ class Intake(Sequence[np.ndarray]):
 
     def blocks(self) -> Iterator[Block]:
         """All the fields, in order."""
-        values, mark = math.prod(self.description.frame_shape), self.options.mask_value
-        has_effect = mark is None or abs(mark) > FILL
+        values = math.prod(self.description.frame_shape)
         for number, track in enumerate(self._tracks):
             cuts, part = _cuts(track.count, track.length, values), track.first
             with ExitStack() as stack:
-                if len(cuts) > 4 and all(own is part for own, _ in track.segments):
+                is_whole = track.count == len(part.plan.samples)
+                if len(cuts) > 4 and is_whole and all(own is part for own, _ in track.segments):
                     samples, start, stop = cuts[0]
                     spans = {
                         "sample": len(samples) * part.plan.samples.step,
@@ -157,19 +168,12 @@ class Intake(Sequence[np.ndarray]):
                         self._staged[part] = for_streaming(self._shelf.reading(part), spans, stack)
                     stack.callback(self._staged.clear)
                 for samples, start, stop in cuts:
-                    block = self._unmasked(track, samples, start, stop)
+                    block = self._fields(number, samples, start, stop)
                     first = self._firsts[number] + samples.start
-                    masked = self._masked(number, samples, block)
                     if start == 0 and not self.description.datums.any():
-                        self._fingerprints |= enumerate(map(first_change, masked), first)
-                    if not has_effect and masked is not block:
-                        has_effect = bool((np.isnan(masked) & (np.abs(block) <= FILL)).any())
-                    yield first, start, masked
-        if not has_effect:
-            raise UsageError(
-                f"--mask-value {self.options.mask_value:g} has no effect: no region holds that "
-                "value in every frame. Check the value, or leave the flag out."
-            )
+                        self._fingerprints |= enumerate(map(first_change, block), first)
+                    yield first, start, block
+        self._missing.check_effect()
 
     def input_blocks(self, given: Input) -> Iterator[Block]:
         """Physical float64 [trajectory, time(, x(, y))]: NaN if masked, infinite if lost."""
@@ -190,6 +194,7 @@ class Intake(Sequence[np.ndarray]):
         self, sources: Sequence[Reference | Container], test: Sequence[Reference | Container]
     ) -> None:
         self.parts, options = self._shelf.survey(sources, test), self.options
+        self.table = self._shelf.table
         align(self.parts)
         self._grid = common_grid(self.parts)
         timing = schedule(self.parts, options, self._peek)
@@ -202,7 +207,9 @@ class Intake(Sequence[np.ndarray]):
         self._tracks, self.uneven_time = timing.tracks, timing.uneven
         self._firsts = [0, *accumulate(track.count for track in self._tracks)]
         self.lengths = [track.length for track in self._tracks for _ in range(track.count)]
-        self.splits = [split for track in self._tracks for split in track.first.splits]
+        self.splits = [
+            split for track in self._tracks for split in track.first.splits[track.samples]
+        ]
         self.start_times = np.concatenate([track.starts for track in self._tracks])
         self.notes = [
             *dict.fromkeys(n for part in self.parts for n in part.plan.notes),
@@ -217,15 +224,28 @@ class Intake(Sequence[np.ndarray]):
             clock=timing.clock,
             unstated=first.unstated + ("dt",) * (timing.dt is None),
         )
+        kinds = [column.dtype for column in self.parts[0].plan.fields]
+        self._missing = MissingCells(options, kinds, first.datums)
         inputs, coefficients = find_inputs(self._tracks, options, self.input_blocks, self.notes)
         self.description = first.replace(
             inputs=inputs, coefficients=coefficients | options.coefficient
         ).with_latitude()
         if options.model is None:
-            check_known("ignore", options.ignore, set().union(*(p.plan.names for p in self.parts)))
+            check_known("ignore", options.ignore, self.names)
+        self.notes += self._resampling_error()
         round_off = self._shelf.round_off
         self.components_with_signal = round_off.with_signal
         self.layout = file_layout(self.parts[0], timing.file_dt, sorted(round_off.names))
+
+    def _resampling_error(self) -> Iterator[str]:
+        """From the first trajectory of a few tracks."""
+        errors = [
+            track.stencil.errors(partial(self._settled, number, range(1)), self._grid.ndim)
+            for number, track in list(enumerate(self._tracks))[:: -(-len(self._tracks) // 4)]
+            if track.stencil
+        ]
+        if errors:
+            yield error_note(errors, self.description.field_names)
 
     def _datums(self) -> list[float]:
         ends = [(self._tracks[0], 0), (self._tracks[0], -1), (self._tracks[-1], -1)]
@@ -256,54 +276,48 @@ class Intake(Sequence[np.ndarray]):
         return number, trajectory - self._firsts[number]
 
     def _fields(self, number: int, samples: range, start: int, stop: int) -> np.ndarray:
-        block = self._unmasked(self._tracks[number], samples, start, stop)
-        return self._masked(number, samples, block)
+        read = partial(self._settled, number, samples)
+        return self._tracks[number].frames(read, start, stop, self._grid.ndim)
 
-    def _masked(self, number: int, samples: range, block: np.ndarray) -> np.ndarray:
-        if not self._filled(block[:, :1]).any():
-            return block
-        return np.where(self._always_filled(number, samples), np.float32("nan"), block)
+    def _settled(self, number: int, samples: range, start: int, stop: int) -> np.ndarray:
+        """The files' own frames, masked and filled."""
+        block = self._own_frames(self._tracks[number], samples, True, start, stop)
+        return self._missing.settled(block, partial(self._always_missing, number, samples))
 
-    def _unmasked(
-        self, track: Track, samples: range, start: int, stop: int, less_datums: bool = True
+    def _missing_throughout(self, number: int, samples: range) -> np.ndarray:
+        track = self._tracks[number]
+        cuts = _cuts(1, track.own_length, math.prod(self.description.frame_shape))
+        blocks = (self._own_frames(track, samples, True, start, stop) for _, start, stop in cuts)
+        return self._missing.throughout(blocks)
+
+    def _own_frames(
+        self, track: Track, samples: range, less_datums: bool, start: int, stop: int
     ) -> np.ndarray:
         datums, found = [field.datum * less_datums for field in self.description.fields], []
         for part, frames in track.cut(start, stop):
             with naming(part.files):
                 reading = self._staged.get(part) or self._shelf.reading(part)
-                kept = part.plan.samples[samples.start : samples.stop]
+                kept = track.in_file(part)[samples.start : samples.stop]
                 found.append(read_block(reading, part.plan, part.plan.fields, kept, frames, datums))
         return self._filled_up(found[0] if len(found) == 1 else np.concatenate(found, 1))
-
-    def _filled(self, block: np.ndarray) -> np.ndarray:
-        """Where it holds a stand-in for no data."""
-        filled, datums = np.abs(block) > FILL, self.description.datums
-        if self.options.mask_value is not None:
-            marks = [as_stored(self.options.mask_value, c.dtype) for c in self.parts[0].plan.fields]
-            filled |= block == (np.reshape(marks, datums.shape) - datums).astype(np.float32)
-        return filled
-
-    def _filled_throughout(self, number: int, samples: range) -> np.ndarray:
-        track, always = self._tracks[number], np.array(True)
-        for _, start, stop in _cuts(1, track.length, math.prod(self.description.frame_shape)):
-            always = always & self._filled(self._unmasked(track, samples, start, stop)).all(
-                1, keepdims=True
-            )
-            if not always.any():
-                break
-        # A field that has this value everywhere is constant, not missing.
-        return always & ~always.all(tuple(range(3, always.ndim)), keepdims=True)
 
     def _input(
         self, number: int, given: Input, samples: range, start: int, stop: int
     ) -> np.ndarray:
+        track = self._tracks[number]
+        read = partial(self._own_input, track, given, samples)
+        return track.frames(read, start, stop, self._grid.ndim * given.in_space)
+
+    def _own_input(
+        self, track: Track, given: Input, samples: range, start: int, stop: int
+    ) -> np.ndarray:
         grid, found = self.description.grid.shape if given.in_space else (), []
-        for part, frames in self._tracks[number].cut(start, stop):
+        for part, frames in track.cut(start, stop):
             if (column := part.plan.inputs.get(given.name)) is None:
                 values = np.array([[part.plan.description.coefficients[given.name]]])
             else:
                 with naming(part.files):
-                    kept = part.plan.samples[samples.start : samples.stop]
+                    kept = track.in_file(part)[samples.start : samples.stop]
                     values = read_block(
                         self._shelf.reading(part), part.plan, [column], kept, frames
                     )[:, :, 0]
@@ -313,7 +327,8 @@ class Intake(Sequence[np.ndarray]):
                     values = values.astype(np.float32).astype(str).astype(float)
             values = values[(..., *[None] * (2 + len(grid) - values.ndim))]
             found.append(np.broadcast_to(values, (len(samples), len(frames), *grid)))
-        return np.concatenate(found, 1)
+        values = np.concatenate(found, 1)
+        return self._missing.filled(values) if given.in_space and given.in_time else values
 
 
 def read_input(*files: Reference, **options: Any) -> Intake:

@@ -7,6 +7,7 @@ import numpy as np
 from pdeloom.base.errors import UsageError
 from pdeloom.emulator.matching import by_name, match
 from pdeloom.fields.description import Description, Grid, PointSet
+from pdeloom.importers.describing import Plan
 from pdeloom.importers.parts import Part
 
 
@@ -20,7 +21,8 @@ def align(parts: Sequence[Part]) -> None:
             plan.fields = [plan.fields[place] for place in places]
             fields = [plan.description.fields[place] for place in places]
             plan.description = plan.description.replace(fields=fields)
-        if difference := _difference(first, plan.description) or _other_inputs(parts[0], part):
+        difference = _difference(first, plan.description) or _other_inputs(parts[0], part)
+        if difference := difference or _misplaced(parts[0].plan, plan):
             raise UsageError(
                 f"{part.label} has {difference[1]}, but {parts[0].label} has {difference[0]}. One "
                 "source has one grid, dt and set of fields: import them separately, and train on "
@@ -59,6 +61,16 @@ def _difference(a: Description, b: Description) -> tuple[str, str] | None:
                 return str(a.grid.domain), f"'{ours.name}' at other points, in {b.grid.domain}"
     units = [text for kind, text in match(b, a).differences if kind == "units"]
     return ("the latter", units[0]) if units else None
+
+
+def _misplaced(a: Plan, b: Plan) -> tuple[str, str] | None:
+    """What the descriptions do not show: a curved grid that moved, or --fields in another order."""
+    if len(a.corner) == len(b.corner) and not np.allclose(a.corner, b.corner, 1e-6, 1e-4):
+        return f"it at {a.corner}", f"a domain that has moved, with its corner at {b.corner}"
+    ours, theirs = ([column.file_name for column in plan.fields] for plan in (a, b))
+    if ours != theirs and sorted(ours) == sorted(theirs):
+        return str(ours), f"{theirs} under the names of --fields"
+    return None
 
 
 def _other_inputs(a: Part, b: Part) -> tuple[str, str] | None:

@@ -10,7 +10,6 @@ from pdeloom.importers.options import ImportOptions, role_of
 from pdeloom.importers.reading import Reading, Variable
 
 LEFT_OUT = "Left out"
-_SHOWN = 8
 
 
 def settle_leftovers(file: Container, readings: Sequence[Reading], options: ImportOptions) -> None:
@@ -30,17 +29,48 @@ def settle_leftovers(file: Container, readings: Sequence[Reading], options: Impo
         if not {array.name, _base(array.name)} & {*options.wanted_inputs, *options.ignore}
         and not _describes_an_axis(array, readings[0])
     ]
+    if not options.key and options.model is None:
+        _check_most_are_read(unused, readings[0])
     if unused:
-        listed = ", ".join(f"'{array.name}' {array.shape}" for array in unused[:_SHOWN])
-        more = f" and {len(unused) - _SHOWN} more" if len(unused) > _SHOWN else ""
+        listed = ", ".join(f"'{array.name}' {array.shape}" for array in unused)
         readings[0].notes.append(
-            f"{LEFT_OUT}: {listed}{more}. To give an array to the model, name it as in --inputs "
+            f"{LEFT_OUT}: {listed}. To give an array to the model, name it as in --inputs "
             f"{shlex.quote(unused[0].name)}; to predict it, name it beside the others in --key."
         )
     if text := list(file.attrs.get("text", {}) if file.kind == "xarray" else ()):
         readings[0].notes.append(
-            f"{LEFT_OUT}: {', '.join(text[:_SHOWN])}, as text. Save a number for each kind instead."
+            f"{LEFT_OUT}: {', '.join(text)}, as text. Save a number for each kind instead."
         )
+
+
+def _looks_like_a_field(array: Array, reading: Reading) -> bool:
+    """It varies in time, and has more axes than a profile or a time series of the fields."""
+    leading = sum(reading.length(axis) > 1 for axis in ("sample", "time"))
+    has_time = reading.length("time") > 1 and reading.length("time") in array.shape
+    if array.dims and reading.roles:
+        has_time = "time" in map(reading.roles.get, array.dims)
+    return (
+        has_time and array.rank >= leading + min(len(reading.space), 2) and not array.is_coordinate
+    )
+
+
+def _check_most_are_read(unused: list[Array], reading: Reading) -> None:
+    left = [array for array in unused if _looks_like_a_field(array, reading)]
+    read = [v.array for v in reading.variables if v.in_time and v.in_space]
+    if len(left) <= len(read) or not read:
+        return
+    groups: dict[object, list[Array]] = {}
+    for array in left:
+        groups.setdefault(array.dims or array.shape, []).append(array)
+    ways = "".join(
+        f"\n  --key {shlex.quote(','.join(array.name for array in arrays))}  for those of shape "
+        f"{arrays[0].shape}"
+        for arrays in (read, *groups.values())
+    )
+    raise UsageError(
+        f"only {len(read)} of its {len(read) + len(left)} arrays that vary in time and space lie "
+        f"on one grid, and a source has one. Choose which to read:{ways}"
+    )
 
 
 def _axes(array: Array, reading: Reading, options: ImportOptions) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """What a user can say about a file. Each setting is a flag of `import` and `inspect`."""
 
+import os
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
@@ -55,6 +56,10 @@ def _assigned(given: Any) -> Any:
     return dict(zip(names, (value for _, value in pairs), strict=True))
 
 
+def _address(given: Any) -> Any:
+    return os.fspath(given) if isinstance(given, os.PathLike) else given
+
+
 def _ends(given: Any) -> Any:
     if not isinstance(given, str):
         return given
@@ -85,8 +90,11 @@ class ImportOptions(Settings):
     inputs: Names = ()
     input_axes: Annotated[dict[str, Names], BeforeValidator(_assigned)] = {}  # noqa: RUF012
     ignore: Names = ()
+    parameters: Annotated[str | None, BeforeValidator(_address)] = None
     mask_value: float | None = None
+    fill_value: float | None = None
     dt: PositiveFloat | None = None
+    resample: PositiveFloat | None = None
     start_time: float | None = None
     domain: tuple[tuple[float, float], ...] = ()
     boundary: Annotated[tuple[Boundary, ...], BeforeValidator(_listed)] = ()
@@ -172,6 +180,8 @@ class StartOptions(ImportOptions):
     roles: dict[str, str] = {}  # noqa: RUF012
     renamed: dict[str, str] = {}  # noqa: RUF012
     closed: tuple[str, ...] | None = None
+    # The model has no mask, or knows its own, so --fill-value applies to every missing cell.
+    fills_all: bool = False
 
     @property
     def model(self) -> Description:

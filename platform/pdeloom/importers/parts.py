@@ -13,17 +13,21 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import Split
 from pdeloom.fields.clock import Clock
-from pdeloom.importers.arrays import Container
+from pdeloom.importers.arrays import Array, Container
 from pdeloom.importers.blocks import has_imaginary_part
 from pdeloom.importers.containers.opening import open_container
 from pdeloom.importers.containers.vtk import Converter
+from pdeloom.importers.conventions.applying import with_conventions
 from pdeloom.importers.describing import Plan, plan
 from pdeloom.importers.files import Reference, find_files, split_by_name
 from pdeloom.importers.formats.named import u_before_v
 from pdeloom.importers.formats.recognise import recognise
+from pdeloom.importers.grouping import grouped
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.reading import Reading, Variable
 from pdeloom.importers.round_off import RoundOff
+from pdeloom.importers.run_parameters import ParameterTable
+from pdeloom.importers.timeline import step_lengths
 
 File = Location | Container
 
@@ -44,6 +48,8 @@ class Part:
     derived: tuple[str, ...]
     # Each kept trajectory's split, where its file or `test` gives one.
     splits: list[Split | None]
+    # Its row of the --parameters table.
+    parameters: dict[str, float]
 
     @property
     def label(self) -> str:
@@ -58,6 +64,9 @@ class Shelf:
         self._current: tuple[tuple[File, ...], list[Reading]] | None = None
         self._real: set[str] = set()
         self.round_off = RoundOff()
+        self.table = (
+            ParameterTable(options.parameters, options.ignore) if options.parameters else None
+        )
         self.vtk = Converter()
 
     def close(self) -> None:
@@ -69,7 +78,7 @@ class Shelf:
     ) -> list[Part]:
         if not sources:
             raise UsageError("There is nothing to read. Name a file or a folder.")
-        own, held_out = _expand(sources), _expand(test)
+        own, held_out = _expand(sources, self.table), _expand(test, self.table)
         # A folder that holds the test file too means its other files.
         own = [item for item in own if item[0] not in dict(held_out)] or own
         first = sources[0]
@@ -87,6 +96,8 @@ class Shelf:
         for is_test, files, by_name in groups:
             with naming(files):
                 for number, reading in enumerate(self._readings(files)):
+                    row = self._parameters(files, reading)
+                    reading = replace(reading, coefficients=reading.coefficients | row)
                     closed = parts[0].plan.closed if parts else None
                     planned = plan(reading, self._options, name, closed, self.round_off.names)
                     planned.notes += notes
@@ -100,7 +111,8 @@ class Shelf:
                         times = times[list(planned.samples)] if len(times) > 1 else times[0]
                     timing = (reading.length("time"), times, reading.clock, reading.dt)
                     about = (files, number, planned, reading.format, _layout(reading))
-                    parts.append(Part(*about, *timing, reading.derived, splits))
+                    parts.append(Part(*about, *timing, reading.derived, splits, row))
+        parts[0].plan.notes += self.table.notes() if self.table else ()
         return parts
 
     def reading(self, part: Part) -> Reading:
@@ -108,6 +120,19 @@ class Shelf:
         if part.number >= len(readings) or _layout(readings[part.number]) != part.layout:
             raise UsageError("it changed while it was being read. Try again once it is written.")
         return readings[part.number]
+
+    def _parameters(self, files: tuple[File, ...], reading: Reading) -> dict[str, float]:
+        if self.table is None:
+            return {}
+        if not isinstance(files[0], Location):
+            raise UsageError("--parameters names files. Pass each parameter as an array instead.")
+        taken = {*self._options.coefficient, *(n for v in reading.variables for n in v.names)}
+        for name in (name for name in self.table.names if name in taken):
+            raise UsageError(
+                f"'{name}' is a column of {self.table.file}, and is in the file or in "
+                "--coefficient too. Rename the column."
+            )
+        return self.table.of(files[0])
 
     def _components(
         self, found: list[tuple[File, Split | None]], imaginary: dict[str, bool]
@@ -158,10 +183,13 @@ class Shelf:
                 f if isinstance(f, Container) else open_container(f, self._stack, self.vtk)
                 for f in files
             ]
-            each = [recognise(container, self._options) for container in opened]
+            options = self._options
+            each = [recognise(with_conventions(one, options), options) for one in opened]
             readings = each[0] if len(each) == 1 else [_together([found[0] for found in each])]
             for variable in (v for reading in readings for v in reading.variables):
                 variable.is_real = variable.array.name in self._real
+            if "dt" in self._options.wanted_inputs:
+                readings = [_with_step_lengths(reading, self._options) for reading in readings]
             self._current = files, readings
         return self._current[1]
 
@@ -172,6 +200,20 @@ def naming(files: tuple[File, ...]) -> Iterator[None]:
         yield
     except UsageError as error:
         raise UsageError(f"{_label(files)}: {error}") from None
+
+
+def _with_step_lengths(reading: Reading, options: ImportOptions) -> Reading:
+    """With an input 'dt' in place of its times, unless it has one of that name."""
+    names = {n for v in reading.variables for n in v.names} | {*options.coefficient}
+    if "dt" in names or reading.times is None or reading.length("time") == 1:
+        return reading
+    steps, unit = step_lengths(reading.times), reading.clock.unit if reading.clock else ""
+    array = replace(Array.of("dt", steps), attrs={"units": unit})
+    variables = [*reading.variables, Variable(array, ("sample" if len(steps) > 1 else "_", "time"))]
+    others = {name: value for name, value in reading.coefficients.items() if name != "dt"}
+    return replace(
+        reading, variables=variables, coefficients=others, times=None, clock=None, dt=None
+    )
 
 
 def _together(readings: list[Reading]) -> Reading:
@@ -196,13 +238,19 @@ def _together(readings: list[Reading]) -> Reading:
     )
 
 
-def _expand(sources: Sequence[Reference | Container]) -> list[tuple[File, Split | None]]:
+def _expand(
+    sources: Sequence[Reference | Container], table: ParameterTable | None
+) -> list[tuple[File, Split | None]]:
     found: list[tuple[File, Split | None]] = []
     for source in sources:
         if isinstance(source, Container):
             found.append((source, None))
         else:
-            found += [(f, split_by_name(f, Location.of(source))) for f in find_files(source)]
+            files = (f for f in find_files(source) if table is None or f != table.file)
+            found += [(f, split_by_name(f, Location.of(source))) for f in files]
+    if sources and not found:
+        raise UsageError(f"{sources[0]} holds no data beside the table of parameters.")
+    found = grouped(found)
     # One file's name says nothing about how to divide it.
     return found if len(found) > 1 else [(file, None) for file, _ in found]
 

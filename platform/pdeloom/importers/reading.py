@@ -10,7 +10,7 @@ import numpy as np
 from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Split
 from pdeloom.fields.clock import Clock
-from pdeloom.fields.description import BOUNDARY, POSITIONS, WEIGHT, Boundary, FileAxis
+from pdeloom.fields.description import BOUNDARY, POSITIONS, WEIGHT, Boundary, FileAxis, FileLevels
 from pdeloom.fields.mesh import Mesh
 from pdeloom.importers.arrays import Array, Box
 
@@ -114,6 +114,9 @@ class Reading:
     # The role of each named dimension, and those of time and space as the file has them.
     roles: dict[str, str] = field(default_factory=dict)
     file_axes: tuple[FileAxis, ...] = ()
+    file_levels: tuple[FileLevels, ...] = ()
+    # Where a curved grid's first point lies, which its coordinates do not say.
+    corner: tuple[float, ...] = ()
     scored_from: int | None = None
     # Vectors whose components are not one variable's channels, by the names of their fields.
     vectors: dict[str, tuple[str, ...]] = field(default_factory=dict)

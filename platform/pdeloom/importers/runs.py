@@ -1,9 +1,8 @@
 """Putting the parts' frames in order of time: files joined into runs, and runs broken at gaps."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import groupby, takewhile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,24 @@ from pdeloom.base.errors import UsageError
 from pdeloom.fields.clock import Clock, converted, spell_span
 from pdeloom.importers import dates
 from pdeloom.importers.axes import kept_part
+from pdeloom.importers.continuation import Peek, joined_runs
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.parts import Part, naming
 from pdeloom.importers.reading import refuse_steady
-from pdeloom.importers.timeline import Timeline, is_usable, resolution_of, simplest, timeline
+from pdeloom.importers.resampling import Read, Stencil
+from pdeloom.importers.timeline import (
+    Timeline,
+    is_usable,
+    jittered,
+    resolution_of,
+    simplest,
+    stretches,
+    timeline,
+    ways_to_even_steps,
+)
 
-# One frame of a part's first trajectory.
-Peek = Callable[[Part, int], np.ndarray]
-
-# A file goes on from another if the step between them is at most this many of their own.
-_JUMP = 4
-_CANDIDATES = 8
+# A step that gives more frames than this for each of a file's is in the wrong unit.
+_MOST_REFINED = 100
 
 
 @dataclass
@@ -34,6 +40,10 @@ class Track:
     run: int
     # Of the first frame, for each sample.
     starts: np.ndarray
+    # Which of the parts' kept samples, if not all.
+    samples: slice = field(default_factory=lambda: slice(None))
+    # How its frames follow from those of the segments, if they are resampled.
+    stencil: Stencil | None = None
 
     @property
     def first(self) -> Part:
@@ -41,11 +51,24 @@ class Track:
 
     @property
     def count(self) -> int:
-        return len(self.first.plan.samples)
+        return len(self.in_file(self.first))
 
     @property
     def length(self) -> int:
+        return len(self.stencil.frames) if self.stencil else self.own_length
+
+    @property
+    def own_length(self) -> int:
+        """Before any resampling."""
         return sum(len(frames) for _, frames in self.segments)
+
+    def frames(self, read: Read, start: int, stop: int, space: int) -> np.ndarray:
+        """Some of its frames, from those that `read` gives of the segments."""
+        return self.stencil.apply(read, start, stop, space) if self.stencil else read(start, stop)
+
+    def in_file(self, part: Part) -> range:
+        """Its samples, as a part's file counts them."""
+        return part.plan.samples[self.samples]
 
     def cut(self, start: int, stop: int) -> Iterator[tuple[Part, range]]:
         for part, frames in self.segments:
@@ -59,7 +82,7 @@ class Schedule:
     tracks: list[Track] = field(default_factory=list)
     # None if nothing says.
     dt: float | None = None
-    # The files' own, before any flag.
+    # The files' own, before any flag. Where they are resampled, their longest.
     file_dt: float | None = None
     clock: Clock | None = None
     notes: list[str] = field(default_factory=list)
@@ -70,15 +93,18 @@ def schedule(parts: Sequence[Part], options: ImportOptions, peek: Peek) -> Sched
     """`--dt` and `--start-time` describe the files' frames, before any are cut."""
     found = Schedule()
     times, resolutions = _on_one_clock(parts, options, found)
-    runs, steps = _runs(parts, times, peek), []
+    runs, lines = joined_runs(parts, times, peek), []
     if len(runs) < len(parts):
         found.notes.append(f"By their times, the {len(parts)} files are {len(runs)} run(s).")
     for number, run in enumerate(runs):
         with naming(run[0].files):
             stamps = np.concatenate([times[part] for part in run], 1) if run[0] in times else None
             resolution = max(resolutions.get(part, 0) for part in run)
-            steps.append(_add_run(found, number, run, stamps, resolution, options))
-    found.dt, found.file_dt = _common_step(runs, steps, found, options), steps[0]
+            resamples = options.resample and (stamps is not None or options.dt or not options.model)
+            add = _add_resampled if resamples else _add_run
+            lines.append(add(found, number, run, stamps, resolution, options))
+    if found.dt is None:
+        found.dt, found.file_dt = _common_step(runs, lines, found, options), lines[0].dt
     found.notes = list(dict.fromkeys(found.notes))
     return found
 
@@ -97,7 +123,7 @@ def _on_one_clock(
                 )
             own = resolution_of(part.times) * converted(1, part.clock, clock)
             resolutions[part] = max(own, resolution_of(times[part]))
-    if not times or clock is None or not clock.origin:
+    if not times or clock is None or not clock.origin or options.resample:
         return times, resolutions
     everything = np.concatenate([stamps.ravel() for stamps in times.values()])
     wanted = options.model.clock if options.model else None
@@ -114,60 +140,6 @@ def _on_one_clock(
     return months, {}
 
 
-def _runs(parts: Sequence[Part], times: dict[Part, np.ndarray], peek: Peek) -> list[list[Part]]:
-    """A file joins the run whose times it goes on from, if its values do too."""
-    if all(stamps[0, 0] >= stamps[0, -1] for stamps in times.values()) and any(
-        p.frames > 1 for p in times
-    ):
-        # The run is put together backwards, and turned as a whole.
-        times = {part: -stamps for part, stamps in times.items()}
-    timed = [p for p in parts if p in times and len(times[p]) == 1 and is_usable(times[p][0])]
-    rising = sorted(
-        (p for p in timed if times[p][0, 0] <= times[p][0, -1]), key=lambda p: times[p][0, 0]
-    )
-    runs: list[list[Part]] = []
-    for _, together in groupby(rising, lambda part: times[part][0, 0]):
-        earlier = list(runs)
-        for part in together:
-            alike = [run for run in earlier if run[-1].splits == part.splits]
-            alike.sort(key=lambda run: _kinship(run[-1].label, part.label), reverse=True)
-            due = [run for run in alike if _is_due(run[-1], part, times)][:_CANDIDATES]
-            if run := next((r for r in due if _goes_on(r[-1], part, times, peek)), None):
-                earlier.remove(run)
-                run.append(part)
-            else:
-                runs.append([part])
-    runs += [[part] for part in parts if part not in rising]
-    order = {part: place for place, part in enumerate(parts)}
-    return sorted(runs, key=lambda run: order[run[0]])
-
-
-def _kinship(ours: str, theirs: str) -> int:
-    """The files of one run have most of their path in common."""
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(ours, theirs, strict=False))))
-
-
-def _is_due(before: Part, part: Part, times: dict[Part, np.ndarray]) -> bool:
-    ours, theirs = times[part][0], times[before][0]
-    steps = np.concatenate([np.diff(ours), np.diff(theirs)])
-    return not len(steps) or ours[0] <= theirs[-1] + 1.5 * float(np.median(steps))
-
-
-def _goes_on(before: Part, part: Part, times: dict[Part, np.ndarray], peek: Peek) -> bool:
-    """Runs of an ensemble may start at any times, so the times alone prove nothing."""
-    ours, theirs = times[part][0], times[before][0]
-    if len(ours) == len(theirs) == 1:
-        return True
-    at = int(abs(theirs - ours[0]).argmin())
-    last = peek(before, at)
-    own = [last - peek(before, at - 1 if at else 1)] if len(theirs) > 1 else []
-    first = peek(part, 0)
-    own += [first - peek(part, 1)] if len(ours) > 1 else []
-    jump, *usual = (float(np.linalg.norm(np.nan_to_num(step))) for step in (first - last, *own))
-    step = np.median(np.concatenate([np.diff(ours), np.diff(theirs)]))
-    return jump <= (0.1 if abs(theirs[at] - ours[0]) < step / 4 else _JUMP) * max(usual)
-
-
 def _add_run(
     found: Schedule,
     number: int,
@@ -175,13 +147,9 @@ def _add_run(
     stamps: np.ndarray | None,
     resolution: float,
     options: ImportOptions,
-) -> float | None:
-    """Adds the run's tracks, and returns the step between its frames before any thinning."""
-    owners = np.repeat(np.arange(len(run)), [part.frames for part in run])
-    frames = np.concatenate([np.arange(part.frames) for part in run])
-    if len(frames) == 1 and options.model is None:
-        _refuse_one_frame(run[0])
-    kept = kept_part(len(frames), "time", options, least=1 if options.model else 2)
+) -> Timeline:
+    """Adds the run's tracks. The result has the step between its frames before any thinning."""
+    kept = _kept_frames(run, options)
     cut = slice(kept.start, kept[-1] + 1)
     if stamps is not None and not all(map(is_usable, stamps[:, cut])):
         if not options.dt:
@@ -191,8 +159,7 @@ def _add_run(
         stamps = None
     line = Timeline([np.arange(cut.stop - cut.start)], None)
     if stamps is not None:
-        _check_same_steps(stamps[:, cut], resolution)
-        line = timeline(stamps[0, cut], resolution, bool(options.dt), cut.start)
+        line = _shared_timeline(stamps[:, cut], resolution, bool(options.dt), cut.start)
     found.notes += line.notes
     found.uneven = found.uneven or line.uneven
     own = run[0].dt and simplest(run[0].dt, 0)
@@ -212,19 +179,79 @@ def _add_run(
         if options.start_time is not None:
             starts = starts - (0 if stamps is None else stamps.min(1)) + options.start_time
         tidy = np.array([simplest(start, resolution / 2) for start in starts.tolist()])
-        segments = [(run[owner], each) for owner, each in _ranges(owners[places], frames[places])]
-        found.tracks.append(Track(segments, number, np.broadcast_to(tidy, len(run[0].splits))))
-    return own or line.dt
+        starts = np.broadcast_to(tidy, len(run[0].splits))
+        found.tracks.append(Track(_segments(run, places), number, starts))
+    return replace(line, dt=own or line.dt)
+
+
+def _add_resampled(
+    found: Schedule,
+    number: int,
+    run: list[Part],
+    stamps: np.ndarray | None,
+    resolution: float,
+    options: ImportOptions,
+) -> Timeline:
+    """Adds a track for each sample that has times of its own."""
+    kept, model = np.array(_kept_frames(run, options)), options.model
+    found.dt = dt = converted(options.resample or 0, model.clock if model else None, found.clock)
+    if stamps is None:
+        if not (own := options.dt or run[0].dt):
+            raise UsageError("it has no times for --resample. Give its frames' step with --dt.")
+        stamps = own * np.arange(kept[-1] + 1.0)[None]
+    elif options.dt:
+        raise UsageError("--dt would replace the times that --resample needs. Leave one out.")
+    if not all(map(is_usable, stamps[:, kept])):
+        raise UsageError("its times do not increase, so it cannot be resampled. Mend them.")
+    is_shared, before = (stamps == stamps[0]).all(), len(found.tracks)
+    for sample, row in enumerate(stamps[:1] if is_shared else stamps):
+        pieces = stretches(row[kept], resolution, dt, found.notes)
+        for places in (kept[piece] for piece in (pieces[-1:] if model else pieces)):
+            times = row[places]
+            count = int((np.ptp(times) + resolution) / dt + 1e-6) + 1
+            if count < 2 and not model:
+                found.notes.append(f"Stretches shorter than --resample {dt:g} are left out.")
+                continue
+            if count > _MOST_REFINED * len(times):
+                raise UsageError(
+                    f"--resample {dt:g} would make {count:,} frames of its {len(times)}, and the "
+                    f"limit is {_MOST_REFINED} for each. Give the step in the file's unit of time."
+                )
+            found.file_dt = max(found.file_dt or 0, np.diff(times).max(initial=0)) or None
+            start = times[0] - (0 if options.start_time is None else row.min() - options.start_time)
+            starts = np.full(
+                len(run[0].splits) if is_shared else 1, simplest(start, resolution / 2)
+            )
+            samples = slice(None) if is_shared else slice(sample, sample + 1)
+            stencil = Stencil.cubic(times, times[0] + dt * np.arange(count))
+            found.tracks.append(Track(_segments(run, places), number, starts, samples, stencil))
+    if len(found.tracks) == before:
+        raise UsageError(f"it lasts less than --resample {dt:g}. Choose a shorter step.")
+    return Timeline([], dt)
+
+
+def _kept_frames(run: list[Part], options: ImportOptions) -> range:
+    if (count := sum(part.frames for part in run)) == 1 and options.model is None:
+        _refuse_one_frame(run[0])
+    return kept_part(count, "time", options, least=1 if options.model else 2)
+
+
+def _segments(run: list[Part], places: np.ndarray) -> list[tuple[Part, range]]:
+    owners = np.repeat(np.arange(len(run)), [part.frames for part in run])
+    frames = np.concatenate([np.arange(part.frames) for part in run])
+    return [(run[owner], each) for owner, each in _ranges(owners[places], frames[places])]
 
 
 def _common_step(
-    runs: list[list[Part]], steps: list[float | None], found: Schedule, options: ImportOptions
+    runs: list[list[Part]], lines: list[Timeline], found: Schedule, options: ImportOptions
 ) -> float | None:
     if not found.tracks:
         raise UsageError("--frames leaves no trajectory of 2 frames. Keep more.")
-    dt = steps[0]
-    for run, other in zip(runs, steps, strict=True):
-        if not options.dt and not math.isclose(other or 1, dt or 1, rel_tol=1e-3):
+    dt = lines[0].dt
+    for run, line in zip(runs, lines, strict=True):
+        other, slack = line.dt, 2 * (line.tolerance + lines[0].tolerance)
+        if not options.dt and not math.isclose(other or 1, dt or 1, rel_tol=1e-3, abs_tol=slack):
+            steps = [one.dt or 0 for one in lines]
             ours, theirs = (
                 spell_span(converted(step or 1, found.clock, own[0].clock), own[0].clock)
                 for step, own in ((dt, runs[0]), (other, run))
@@ -232,13 +259,16 @@ def _common_step(
             raise UsageError(
                 f"{run[0].label} has dt {theirs}, but {runs[0][0].label} has {ours}. One source "
                 "has one dt: import them separately, and train on both with --data twice."
+                + (f" {ways_to_even_steps(max(steps))}" if all(steps) else "")
             )
     if options.dt and dt and not math.isclose(options.dt, dt, rel_tol=1e-3):
         found.notes.append(
             f"--dt {options.dt:g} replaces the file's own time step, {spell_span(dt, found.clock)}."
         )
         found.clock = None
-    if (dt := options.dt or dt) is None:
+    if (dt := options.dt or dt) is None and "dt" in runs[0][0].plan.inputs:
+        found.notes.append("Time is counted in frames, and the input 'dt' has each step's length.")
+    elif dt is None:
         found.notes.append(
             "The file holds no times, so time is counted in its frames (dt = 1). "
             "Pass --dt to store the physical time step."
@@ -246,19 +276,20 @@ def _common_step(
     return dt and simplest(dt * (options.cut("time").step or 1), 0)
 
 
-def _check_same_steps(stamps: np.ndarray, resolution: float) -> None:
+def _shared_timeline(stamps: np.ndarray, resolution: float, vouched: bool, first: int) -> Timeline:
+    """Of times [sample, time], whose steps must be the same but for jitter."""
     steps = np.diff(stamps)
-    if (
-        steps.size
-        and (odd := (abs(steps - steps[0]) > 1e-2 * abs(steps[0]) + 2 * resolution).any(1)).any()
-    ):
-        other = int(odd.argmax())
-        raise UsageError(
-            f"its times differ between trajectories: dt is {steps[0].mean():.4g} in trajectory 0 "
-            f"and {steps[other].mean():.4g} in trajectory {other}, and a model learns one step. "
-            "Interpolate them to common times; or save each one's dt in place of the times, and "
-            "make that a parameter with --inputs."
-        )
+    odd = (abs(steps - steps[0]) > 1e-2 * abs(steps[0]) + 2 * resolution).any(1)
+    if not odd.any():
+        return timeline(stamps[0], resolution, vouched, first)
+    if fitted := jittered(list(stamps), resolution):
+        return replace(fitted, pieces=[np.arange(stamps.shape[1])])
+    means, other = abs(steps).mean(1), int(odd.argmax())
+    raise UsageError(
+        f"its times differ between trajectories: dt is {means[0]:.4g} in trajectory 0 and "
+        f"{means[other]:.4g} in trajectory {other}, and a model learns one step. "
+        + ways_to_even_steps(float(means.max()))
+    )
 
 
 def _refuse_one_frame(part: Part) -> None:

@@ -20,6 +20,7 @@ from pdeloom.importers.given import check_finite
 from pdeloom.importers.intake import Intake
 
 _WAY_OUT = "Pass --drop-non-finite to leave out such trajectories, or crop with --frames."
+_COMES_AND_GOES = " at points that have values in other frames, and so are no mask"
 
 
 def spoilt(intake: Intake) -> dict[int, str]:
@@ -45,7 +46,7 @@ def store(intake: Intake, draft: Draft, scan: Scan, dropped: Collection[int]) ->
         for first, frame, block in _without(intake.blocks(), dropped):
             if not np.isfinite(scan.add(block, frame)).all():
                 flaw, *_ = _flaws(intake, scan, first, frame, block).values()
-                raise UsageError(f"Non-finite value in {flaw}. {_WAY_OUT}")
+                raise UsageError(f"Non-finite value in {flaw}. {_way_out(intake, flaw)}")
             if frame == 0 and (room <= 0 or intake.lengths[first] != frames):
                 shard.close()
                 frames, room = intake.lengths[first], SHARD_BYTES
@@ -58,7 +59,8 @@ def store(intake: Intake, draft: Draft, scan: Scan, dropped: Collection[int]) ->
     if not dropped and (absurd := _absurd(intake, scan)):
         raise UsageError(
             f"Absurd value in {next(iter(absurd.values()))}. Suspect a run that blew up, or a fill "
-            f"value. {_WAY_OUT} If the value is real, pass --keep-absurd."
+            f"value. {_WAY_OUT} If the value is real, pass --keep-absurd. If it is above 9e36 and "
+            "marks missing cells, give them a value, as with --fill-value 0."
         )
     return tuple(writer.shard for writer in writers)
 
@@ -114,10 +116,20 @@ def _flaws(intake: Intake, scan: Scan, first: int, frame: int, block: np.ndarray
         # A value where the first frame has none shows that the flaw is in the first.
         at = 0 if np.isfinite(values).all() else frame + time
         if what == "NaN" and len(values) < block[0, 0, 0].size:
-            what += " at points that have values in other frames, and so are no mask"
+            what += _COMES_AND_GOES
         name = intake.description.field_names[field]
         flaws[first + index] = f"{intake.where(first + index, at)}, where '{name}' is {what}"
     return flaws
+
+
+def _way_out(intake: Intake, flaw: str) -> str:
+    cropping = _WAY_OUT if len(intake) > 1 else "If the run blew up there, crop it with --frames."
+    if not flaw.endswith(_COMES_AND_GOES):
+        return cropping
+    return (
+        "If cells come and go, as dry land and clouds do, give them a value, as with "
+        f"--fill-value 0. {cropping}"
+    )
 
 
 def _absurd(intake: Intake, scan: Scan) -> dict[int, str]:

@@ -22,6 +22,7 @@ from pdeloom.fields.mesh import Mesh
 from pdeloom.importers.arrays import Array, Container
 from pdeloom.importers.columns import check_known
 from pdeloom.importers.containers.opening import open_container
+from pdeloom.importers.conventions.applying import with_conventions
 from pdeloom.importers.given import as_stored
 from pdeloom.importers.intake import Intake
 from pdeloom.importers.options import ImportOptions
@@ -63,8 +64,7 @@ def from_file(
                 own = own or _as_it_looks(emulator, array, choice)
                 run = _of_array(emulator, file, array, known or own, options, choice)
                 return begin(emulator, known, run, choice, borrows=True)
-            start = from_series(emulator, file, choice, options, say)
-            return replace(start, extras=_extras(file, start.description))
+            return from_series(emulator, file, choice, options, say)
     except UsageError as error:
         raise UsageError(f"{origin}: {str(error).removeprefix('the arrays: ')}") from None
 
@@ -82,12 +82,17 @@ def from_series(
     replay = ImportReplay.of(known, emulator.history) if known else None
     with replay.intake(files, options, say) if replay else Intake([files], options) as intake:
         for flag in ("inputs", "input_axes", "ignore"):
-            names = frozenset().union(*(part.plan.names for part in intake.parts))
-            check_known(flag.replace("_", "-"), getattr(options, flag), names)
+            check_known(flag.replace("_", "-"), getattr(options, flag), intake.names)
         check_trajectory(choice, len(intake), "it")
+        for note in (note for note in intake.notes if note.startswith("Resampling")):
+            say(note)
         if len(intake) > 1:
             say(f"Taking trajectory {choice.trajectory} of {len(intake)}. See --trajectory.")
-        return begin(emulator, known, _of_intake(intake, own, choice), choice, borrows=True)
+        start = begin(emulator, known, _of_intake(intake, own, choice), choice, borrows=True)
+        if isinstance(files, Container):
+            extras = _extras(with_conventions(files, intake.options), start.description)
+            return replace(start, extras=extras)
+        return start
 
 
 def _bare_array(
@@ -274,7 +279,9 @@ def _has_the_same_points(given: Description, own: Description) -> bool:
 
 def _without_dates(known: Description) -> Description:
     """For frames that do not say when they are, nor what their axes are called."""
-    return known.replace(clock=known.clock and known.clock.replace(origin=None), file_axes=())
+    return known.replace(
+        clock=known.clock and known.clock.replace(origin=None), file_axes=(), file_levels=()
+    )
 
 
 def _extras(file: Container, given: Description) -> dict[str, Extra]:

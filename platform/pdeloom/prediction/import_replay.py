@@ -23,7 +23,7 @@ from pdeloom.importers.options import ImportOptions, StartOptions
 
 # The `history` attribute of a NetCDF prediction.
 PREDICTED = "Predicted by pdeloom"
-_OF_VALUES = ("mask_value",)
+_OF_VALUES = ("mask_value", "fill_value", "resample")
 _OF_ARRAYS = ("points", "cells", "inputs", "ignore")
 
 
@@ -34,13 +34,16 @@ class ImportReplay:
     flags: ImportOptions
     # None for a dataset that does not record it.
     layout: FileLayout | None
+    # The model has no mask, or the same one for all its data.
+    knows_its_mask: bool
 
     @classmethod
     def of(cls, known: KnownSource, history: int) -> Self:
         recorded = known.import_options
         flags = {k: v for k, v in recorded.items() if k in ImportOptions.model_fields}
         layout = FileLayout.model_validate(recorded[LAYOUT_KEY]) if LAYOUT_KEY in recorded else None
-        return cls(known.description, history, ImportOptions.model_validate(flags), layout)
+        knows = bool(known.mask) or not known.description.masked
+        return cls(known.description, history, ImportOptions.model_validate(flags), layout, knows)
 
     def intake(
         self, files: Location | Container, typed: ImportOptions, say: Callable[[str], None]
@@ -49,7 +52,8 @@ class ImportReplay:
 
         def opened(replayed: dict[str, Any]) -> Intake:
             told = {name: getattr(typed, name) for name in typed.model_fields_set}
-            return Intake([files], StartOptions(**(replayed | told), known=self.model))
+            model = {"known": self.model, "fills_all": self.knows_its_mask}
+            return Intake([files], StartOptions.model_validate(replayed | told | model))
 
         if isinstance(files, Container) and files.attrs.get("", {}).get("history") == PREDICTED:
             return opened({})
@@ -212,6 +216,15 @@ class ImportReplay:
         cut, model, cuts = self.flags.cut("time"), self.model, dict[str, Any]()
         files_dt = self.layout.dt if self.layout else None
         step = typed.dt or intake.layout.dt
+        if intake.options.resample:
+            longest = converted(step or 0, intake.description.clock, model.clock)
+            if not typed.resample and longest > 1.5 * max(files_dt or 0, model.dt):
+                raise UsageError(
+                    f"its frames are up to {longest:g} apart, further than any that the model's "
+                    "data were resampled from. To interpolate them even so, pass --resample "
+                    f"{model.dt:g}."
+                )
+            return cuts
         own = step and converted(step, intake.description.clock, model.clock)
         may_thin = self._step > 1 and "frames" not in typed.model_fields_set
         thinned = {"frames": (max(cut.start or 0, 0) % self._step or None, None, self._step)}

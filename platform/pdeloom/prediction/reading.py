@@ -8,8 +8,9 @@ from pdeloom.base.storage import Location
 from pdeloom.data.manifest import FILE_NAME, Clip
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.importers.containers.opening import is_one_item
-from pdeloom.importers.containers.vtk import FRAMES
 from pdeloom.importers.options import ImportOptions
+from pdeloom.importers.parts import naming
+from pdeloom.importers.run_parameters import ParameterTable
 from pdeloom.prediction.files import from_file, from_series
 from pdeloom.prediction.start import Choice, Start, Trajectory, begin, check_trajectory
 
@@ -29,11 +30,10 @@ def read_start(
     origin.check_reachable()
     if not origin.exists():
         raise UsageError(f"{origin} does not exist. Check the path.")
+    options = _with_parameters(emulator, origin, choice, options)
     if origin.fs.isdir(origin.path) and not is_one_item(origin):
-        if any(name.endswith(FRAMES) for name in origin.children()):
-            return from_series(emulator, origin, choice, options, say)
         if not (origin / FILE_NAME).exists():
-            raise UsageError(f"{origin} is a folder, but not a dataset. Name one file in it.")
+            return from_series(emulator, origin, choice, options, say)
         if flags := sorted(options.model_fields_set - {"coefficient"}):
             flag = flags[0].replace("_", "-")
             raise UsageError(f"--{flag} says how to read a file, and {origin} is a dataset.")
@@ -51,18 +51,37 @@ def _check_effect(emulator: Emulator, choice: Choice, options: ImportOptions) ->
             f"--{flag.replace('_', '-')} has no effect on a prediction: it belongs to the import "
             "of a model's training data. Leave it out."
         )
+    read = _numbers_read(emulator, choice)
+    for name in options.coefficient:
+        if name.casefold() not in {one.casefold() for one in read}:
+            way_out = suggest(name, read) if read else "It reads none: leave the flag out."
+            raise UsageError(f"--coefficient has no effect: the model reads no '{name}'. {way_out}")
+
+
+def _with_parameters(
+    emulator: Emulator, origin: Location, choice: Choice, options: ImportOptions
+) -> ImportOptions:
+    """The input's row of the table becomes --coefficient, for the columns that the model reads."""
+    if not options.parameters:
+        return options
+    table, read = ParameterTable(options.parameters), _numbers_read(emulator, choice)
+    with naming((origin,)):
+        row = {k: v for k, v in table.of(origin).items() if k.casefold() in map(str.casefold, read)}
+    if not row:
+        raise UsageError(f"--parameters has no effect: the model reads no column of {table.file}.")
+    flags = options.model_dump(exclude_unset=True, exclude={"parameters"})
+    return ImportOptions.model_validate(flags | {"coefficient": row | options.coefficient})
+
+
+def _numbers_read(emulator: Emulator, choice: Choice) -> set[str]:
     sources = [] if emulator.takes_any_source else emulator.blueprint.sources
     named = [s for s in sources if s.description.name == (choice.as_source or choice.source)]
-    read = {
+    return {
         name
         for source in named or sources
         for name in (*source.description.input_names, *source.description.coefficients)
         if name not in source.description.grid.geometry
     }
-    for name in options.coefficient:
-        if name.casefold() not in {one.casefold() for one in read}:
-            way_out = suggest(name, read) if read else "It reads none: leave the flag out."
-            raise UsageError(f"--coefficient has no effect: the model reads no '{name}'. {way_out}")
 
 
 def _from_dataset(

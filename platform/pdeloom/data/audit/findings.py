@@ -11,6 +11,7 @@ Kind = Literal[
     "non_finite",
     "absurd",
     "constant",
+    "repeated_frame",
     "uneven_time",
     "constraint",
 ]

@@ -11,7 +11,7 @@ from pdeloom.data.audit.findings import EXAMPLES, Finding, counted, examples
 from pdeloom.data.audit.neighbours import NEAR, Neighbours, Pieces
 from pdeloom.data.audit.repeats import Repeats
 from pdeloom.data.audit.scan import Scan
-from pdeloom.data.audit.values import value_findings
+from pdeloom.data.audit.values import repeated_frames, value_findings
 from pdeloom.data.dataset import Dataset
 from pdeloom.data.manifest import SPLITS, Clip, Split
 from pdeloom.data.reader import SourceReader
@@ -44,6 +44,7 @@ class Audit:
             *self.repeats.findings(splits, {one for group in self.duplicates for one in group}),
             *self._near(places),
             *value_findings(description.field_names, summaries),
+            *repeated_frames(description.field_names, summaries),
             *self._scan.still.findings(),
             *self._scan.constraints.findings(summaries),
         ]

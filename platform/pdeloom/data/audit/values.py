@@ -15,6 +15,8 @@ _ABSURD = 1e4
 FILL = 9e36
 # Fewer still cells than this share of the grid are taken for chance.
 _STILL_SHARE = 0.01
+# A step that changes a field by this share of its range is far from a steady state.
+_BRISK = 1e-4
 
 
 class StillCells:
@@ -99,6 +101,30 @@ def value_findings(names: Sequence[str], summaries: Sequence[np.ndarray]) -> Ite
         shown = [f"trajectory {trajectory}" for trajectory in still[:EXAMPLES]]
         message = f"Nothing changes with time in {counted(len(still))}: "
         yield Finding("constant", f"{message}{examples(shown, len(still))}.")
+
+
+def repeated_frames(names: Sequence[str], summaries: Sequence[np.ndarray]) -> Iterator[Finding]:
+    """Fields that stand still for a step while they are on the move, as if saved twice."""
+    frames, starts = _stacked(summaries)
+    changes, ranges = np.sqrt(frames[..., 2]), frames[..., 1] - frames[..., 0]
+    # A field that settles slows down before it stops. A trajectory's first change is 0.
+    moves = changes > _BRISK * ranges
+    stalls = (changes == 0) & (ranges > 0) & np.roll(moves, 1, 0)
+    seconds = starts[starts + 2 < np.append(starts[1:], len(frames))] + 1
+    stalls[seconds] = (changes[seconds] == 0) & (ranges[seconds] > 0) & moves[seconds + 1]
+    stalls[starts] = False
+    if places := _first_frames(stalls.any(1), starts):
+        fields = ", ".join(
+            f"'{name}'" for name, own in zip(names, stalls.T, strict=True) if own.any()
+        )
+        shown = [f"frames {t - 1} and {t} of trajectory {n}" for n, t in places[:EXAMPLES]]
+        yield Finding(
+            "repeated_frame",
+            f"{fields} stops changing abruptly {stalls.any(1).sum()} time(s), in "
+            f"{counted(len(places))}, as if a frame were saved twice: "
+            f"{examples(shown, len(places))}. A model would learn a step in which nothing "
+            "happens. Mend the files, or crop with --frames.",
+        )
 
 
 def absurdities(summaries: Sequence[np.ndarray]) -> Iterator[Absurdity]:

@@ -1,6 +1,7 @@
 """NetCDF, Zarr and Datasets in memory, through xarray, which applies fill values and scales."""
 
 import json
+import re
 from contextlib import ExitStack
 from functools import partial
 from typing import IO, Any
@@ -11,7 +12,7 @@ import xarray as xr
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
-from pdeloom.importers.arrays import Array, Box, Container, check_claim, is_numeric
+from pdeloom.importers.arrays import Array, Box, Container, check_claim, is_numeric, text_of
 
 # Nothing is read on opening, and time stays the number that the file holds.
 _LAZY: dict[str, Any] = {
@@ -20,13 +21,14 @@ _LAZY: dict[str, Any] = {
     "create_default_indexes": False,
     "cache": False,
 }
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([_T ]\d\d(:\d\d){0,2}(\.\d+)?Z?)?")
 
 
 def open_netcdf(file: str | IO[bytes], stored: int, stack: ExitStack, classic: bool) -> Container:
     engine: dict[str, Any] = (
         {"engine": "scipy"} if classic else {"engine": "h5netcdf", "phony_dims": "sort"}
     )
-    return _checked(stack.enter_context(xr.open_dataset(file, **engine, **_LAZY)), stored)
+    return checked(stack.enter_context(xr.open_dataset(file, **engine, **_LAZY)), stored)
 
 
 def open_zarr(store: Location, stack: ExitStack) -> Container:
@@ -48,7 +50,7 @@ def open_zarr(store: Location, stack: ExitStack) -> Container:
             "its arrays have no dimension names. Write it with xarray's to_zarr, or pass the "
             "arrays to pdeloom.import_data."
         ) from None
-    container = _checked(stack.enter_context(dataset), sum(f["size"] for f in files.values()))
+    container = checked(stack.enter_context(dataset), sum(f["size"] for f in files.values()))
     # A store has no order of its own, and the digest must not depend on how it is listed.
     container.arrays = dict(sorted(container.arrays.items()))
     return container
@@ -64,11 +66,13 @@ def from_xarray(dataset: xr.Dataset) -> Container:
         name, dims = str(key), tuple(map(str, variable.dims))
         if is_numeric(variable.dtype):
             chunks = variable.encoding.get("chunksizes") or variable.encoding.get("chunks")
+            valid = None if key in describing or variable.ndim < 2 else _valid_range(variable)
+            kind = np.result_type(variable.dtype, np.float32) if valid else variable.dtype
             arrays[name] = Array(
                 name,
                 variable.shape,
-                variable.dtype,
-                partial(_values, variable),
+                kind,
+                partial(_values, variable, valid),
                 dims,
                 variable.attrs,
                 chunks=chunks if chunks and len(chunks) == variable.ndim else None,
@@ -85,6 +89,8 @@ def from_xarray(dataset: xr.Dataset) -> Container:
 
 def _counted(variable: xr.Variable) -> xr.Variable:
     """Dates and durations that xarray has decoded, as seconds again."""
+    if variable.ndim == 1 and variable.size and variable.dtype.kind in "SUO":
+        variable = _from_text(variable)
     if variable.ndim > 2 or not variable.size or variable.dtype.kind not in "mMO":
         return variable
     values, second = variable.values, np.timedelta64(1, "s")
@@ -104,12 +110,49 @@ def _counted(variable: xr.Variable) -> xr.Variable:
     )
 
 
-def _values(variable: xr.Variable, box: Box) -> np.ndarray:
+def _from_text(variable: xr.Variable) -> xr.Variable:
+    """Dates that are written out, as WRF's are, as hours."""
+    try:
+        texts = [text_of(text).strip() for text in variable.values.tolist()]
+        if not all(map(_DATE.fullmatch, texts)):
+            return variable
+        dates = np.array(
+            [re.sub("[_ ]", "T", text).rstrip("Z") for text in texts], "datetime64[ms]"
+        )
+    except ValueError:
+        return variable
+    since = {"units": f"hours since {dates[0].astype('datetime64[D]')}"}
+    hours = (dates - dates[0].astype("datetime64[D]")) / np.timedelta64(1, "h")
+    return xr.Variable(variable.dims, hours, since | {"calendar": "proleptic_gregorian"})
+
+
+def _valid_range(variable: xr.Variable) -> tuple[float, float] | None:
+    """In the unpacked values' units. xarray applies all of CF's marks for no data but this one."""
+    attrs, packing = variable.attrs, variable.encoding
+    ends = np.ravel(attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")]))
+    given = [np.asarray(end) for end in ends if end is not None]
+    if len(ends) != 2 or not given or any(e.dtype.kind not in "iuf" or e.size != 1 for e in given):
+        return None
+    low, high = (
+        sign * np.inf if e is None else float(e) for sign, e in zip((-1, 1), ends, strict=True)
+    )
+    slack = 1e-6 * max(abs(float(end)) for end in given) * (variable.dtype.kind == "f")
+    # A range of whole numbers is one of the packed values.
+    if {"scale_factor", "add_offset"} & packing.keys() and given[0].dtype.kind in "iu":
+        scale, level = float(packing.get("scale_factor", 1)), float(packing.get("add_offset", 0))
+        (low, high), slack = sorted(level + scale * end for end in (low, high)), abs(scale) / 2
+    return (low - slack, high + slack) if low < high else None
+
+
+def _values(variable: xr.Variable, valid: tuple[float, float] | None, box: Box) -> np.ndarray:
     # A copy, because a classic NetCDF file cannot be closed while a view of it lives.
-    return np.array(variable[box].values)
+    values = np.array(variable[box].values)
+    if valid is None:
+        return values
+    return np.where((values < valid[0]) | (values > valid[1]), np.float32("nan"), values)
 
 
-def _checked(dataset: xr.Dataset, stored: int) -> Container:
+def checked(dataset: xr.Dataset, stored: int) -> Container:
     for name, variable in dataset.variables.items():
         chunk = variable.encoding.get("chunks") or ()
         count = max(np.prod(shape, dtype=object) for shape in (variable.shape, chunk))

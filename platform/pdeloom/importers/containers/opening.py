@@ -17,6 +17,7 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 # HDF5 may follow a block of the writer's own, whose size is a power of two.
 _HDF5_STARTS = (0, 512, 1024, 2048)
 _HEAD_BYTES = 4096
+GRIB = (".grib", ".grb", ".grib2", ".grb2")
 _OF_A_CASE = ("constant/polyMesh", "processor0/constant", "system/controlDict")
 
 
@@ -85,6 +86,10 @@ def _open(file: Location, head: bytes | None, stack: ExitStack) -> Container:
         return _open_zip(_local(file, stack), stored, stack)
     if head.startswith(b"\x80") or file.name.endswith((".pkl", ".pickle", ".pt", ".pth")):
         return _open_pickle(file, head, stored, stack)
+    if head.startswith(b"GRIB") or file.name.lower().endswith(GRIB):
+        from pdeloom.importers.containers.grib import open_grib
+
+        return open_grib(_local(file, stack), stored, stack)
     if is_comsol(head):
         from pdeloom.importers.containers.comsol_text import open_comsol
 
@@ -150,8 +155,8 @@ def _unknown(head: bytes) -> UsageError:
     if head.startswith(b"version https://git-lfs"):
         return UsageError("this is a Git LFS pointer, not the data. Run `git lfs pull`.")
     return UsageError(
-        "this is not HDF5, NetCDF, Zarr, .mat, .npy, .npz, .pt, VTK, XDMF, Exodus, .csv or a "
-        "COMSOL text export (UTF-8, starting with its % header). Convert it, or pass arrays to "
+        "this is not HDF5, NetCDF, Zarr, GRIB, .mat, .npy, .npz, .pt, VTK, XDMF, Exodus, .csv or "
+        "a COMSOL text export (UTF-8, starting with its % header). Convert it, or pass arrays to "
         "pdeloom.import_data."
     )
 

@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from pdeloom.base.errors import UsageError
-from pdeloom.fields.description import AXES
 from pdeloom.fields.mesh import Mesh
 from pdeloom.importers.arrays import Array, Container
-from pdeloom.importers.formats import matching, named
+from pdeloom.importers.formats import named, point_arrays
 from pdeloom.importers.options import ImportOptions, role_of
-from pdeloom.importers.points import CELL_NAMES, POINT_NAMES, cells_in
+from pdeloom.importers.points import CELL_NAMES, POINT_NAMES
 from pdeloom.importers.reading import Reading
 
 
@@ -18,7 +17,7 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     if (topologies := _topologies(file)) and not options.points:
         highest = max(topologies, key=lambda array: array.text("topology_dimension"))
         return [_of_ugrid(file, highest, options)]
-    return [_as_told(file, options)] if options.points or "point" in options.axes else []
+    return [point_arrays.read(file, options)] if options.points or "point" in options.axes else []
 
 
 def is_bare_mesh(file: Container) -> bool:
@@ -54,7 +53,7 @@ def _of_ugrid(file: Container, topology: Array, options: ImportOptions) -> Readi
     cell_dim = topology.text(f"{kind}_dimension") or linked.dims[0]
     cells = np.moveaxis(linked.whole().astype(float), linked.dims.index(cell_dim), 0)
     cells = np.nan_to_num(cells - int(linked.attrs.get("start_index", 0)), nan=-1)
-    rest = _without(file, _described_by(file, [topology]))
+    rest = point_arrays.without(file, _described_by(file, [topology]))
     own = ((lines[0].dims[0], lines[0].size), (cell_dim, len(cells)))
     dims = tuple(_dimension_in(rest, *one) for one in own)
     wanted = options.key or (options.model.field_names if options.model else ())
@@ -66,7 +65,7 @@ def _of_ugrid(file: Container, topology: Array, options: ImportOptions) -> Readi
         )
     main = max(on_mesh, key=lambda array: (array.name in wanted, len(array.dims), array.size))
     on_cells = dims[0] not in main.dims
-    (reading,) = named.read(rest, _along_x(options), dims[on_cells])
+    (reading,) = named.read(rest, point_arrays.along_x(options), dims[on_cells])
     mesh = Mesh.of(np.stack([line.whole() for line in lines], 1), cells, on_cells)
     return replace(reading, format="UGRID").lay_on([mesh])
 
@@ -78,55 +77,3 @@ def _dimension_in(values: Container, name: str, length: int) -> str:
     alike = [dim for dim, size in sizes if size == length and role_of(dim) in (None, "point")]
     is_used = any(array.rank > 1 and name in array.dims for array in largest_first)
     return alike[0] if alike and not is_used else name
-
-
-def _as_told(file: Container, options: ImportOptions) -> Reading:
-    found = [name for name in file.arrays if name.rpartition("/")[2].lower() in POINT_NAMES]
-    keys = options.points or found[:1] or [axis for axis in AXES if axis in file]
-    if not keys:
-        raise UsageError(
-            "nothing says where its points lie. Name the array [point, dimension] with --points. "
-            f"It holds {file.listing()}."
-        )
-    parts = [file[key].whole() for key in keys]
-    if len({part.squeeze().shape for part in parts}) > 1:
-        raise UsageError(f"--points: {' and '.join(keys)} differ in shape. Name one for each axis.")
-    is_list = len(parts) > 1 or parts[0].squeeze().ndim == 1
-    points = np.stack([part.squeeze() for part in parts], -1) if is_list else parts[0]
-    points = points.mT if points.shape[-2] <= 3 < points.shape[-1] else points
-    if points.ndim > 3 or points.shape[-1] > 3 or points.dtype.kind not in "iuf":
-        raise UsageError(
-            f"--points: '{keys[0]}' has shape {parts[0].shape}, and coordinates are [point, "
-            "dimension] with up to three dimensions, or [sample, point, dimension]."
-        )
-    listed = (name for name in file.arrays if name.rpartition("/")[2].lower() in CELL_NAMES)
-    linked = options.cells or next((name for name in listed if name not in options.ignore), None)
-    cells = cells_in(file[linked], points.shape[-2]) if linked else None
-    count, rest = points.shape[-2], _without(file, {*keys, linked or ""})
-    holders = [file[key] for key in options.key] or [
-        a for a in rest.arrays.values() if count in a.shape and a.name not in options.wanted_inputs
-    ]
-    if not holders:
-        raise UsageError(f"no array has an axis of {count} points. It holds {file.listing()}.")
-    main = max(holders, key=lambda array: array.size)
-    if main.dims and count in main.shape:
-        (reading,) = named.read(rest, _along_x(options), main.dims[main.shape.index(count)])
-    elif "point" not in options.axes:
-        raise UsageError(
-            f"'{main.name}' has shape {main.shape}. Say which axis counts its {count} points with "
-            "--axes, as in time,point or sample,time,point."
-        )
-    else:
-        keys = options.key or [array.name for array in holders if array.shape == main.shape]
-        (reading,) = matching.read(rest, _along_x(options).replace(key=keys))
-    each = points.reshape(-1, *points.shape[-2:])
-    return replace(reading, format="points").lay_on([Mesh.of(one, cells) for one in each])
-
-
-def _without(file: Container, names: set[str]) -> Container:
-    file.taken |= names
-    return replace(file, arrays={k: array for k, array in file.arrays.items() if k not in names})
-
-
-def _along_x(options: ImportOptions) -> ImportOptions:
-    return options.replace(axes=["x" if axis == "point" else axis for axis in options.axes])

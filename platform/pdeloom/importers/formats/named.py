@@ -9,6 +9,14 @@ from pdeloom.base.errors import UsageError
 from pdeloom.fields.coarsening import face_offsets
 from pdeloom.fields.description import AXES, FileAxis
 from pdeloom.importers.arrays import Array, Container, numbers_in
+from pdeloom.importers.conventions.layers import name_levels
+from pdeloom.importers.conventions.roles import (
+    coordinate_role,
+    dimension_role,
+    geographic_role,
+    is_coordinate,
+)
+from pdeloom.importers.conventions.staggering import PLACES, place_in_cells
 from pdeloom.importers.dates import clock_of
 from pdeloom.importers.options import ImportOptions, StartOptions, role_of
 from pdeloom.importers.reading import Reading, Variable, refuse_steady
@@ -20,13 +28,14 @@ _BOOKKEEPING = {"ndim", "save_grid_size", "domain_size", "domain_size_multiple",
 
 def read(file: Container, options: ImportOptions, along: str | None = None) -> list[Reading]:
     """`along` is the dimension that counts a mesh's points."""
-    data = [array for array in file.arrays.values() if array.dims and not _is_coordinate(array)]
+    data = [array for array in file.arrays.values() if array.dims and not is_coordinate(array)]
     arrays = [file[key] for key in options.key] or data
     if not arrays or not all(array.dims for array in arrays):
         return []
     main = max(arrays, key=lambda array: (along in array.dims, len(array.dims), array.size))
     if not (roles := _roles(file, main, options, along)):
         return []
+    roles |= dict.fromkeys(file.layers, "field")
     space = {dim for dim, role in roles.items() if role in AXES}
     time = next((dim for dim, role in roles.items() if role == "time"), None)
     stamps = _times(file, time)
@@ -35,6 +44,8 @@ def read(file: Container, options: ImportOptions, along: str | None = None) -> l
     if not options.key:
         arrays += _labels_of_samples(file, roles)
     kept = [array for array in arrays if _belongs(array, roles, space, time)]
+    # What has levels and no place, such as their thickness, describes the grid.
+    kept = [a for a in kept if {*a.dims}.isdisjoint(file.layers) or space <= {*a.dims}]
     if time is None and stamps is not None and not stamps.shape:
         # One frame, as in a file for each step.
         roles[time := stamps.name] = "time"
@@ -42,6 +53,8 @@ def read(file: Container, options: ImportOptions, along: str | None = None) -> l
     reading = Reading("xarray", [_variable(file, array, roles) for array in kept], roles=roles)
     if not options.key:
         reading.variables = u_before_v(reading.variables)
+    reading.notes += file.notes
+    name_levels(file, reading, options)
     if stamps is not None:
         reading.times = np.atleast_1d(stamps.whole())
         if "bounds" in stamps.dims[1:]:
@@ -53,13 +66,16 @@ def read(file: Container, options: ImportOptions, along: str | None = None) -> l
     scalars = {
         name: file[name].whole()
         for name, array in file.arrays.items()
-        if not array.shape and _role(array) is None and "grid_mapping_name" not in array.attrs
+        if not array.shape
+        and coordinate_role(array) is None
+        and "grid_mapping_name" not in array.attrs
     }
     numbers = numbers_in({**file.attrs[""], **scalars})
     reading.coefficients = {k: v for k, v in numbers.items() if k not in _BOOKKEEPING}
     staggered = any(variable.offsets for variable in reading.variables)
     if staggered or "save_grid_size" in numbers:
         _as_jax_cfd(reading, numbers, staggered)
+    place_in_cells(reading)
     return [reading]
 
 
@@ -72,32 +88,14 @@ def u_before_v(variables: list[Variable]) -> list[Variable]:
     return [next(in_order) if any(v is part for part in moved) else v for v in variables]
 
 
-def _role(array: Array) -> str | None:
-    """The axis that an array holds the coordinates of, by its name or its attributes."""
-    units, standard = array.text("units"), array.text("standard_name")
-    if " since " in units:
-        return "time"
-    by_units = {"degrees_east": "x", "degrees_north": "y"}.get(units)
-    by_name = role_of(array.name.removeprefix("nav_")) if array.name != "c" else None
-    by_name = None if by_name == "point" else by_name
-    return by_name or role_of(array.text("axis")) or role_of(standard) or by_units
-
-
-def _is_coordinate(array: Array) -> bool:
-    is_index = array.dims == (array.name,)
-    return (
-        array.is_coordinate or is_index or (len(array.dims) < 3 and _role(array) in ("time", *AXES))
-    )
-
-
 def _labels_of_samples(file: Container, roles: dict[str, str]) -> list[Array]:
     """xarray's users often attach a parameter to the samples as a coordinate."""
     return [
         array
         for array in file.arrays.values()
-        if _is_coordinate(array)
+        if is_coordinate(array)
         and [roles.get(dim) for dim in array.dims] == ["sample"]
-        and _role(array) is None
+        and coordinate_role(array) is None
     ]
 
 
@@ -116,12 +114,12 @@ def _times(file: Container, dim: str | None) -> Array | None:
     if dim is not None and dim in file and file.arrays[dim].dims == (dim,):
         own = file[dim]
         # A bare count of steps yields to a true time beside it.
-        if _role(own) == "time" and (own.text("units") or dim.lower() in ("time", "t")):
+        if coordinate_role(own) == "time" and (own.text("units") or dim.lower() in ("time", "t")):
             return own
     along = [
         array
         for array in file.arrays.values()
-        if _role(array) == "time"
+        if coordinate_role(array) == "time"
         and array.dims[-1:] == ((dim,) if dim else ())
         and len(array.dims) < 3
     ]
@@ -161,22 +159,35 @@ def _line(file: Container, dim: str, role: str, reading: Reading) -> Array | Non
         return file[dim]
     for array in file.arrays.values():
         on_grid = all(reading.roles.get(other) in AXES for other in array.dims)
-        if dim in array.dims and on_grid and _is_coordinate(array) and _role(array) == role:
+        on_grid = on_grid and not array.attrs.get(PLACES)
+        if (
+            dim in array.dims
+            and on_grid
+            and is_coordinate(array)
+            and coordinate_role(array) == role
+        ):
             rows = np.moveaxis(file[array.name].whole(), array.dims.index(dim), -1)
             rows = rows.reshape(-1, rows.shape[-1])
             if np.allclose(rows, rows[0], 0, 1e-6 * np.ptp(rows[0])):
                 return replace(Array.of(array.name, rows[0]), attrs=array.attrs)
+            reading.corner += (float(rows[0, 0]),)
             reading.notes.append(
                 f"'{array.name}' describes a curved grid, whose points are taken as evenly spaced. "
                 f"Pass --inputs {array.name} to let the model read it."
             )
+            break
+    # WRF gives only the spacing of its map.
+    if dim in ("west_east", "south_north") and (
+        h := numbers_in(file.attrs[""]).get(f"D{role.upper()}")
+    ):
+        places = (np.arange(reading.length(role)) + 0.5) * h
+        return replace(Array.of(dim, places), attrs={"units": "m"})
     return None
 
 
 def _circles_the_globe(line: Array) -> bool:
-    is_longitude = line.text("units") == "degrees_east" or line.name.lower() in ("lon", "longitude")
     extent = float(np.ptp(line.whole())) * line.size / max(1, line.size - 1)
-    return is_longitude and math.isclose(extent, 360, abs_tol=3.6 / line.size)
+    return geographic_role(line) == "x" and math.isclose(extent, 360, abs_tol=3.6 / line.size)
 
 
 def _roles(
@@ -187,13 +198,12 @@ def _roles(
         return dict(zip(main.dims, options.axes, strict=True))
     roles = {}
     for dim, length in zip(main.dims, main.shape, strict=True):
-        along = [a for a in file.arrays.values() if a.dims == (dim,) and _is_coordinate(a)]
-        along.sort(key=lambda array: array.name != dim)
-        declared = next(filter(None, map(_role, along)), None)
-        roles[dim] = role_of(dim.rstrip("_")) or declared or ("_" if length == 1 else "")
+        roles[dim] = dimension_role(file, dim) or ("_" if length == 1 else "")
         if isinstance(options, StartOptions):
             roles[dim] = options.roles.get(dim, roles[dim])
-        if dim == points:
+        if dim in file.layers:
+            roles[dim] = "field"
+        elif dim == points:
             roles[dim] = "x"
         elif dim.lower() in MESH_DIMS and "x" not in map(role_of, main.dims):
             if "x" not in file:
@@ -226,7 +236,8 @@ def _roles(
     raise UsageError(
         f"'{main.name}' has the dimensions {', '.join(main.dims)}, and nothing says what "
         f"{unknown} is. Pass --axes {','.join(role or '?' for role in roles.values())} with "
-        "sample, time, field, x, y or z for each ?."
+        "sample, time, field, x, y or z for each ?. If it counts a mesh's nodes or faces, name the "
+        "mesh's file too."
     )
 
 

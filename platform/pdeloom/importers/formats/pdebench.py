@@ -10,6 +10,7 @@ from pdeloom.base.documents import parse_yaml
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Boundary
 from pdeloom.importers.arrays import Array, Box, Container, numbers_in, text_of
+from pdeloom.importers.leftovers import padded
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.reading import Reading, Variable, refuse_steady
 
@@ -36,13 +37,10 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
 def _flat(file: Container) -> Reading:
     if "t-coordinate" not in file:
         refuse_steady("this PDEBench file has no 't-coordinate', as for Darcy flow")
-    space = [axis for axis in "xyz" if f"{axis}-coordinate" in file]
+    lines = {axis: file[f"{axis}-coordinate"] for axis in "xyz" if f"{axis}-coordinate" in file}
+    space = [axis for axis, line in lines.items() if line.size > 1]
     variables = [
-        Variable(
-            file[name],
-            ("sample", "time", *space),
-            ("u" if name == "tensor" else name,),
-        )
+        Variable(file[name], _flat_axes(file[name], space), ("u" if name == "tensor" else name,))
         for name in _FLAT_FIELDS
         if name in file
     ]
@@ -50,7 +48,7 @@ def _flat(file: Container) -> Reading:
     reading.vectors = {"velocity": tuple(f"V{axis}" for axis in space)}
     # The writer stores one time more than it has frames.
     reading.times = file["t-coordinate"].whole().ravel()[: reading.length("time")]
-    reading.coordinates = {axis: file[f"{axis}-coordinate"].whole().ravel() for axis in space}
+    reading.coordinates = {axis: lines[axis].whole().ravel() for axis in space}
     name = file.file_name.lower()
     if "trans" in name:
         reading.boundary = dict.fromkeys(space, "open")
@@ -61,6 +59,14 @@ def _flat(file: Container) -> Reading:
         reading.derived = ("viscosity",)
         reading.notes.append("The viscosity of PDEBench's Burgers equation is Nu/pi.")
     return reading
+
+
+def _flat_axes(array: Array, space: list[str]) -> tuple[str, ...]:
+    """The files of one case, such as a shock tube's, have no sample axis."""
+    axes = ("sample", "time", *space)
+    if len(array.shape) == len(axes) and (array.rank == len(axes) or array.shape[-1] > 1):
+        return axes
+    return padded(array, axes if array.rank >= len(axes) else axes[1:])
 
 
 def _incompressible(file: Container) -> Reading:
