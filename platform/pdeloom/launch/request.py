@@ -9,6 +9,7 @@ from pdeloom.base.storage import Location, redact
 from pdeloom.data.dataset import open_dataset
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.fields.description import Description
+from pdeloom.launch.launchers import check_single_process
 from pdeloom.loading import load, pinned
 from pdeloom.training.config import OPERATIONAL, FittedConfig, TrainConfig
 from pdeloom.training.fitting import fit
@@ -55,6 +56,7 @@ def make_request(reference: str, typed: Typed, allow_import: Iterable[str] = ())
 
 
 def request_for(config: TrainConfig, typed: Typed, allow_import: Iterable[str] = ()) -> Request:
+    check_single_process()
     storage = Location.of(storage_root())
     storage.check_reachable()
     data = [DataEntry.of(reference, storage) for reference in config.data]

@@ -19,6 +19,7 @@ from pdeloom.launch.capacity import Wish, false_gpus
 from pdeloom.launch.cluster import ray_session
 from pdeloom.launch.forgetting import seen_by_ancestors
 from pdeloom.launch.generate import generate_on_ray
+from pdeloom.launch.launchers import check_single_process
 from pdeloom.launch.monitor import Listener, Monitor
 from pdeloom.launch.request import Request
 from pdeloom.launch.result import CONFIG_FILE, Result, conclude, doubts_of_parent
@@ -80,6 +81,7 @@ def start_run(
 def continue_run(
     client: MlflowClient, run_id: str, plan: Plan, listener: Listener | None = None
 ) -> Result:
+    check_single_process()
     sources = RunData(plan).descriptions  # refuses a dataset that has changed
     places = [Location.of(uri) for uri in (plan.folder, *(data.uri for data in plan.datasets))]
     with workers_for(plan.config, sources, places), Run(client, run_id) as run:
