@@ -13,7 +13,7 @@ from pdeloom.base.storage import Location
 from pdeloom.base.stored import read_header
 from pdeloom.emulator.blueprint import FORMAT, VERSION, Blueprint
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.models.own import check_allowed
+from pdeloom.models.custom import check_allowed
 
 HEADER = "model.json"
 WEIGHTS = "weights.safetensors"

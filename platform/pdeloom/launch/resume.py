@@ -13,7 +13,7 @@ from pdeloom.base.storage import redact
 from pdeloom.data.dataset import open_dataset
 from pdeloom.launch.request import make_request
 from pdeloom.launch.run import PLAN_FILE, run_folder
-from pdeloom.models.own import check_allowed
+from pdeloom.models.custom import check_allowed
 from pdeloom.tracking.server import tracking_uri
 from pdeloom.tracking.sync import alive_elsewhere, sync
 from pdeloom.training.config import OPERATIONAL, FittedConfig, TrainConfig

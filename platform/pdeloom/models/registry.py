@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, SerializeAsAny
 from pdeloom.base.errors import suggest
 from pdeloom.base.source_code import REFERENCE
 from pdeloom.data import version_1
+from pdeloom.models.custom import CustomArchitecture
 from pdeloom.models.interface import Architecture
-from pdeloom.models.own import OwnArchitecture
 
 # They are imported on use, since some hold others.
 ARCHITECTURES = {
@@ -42,7 +42,7 @@ def architecture(given: Any) -> Any:
     if not isinstance(given, dict):
         return given
     if REFERENCE.fullmatch(name := str(given.get("type", ""))):
-        return OwnArchitecture.model_validate(given)
+        return CustomArchitecture.model_validate(given)
     if set(name) & set(":./"):
         raise ValueError(f"'{name}' names no class. Write your own as my_package.module:Class.")
     _check_form(given := {"type": "lno"} | version_1.architecture(given))

@@ -17,7 +17,7 @@ from pdeloom.base.home import home, storage_root
 from pdeloom.base.progress import console
 from pdeloom.launch.capacity import Node, Wish, allocate
 from pdeloom.launch.nodes import survey
-from pdeloom.models.own import ALLOW_VARIABLE
+from pdeloom.models.custom import ALLOW_VARIABLE
 from pdeloom.sweep.study import SweepStudy, Trial
 from pdeloom.sweep.trial import Shared, failure, run_trial
 from pdeloom.training.hardware import keep_freed_memory

@@ -11,7 +11,7 @@ from pdeloom.base.home import storage_root
 from pdeloom.base.source_code import REFERENCE
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
-from pdeloom.models.own import ALLOW_VARIABLE
+from pdeloom.models.custom import ALLOW_VARIABLE
 from pdeloom.sweep.mlflow_runs import SWEEP_TAG, find_run
 from pdeloom.sweep.record import SweepRecord, stored_records
 from pdeloom.sweep.request import SweepRequest, sweep_request_for

@@ -12,7 +12,7 @@ from pdeloom.base.storage import Location
 from pdeloom.data.stream import Stream
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.measures import over_sources
-from pdeloom.models.own import check_allowed
+from pdeloom.models.custom import check_allowed
 from pdeloom.objectives.objective import Objective
 from pdeloom.training.budget import Budget
 from pdeloom.training.checkpoints import Checkpoint, Checkpoints

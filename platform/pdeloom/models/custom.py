@@ -16,7 +16,7 @@ from pdeloom.models.layers.inputs import InputEmbedding
 ALLOW_VARIABLE = "PDELOOM_ALLOW_IMPORT"
 
 
-class OwnArchitecture(Architecture):
+class CustomArchitecture(Architecture):
     """Its other keys are the class's keyword arguments. Reading them imports nothing."""
 
     model_config = ConfigDict(extra="allow")
