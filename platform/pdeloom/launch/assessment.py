@@ -89,21 +89,30 @@ def assess(
                 case.measure(), free.record if free else None
             )
     else:
-        _report(found, reference, folder, outputs)
+        flags = {
+            "as_source": as_source,
+            "allow": ", ".join(allow),
+            "factor": factor,
+            "free_steps": free_steps,
+            "interval": interval,
+        }
+        _report(found, reference, folder, outputs, flags)
     return found
 
 
-def _report(found: Assessment, model: str, folder: Location, outputs: Outputs) -> None:
+def _report(
+    found: Assessment, model: str, folder: Location, outputs: Outputs, flags: dict[str, Any]
+) -> None:
     from pdeloom.evaluation.report.page import PAGE, make_report
 
     report, run_id = make_report(found.chosen, model, found.dataset, found.split, found.free), None
     outputs.write_all(folder, report.files)
+    found.scores = report.scores
     try:
         from pdeloom.tracking.reports import log_report
 
-        run_id = log_report(
-            report, model, found.chosen[0].emulator.card, found.dataset, found.split
-        )
+        card = found.chosen[0].emulator.card
+        run_id = log_report(report, model, card, found.dataset, found.split, flags, found.warnings)
     except (ImportError, UsageError) as error:
         console.print(f"The report is written, but not logged to MLflow: {error}")
-    found.scores, found.written = report.scores, {"report": str(folder / PAGE), "run_id": run_id}
+    found.written = {"report": str(folder / PAGE), "run_id": run_id}

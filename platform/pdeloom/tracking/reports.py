@@ -2,9 +2,11 @@
 
 import math
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
@@ -26,10 +28,19 @@ from pdeloom.tracking.server import connect, experiment_id
 EXPERIMENT = "evaluations"
 
 
-def log_report(report: Report, model: str, card: Card, dataset: Dataset, split: str) -> str:
-    """Returns the new run's id."""
+def log_report(
+    report: Report,
+    model: str,
+    card: Card,
+    dataset: Dataset,
+    split: str,
+    flags: Mapping[str, Any],
+    warnings: Sequence[str],
+) -> str:
+    """`flags` are the evaluation's options, empty where not given. Returns the new run's id."""
     client, score = connect(), next(iter(report.scores.values()))
     settings = {"model": redact(model), "split": split, "steps": score.steps, "grid": score.grid}
+    settings |= {"sources": ", ".join(report.scores)} | {k: v for k, v in flags.items() if v}
     now = round(1000 * time.time())
     figures = [
         (f"{split}/{measure}", source, value)
@@ -47,10 +58,11 @@ def log_report(report: Report, model: str, card: Card, dataset: Dataset, split: 
         if math.isfinite(value)
     ]
     verdicts = {source: found.verdict for source, found in report.scores.items()}
+    tags = code_version() | {"warnings": str(len(warnings))}
     try:
         experiment = experiment_id(client, EXPERIMENT, Location.of(storage_root()))
         name = f"{card.name or 'model'} on {dataset.root.name}"[:200]
-        run_id = client.create_run(experiment, tags=code_version(), run_name=name).info.run_id
+        run_id = client.create_run(experiment, tags=tags, run_name=name).info.run_id
         client.log_batch(run_id, metrics, [Param(key, str(v)) for key, v in settings.items()])
         client.log_inputs(run_id, [as_input(dataset, "evaluation")])
         links = ""
