@@ -143,7 +143,9 @@ def test_every_model_exports_with_a_mask_and_inputs(name, ending, sea, cli, tmp_
     inputs |= {key: inputs[key][:, : model.history + 2] for key in ("q", "wind")}
     expected = model.rollout(history, 2, inputs=inputs)
     assert np.isnan(expected).any((1, 2, 3, 4)).all()
-    assert np.nanmin(expected[:3]) >= 0 > np.nanmin(expected[3])
+    assert np.nanmin(expected[:3]) >= 0
+    # An untrained LatRoll decodes any history to about the mean.
+    assert np.nanmin(expected[3]) < 0 or name == "latroll"
     np.testing.assert_allclose(
         exported(cli, folder, ending, 2)(history, inputs), expected, atol=1e-4
     )
