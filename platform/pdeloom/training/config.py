@@ -167,6 +167,11 @@ class TrainConfig(Settings):
     def length(self) -> str:
         return f"{self.seconds:,g} seconds" if self.seconds else f"{self.steps:,} steps"
 
+    @property
+    def imports(self) -> tuple[str, ...]:
+        """The user's code that training runs."""
+        return self.model.imports
+
     def weight(self, source: str) -> float:
         if not self.sources:
             return self.weights.get(source, 1.0)
