@@ -1,7 +1,9 @@
 """Time and memory of `pdeloom import`, audit included, beside reading and hashing the same file.
 
     python -m benchmarks import_speed [--gigabytes 4] [--folder DIR]
+    python -m benchmarks import_speed --snapshots 4000
 
+With --snapshots, it imports that many small .vtu files instead, which needs the extra `mesh`.
 It needs 2.5 times the file's size in free disk space, and removes what it writes.
 """
 
@@ -101,11 +103,37 @@ def run(folder: Path, label: str, write: Callable[..., None], *shape: int) -> Co
     return cost
 
 
+def run_snapshots(folder: Path, count: int) -> None:
+    """Runs of 100 numbered files on 441 nodes, and the same files through a .pvd for each run."""
+    import pyvista
+
+    mesh = pyvista.ImageData(dimensions=(21, 21, 1)).cast_to_unstructured_grid().triangulate()
+    runs = waves(np.random.default_rng(0), count // 100, 100, mesh.n_points)
+    for number, frames in enumerate(runs):
+        (folder / f"runs/{number}").mkdir(parents=True)
+        for step, frame in enumerate(frames):
+            mesh["u"] = frame
+            mesh.save(folder / f"runs/{number}/u_{step:04d}.vtu")
+    rows = "".join(f'<DataSet timestep="{n}" file="u_{n:04d}.vtu"/>' for n in range(100))
+    for label in ("numbered", "in .pvd series"):
+        cost = measure("-m", "pdeloom", "import", folder / "runs", "--out", folder / label)
+        print(f"{100 * len(runs)} .vtu files, {label}: {cost.wall:.1f} s ({cost.cpu:.1f} in CPU).")
+        for one in (folder / "runs").iterdir():
+            (one / "u.pvd").write_text(
+                f'<VTKFile type="Collection"><Collection>{rows}</Collection></VTKFile>'
+            )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=4)
     parser.add_argument("--folder", help="Where to put the scratch files.")
+    parser.add_argument("--snapshots", type=int, help="A number of .vtu files.")
     arguments = parser.parse_args()
+    if arguments.snapshots:
+        with TemporaryDirectory(dir=arguments.folder) as scratch:
+            run_snapshots(Path(scratch), arguments.snapshots)
+        return
     count = max(10, round(arguments.gigabytes * 1e9 / (4 * 201 * 1024), -1))
     count, many = int(count), int(25_000 * arguments.gigabytes)
     print("| file | size | read and hash, wall (CPU) | import, wall (CPU) | ratio | peak memory |")

@@ -41,6 +41,7 @@ def test_each_way_to_save_a_table_gives_the_same_one(tmp_path, text):
         (PLAIN.replace("-1200", '"1,200"'), "line 2 has 1,200, whose comma may mark"),
         (PLAIN + "011,0,5,3\n012,1,1\n", "line 4 has more cells"),
         (PLAIN.replace(",2", ",2 m/s"), "line 3 has '2 m/s' in the column 'speed'"),
+        ("run,speed\n#1,#N/A\n#2,3\n", "line 2 has '#N/A'"),
         (PLAIN.replace("nu", "speed"), "two columns"),
         (PLAIN.partition("\n")[2], "no line of column names"),
         ("", "no line of column names"),

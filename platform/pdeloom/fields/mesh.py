@@ -30,8 +30,9 @@ class Mesh:
     # The file's cells in VTK's layout, each a count and then its nodes. Empty for simplices.
     cells: np.ndarray
     types: np.ndarray
-    # Where the values lie at the cells' centres: those, and the cell of each simplex. Else empty.
+    # Empty unless the values lie at the cells' centres.
     centres: np.ndarray
+    # The cell of each simplex. Empty unless the values lie on the cells, or those are polyhedra.
     owners: np.ndarray
 
     @classmethod
@@ -137,14 +138,11 @@ class Mesh:
         if len(self.axes) < facets.shape[1]:
             flat = [axis for axis in range(3) if axis not in self.axes]
             outer = outer[np.ptp(self.nodes[facets[outer]][..., flat], axis=1).any(-1)]
-        marked = np.zeros(len(self.places), bool)
-        if not self.on_cells:
-            marked[facets[outer]] = True
-            return marked
         # Neighbouring cells may cut a common face along different diagonals, which is no boundary.
-        keys = np.repeat(self.owners, len(each))[outer]
-        holders = self._cells_with(facets[outer])
-        marked[keys[holders < 2]] = True
+        if len(self.owners):
+            outer = outer[self._cells_with(facets[outer]) < 2]
+        marked = np.zeros(len(self.places), bool)
+        marked[self.owners[outer // len(each)] if self.on_cells else facets[outer]] = True
         return marked
 
     def _cells_with(self, facets: np.ndarray) -> np.ndarray:
@@ -155,7 +153,7 @@ class Mesh:
             pairs = np.repeat(rows, nodes.shape[1]), nodes.ravel()
             return csr_array((np.ones(nodes.size), pairs), (count, len(self.nodes))).sign()
 
-        cells = incidence(self.owners, self.simplices, len(self.centres))
+        cells = incidence(self.owners, self.simplices, self.owners.max() + 1)
         shared = incidence(np.arange(len(facets)), facets, len(facets)) @ cells.T
         return (shared == facets.shape[1]).sum(1)
 

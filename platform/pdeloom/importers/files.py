@@ -96,7 +96,11 @@ def fingerprint(reference: Reference, stop: Event | None = None) -> dict[str, An
 def _contents(file: Location) -> list[tuple[str, str]]:
     """Each path to hash, after a label that does not change when the whole is moved."""
     if file.fs.isdir(file.path):
-        return [(f"{p.removeprefix(file.path)}\0", p) for p in sorted(file.fs.find(file.path))]
+        # A decomposed OpenFOAM case has links to folders, which may be gone.
+        paths = (
+            p for p in sorted(file.fs.find(file.path)) if not file.is_local or Path(p).is_file()
+        )
+        return [(f"{path.removeprefix(file.path)}\0", path) for path in paths]
     parts = parts_of(Path(file.path)) if file.is_local else []
     return [("", file.path), *((f"{part.name}\0", str(part)) for part in parts)]
 

@@ -23,6 +23,8 @@ Found = list[tuple[Location | Container, Split | None]]
 # The 0.25 of u_0.25 and t0.25 is one number, but run1.10 is frame 10 of run 1.
 _DECIMAL = re.compile(r"((?:(?<![a-z\d.])|(?<=t)|(?<=time))\d+\.\d+(?:e[-+]?\d+)?|\d+)", re.I)
 _WHOLE = re.compile(r"(\d+)")
+_TIME = re.compile(r"(?<![a-z])(t|time|ts|step|frame|iter|iteration)[-_=. ]?$")
+_RANK = re.compile(r"(?<![a-z])(rank|proc|processor|piece|partition)[-_=. ]?$")
 _MAY_BE_A_MESH = (".nc", ".nc4", ".npz", ".h5", ".hdf5", ".mat")
 
 
@@ -53,30 +55,43 @@ def _without_strays(found: Found) -> Found:
             names = ", ".join(file.name for file in lone)
             note = f"{LEFT_OUT}: {names}, as no frames of the series beside them."
             group = series if isinstance(series, Group) else Group(series.uri, ())
-            changed |= dict.fromkeys(lone) | {series: replace(group, notes=(note,))}
+            changed |= dict.fromkeys(lone) | {series: replace(group, notes=(*group.notes, note))}
     return [(one, split) for file, split in found if (one := changed.get(file, file)) is not None]
 
 
 def _series(family: list[Location]) -> Iterator[Group]:
-    """Of files whose names differ only in numbers. The last number that varies counts frames."""
+    """Of files whose names differ only in numbers, which count frames, ranks and runs."""
     if len(family) < 2 or not holds_one_time(family[0]):
         return
+    stems = [PurePosixPath(file.name).stem for file in family]
     for pattern in (_DECIMAL, _WHOLE):
-        stems = (PurePosixPath(file.name).stem for file in family)
         rows = [tuple(map(float, pattern.findall(stem))) for stem in stems]
         if len(set(rows)) == len(rows) and len(set(map(len, rows))) == 1:
             break
     else:
         return
-    last = max(at for at, column in enumerate(zip(*rows, strict=True)) if len(set(column)) > 1)
-    # Names may hold both the step and the time, and then each has its own last number.
-    is_one_run = len({row[last] for row in rows}) == len(rows)
+    words = pattern.split(stems[0].lower())[::2]
+    varying = [at for at, column in enumerate(zip(*rows, strict=True)) if len(set(column)) > 1]
+    is_vtk = family[0].name.lower().endswith(FRAMES)
+    ranks = [at for at in varying if is_vtk and len(varying) > 1 and _RANK.search(words[at])][:1]
+    others = [at for at in varying if at not in ranks]
+    # A number is labelled as the time, or else has no label, as the 20 of flow_20_re100.
+    frame = max(
+        others, key=lambda at: (bool(_TIME.search(words[at])), not words[at][-1:].isalpha(), at)
+    )
+    others.remove(frame)
+    # Names may hold both the step and the time, and then the one tells the other.
+    if len({(row[frame], *(row[at] for at in others)) for row in rows}) == len(
+        {row[frame] for row in rows}
+    ):
+        others = []
+    note = f"In names such as {family[0].name}, {rows[0][frame]:g} is taken to count the frames."
     runs = defaultdict(list)
-    for row, file in sorted(zip(rows, family, strict=True), key=lambda pair: pair[0][last]):
-        runs[() if is_one_run else row[:last]].append((row[last], file))
+    for row, file in sorted(zip(rows, family, strict=True), key=lambda pair: pair[0][frame]):
+        runs[tuple(row[at] for at in others)].append((row[frame], file))
     for run in runs.values():
         numbers, files = zip(*run, strict=True)
-        yield Group(files[0].uri, files[1:], numbers)
+        yield Group(files[0].uri, files[1:], numbers, (note,) * bool(others))
 
 
 def _with_meshes(families: list[list[Location]]) -> list[Group]:

@@ -17,6 +17,8 @@ MAX_BYTES = 1 << 30
 _SEPARATORS = "\t;|, "
 _HEAD_LINES = 200
 _NUMBER = re.compile(r"[-+−]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
+# An empty row, or a comment. A spreadsheet's #N/A is a value.
+_NO_ROW = re.compile(rf'[{_SEPARATORS}"]*$|\s*#+(\s|$)')
 _UNITS = re.compile(r"[\[(].*[\])]|-?")
 
 
@@ -30,7 +32,7 @@ def read_table(file: Location, text_columns: int = 0) -> pd.DataFrame:
         raise UsageError("it is over 1 GiB of text. Save it as NetCDF or HDF5.")
     lines = str(from_bytes(file.read()).best() or "").lstrip("\ufeff").splitlines()
     separator, names, first = _header(lines[:_HEAD_LINES])
-    kept = [n for n in range(first, len(lines)) if lines[n].strip(f'{_SEPARATORS}"')[:1] not in "#"]
+    kept = [n for n in range(first, len(lines)) if not _NO_ROW.match(lines[n])]
     widest = max(len(lines[n].split(None if separator == " " else separator)) for n in kept)
     try:
         table = pd.read_csv(
@@ -77,7 +79,7 @@ def _header(lines: list[str]) -> tuple[str, list[str], int]:
         width = mode([*(len(row) for row in reversed(numeric.values())), 0])
         names: list[str] = []
         for number, row in enumerate(rows if width > 1 else ()):
-            if number in numeric and names and not lines[number].startswith("#"):
+            if number in numeric and names and not _NO_ROW.match(lines[number]):
                 return separator, names, number
             if number not in numeric and len(row) >= width and not all(map(_UNITS.fullmatch, row)):
                 names = row

@@ -10,7 +10,7 @@ class Group(Location):
     """It stands where its first file does. The others are the later frames, or that file's mesh."""
 
     others: tuple[Location, ...] = field(hash=False)
-    # Of frames: the number in each one's name.
+    # Of frames: the number in each one's name, which the pieces of one frame share.
     numbers: tuple[float, ...] = field(default=(), hash=False)
     notes: tuple[str, ...] = ()
 

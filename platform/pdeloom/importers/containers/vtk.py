@@ -4,10 +4,12 @@ import json
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib.util import find_spec
+from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
@@ -51,7 +53,7 @@ def holds_one_time(file: Location) -> bool:
 
             with h5py.File(file.path, "r") as root:
                 return "VTKHDF" in root and "VTKHDF/Steps" not in root
-    return ending in (*FRAMES, *TABLES)
+    return ending in FRAMES
 
 
 @dataclass
@@ -106,11 +108,16 @@ class Converter:
         need_pyvista("reading it")
         if not file.is_local:
             raise UsageError("a mesh is read from a local disk. Copy it there, with its parts.")
-        for path in (paths := [member.path for member in members_of(file)]):
-            check_references(Path(path))
-        return Series.parse(self._ask([paths, kind, str(folder), as_mesh]))
+        frames = defaultdict(list)
+        for member, number in zip_longest(members_of(file), _numbers_of(file)):
+            check_references(Path(member.path))
+            frames[number].append(member.path)
+        reply = json.loads(self._ask(json.dumps([[*frames.values()], kind, str(folder), as_mesh])))
+        if "error" in reply:
+            raise UsageError(reply["error"])
+        return Series.parse(reply)
 
-    def _ask(self, request: list[Any]) -> dict[str, Any]:
+    def _ask(self, request: str) -> str:
         if self._worker is None:
             command = [sys.executable, "-P", "-m", "pdeloom.importers.snapshots.worker"]
             pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
@@ -119,16 +126,14 @@ class Converter:
             self._stack.callback(worker.kill)
         assert self._worker.stdin is not None
         assert self._worker.stdout is not None
-        print(json.dumps(request), file=self._worker.stdin, flush=True)
+        print(request, file=self._worker.stdin, flush=True)
         if not (line := self._worker.stdout.readline()):
             status, self._worker = self._worker.wait(), None
             raise UsageError(
                 f"VTK's reader crashed on it (exit status {status}), as it does on some damaged "
                 "files. Get a new copy, or have your solver write a .pvd series."
             )
-        if "error" in (reply := json.loads(line)):
-            raise UsageError(reply["error"])
-        return reply
+        return line
 
     def _container(self, file: Location, series: Series) -> Container:
         arrays = {}
@@ -146,7 +151,7 @@ class Converter:
             arrays[name] = Array(name, *about, attrs=attrs, in_memory=True)
         notes = [*series.notes, *(file.notes if isinstance(file, Group) else ())]
         if not series.times and (numbers := _numbers_of(file)):
-            series.times = numbers
+            series.times = list(dict.fromkeys(numbers))
             notes.append("The files hold no times, so their numbers count as times. See --dt.")
         if other := [
             k for k, word in series.words.items() if self._words.setdefault(k, word) != word
@@ -164,7 +169,7 @@ class Converter:
 
 
 def _numbers_of(file: Location) -> list[float]:
-    if isinstance(file, Group):
+    if isinstance(file, Group) and file.numbers:
         return list(file.numbers)
     return [float(number) for number in re.findall(r"\d+$", PurePosixPath(file.name).stem)]
 
@@ -176,5 +181,8 @@ def _values(stored: Stored, shape: tuple[int, ...], box: Box) -> np.ndarray:
 def _mesh(file: str, on_cells: bool) -> Mesh:
     with np.load(file) as stored:
         parts = dict(stored)
-    none = dict.fromkeys(() if on_cells else ("centres", "owners"), np.zeros(0, int))
-    return Mesh(**parts | none) if "simplices" in parts else Mesh.of(parts["nodes"])
+    if "simplices" not in parts:
+        return Mesh.of(parts["nodes"])
+    # Polyhedra have no types, and their owners tell a common face from a boundary.
+    unused = () if on_cells else ("centres", "owners") if len(parts["types"]) else ("centres",)
+    return Mesh(**parts | dict.fromkeys(unused, np.zeros(0, int)))

@@ -21,6 +21,7 @@ _WITH_UNITS = re.compile(r"(.+?)\s*[\[(]\s*(.*?)\s*[\])]")
 _AXIS = re.compile(r"(?i)([xyz])(?:[-_ ]?coord(?:inate)?)?|points[:_ ]([012])")
 # A capital T is a temperature.
 _TIME = re.compile(r"t|(?i:time)")
+_NUMERIC = r"\W?\W?\d"
 _COMPONENT = re.compile(r"(.+):(\d)")
 
 
@@ -33,12 +34,13 @@ def has_coordinates(file: Location) -> bool:
 
 
 def is_one_snapshot(file: Location) -> bool:
-    return len(list(islice(_frames_of(file), 2))) == 1
+    return len(list(islice(_frames_of(file, []), 2))) == 1
 
 
 def csv_series(files: list[Location], folder: Path, as_mesh: bool) -> Series:
+    series = Series("CSV")
     # A lone file may hold all times.
-    series, firsts = Series("CSV"), list(_frames_of(files[0]))
+    firsts = list(_frames_of(files[0], series.notes))
     arrays = ScratchArrays(folder, len(firsts) + len(files) - 1)
     for step, (file, time, points, columns) in enumerate(chain(firsts, map(_only, files[1:]))):
         if not step:
@@ -61,9 +63,9 @@ def csv_series(files: list[Location], folder: Path, as_mesh: bool) -> Series:
 Frame = tuple[Location, float | None, np.ndarray, dict[tuple[str, str], np.ndarray]]
 
 
-def _frames_of(file: Location) -> Iterator[Frame]:
+def _frames_of(file: Location, notes: list[str]) -> Iterator[Frame]:
     try:
-        axes, times, columns = _columns(read_table(file))
+        axes, times, columns = _columns(read_table(file), notes)
     except UsageError as error:
         raise UsageError(f"in {file.name}, {error}") from None
     for time in [None] if times is None else np.unique(times).tolist():
@@ -72,20 +74,20 @@ def _frames_of(file: Location) -> Iterator[Frame]:
 
 
 def _only(file: Location) -> Frame:
-    first, *others = _frames_of(file)
+    first, *others = _frames_of(file, [])
     if others:
         raise UsageError(f"{file.name} holds several times, unlike the first file. Check it.")
     return first
 
 
 def _columns(
-    table: pd.DataFrame,
+    table: pd.DataFrame, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray | None, dict[tuple[str, str], np.ndarray]]:
     axes, times, parts = {}, None, defaultdict(list)
     for label, column in table.items():
         name, units = _name_and_units(label)
-        # A column without any number holds labels.
-        if column.dtype != float and not column.str.contains(r"^[-+.]?\d").any():
+        if not (column.notna() if column.dtype == float else column.str.match(_NUMERIC)).any():
+            notes.append(f"Left out: the column '{label}', which holds no numbers.")
             continue
         values = numbers_of(column)
         if (axis := _AXIS.fullmatch(name)) or _TIME.fullmatch(name):

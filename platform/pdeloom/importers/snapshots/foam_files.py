@@ -16,13 +16,21 @@ Dictionary = dict[str, Any]
 
 _TOKEN = re.compile(
     rb"""\s+ | //[^\n]* | /\*.*?(?:\*/|\Z)
-    | List<(?P<type>scalar|vector|symmTensor|tensor|label)> \s* (?P<count>\d+) \s* \(
+    | List<(?P<type>scalar|vector|label|\w*[tT]ensor)> \s* (?P<count>\d+) \s* \(
     | (?P<word> "(?:\\.|[^"\\])*" | \#\{.*?(?:\#\}|\Z) | \#eval\s*\{[^}]*\} | \$\{[^}]*\}
         | \[[^][]*\] | [{}();] | (?:[^\s{}();"/]|/(?![/*]))+ )""",
     re.DOTALL | re.VERBOSE,
 )
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
-_WIDTHS = {b"scalar": 1, b"vector": 3, b"symmTensor": 6, b"tensor": 9, b"label": 1}
+_BACKUP = re.compile(r"\..*|.*(~|_0|\.(orig|org|bak|old|template|m4))")
+_WIDTHS = {
+    b"scalar": 1,
+    b"vector": 3,
+    b"symmTensor": 6,
+    b"tensor": 9,
+    b"label": 1,
+    b"sphericalTensor": 1,
+}
 _MAX_BYTES, _MAX_NESTING, _MAX_TOKENS = 1 << 30, 32, 1 << 20
 
 
@@ -117,6 +125,17 @@ def content_of(file: Path, first: int = _MAX_BYTES + 1) -> bytes:
     return bytes(content)
 
 
+def files_in(folder: Path) -> list[Path]:
+    """Without backups, and each by its name before any .gz."""
+    names = {file.name.removesuffix(".gz") for file in folder.glob("*") if file.is_file()}
+    return [folder / name for name in sorted(names) if not _BACKUP.fullmatch(name)]
+
+
+def class_of(file: Path) -> str:
+    found = re.search(rb"FoamFile\s*\{[^}]*?\bclass\s+([\w:]+)", content_of(file, 8192))
+    return found[1].decode() if found else ""
+
+
 def labels_in(file: Path) -> np.ndarray:
     """Of a file that is one list of whole numbers, such as a mesh's `owner`."""
     content = content_of(file)
@@ -133,9 +152,12 @@ def _list(content: bytes, start: int, count: int, kind: bytes) -> tuple[np.ndarr
     if re.search(rb"format\s+binary", head):
         name, letter, bits = (b"label", "i", 32) if kind == b"label" else (b"scalar", "f", 64)
         bits = int(stated[1]) if (stated := re.search(name + rb"=(\d+)", head)) else bits
+        count = min(count, (len(content) - start) // (width * bits // 8))
         values = np.frombuffer(content, f"<{letter}{bits // 8}", count * width, start)
         return values.reshape(-1, width), start + values.nbytes + 1
-    closing = re.compile(rb"\)\s*\)" if width > 1 and count else rb"\)").search(content, start)
+    closing = re.compile(
+        rb"\)\s*\)" if kind not in (b"scalar", b"label") and count else rb"\)"
+    ).search(content, start)
     stop = closing.end() if closing else len(content)
     values = np.fromstring(content[start:stop].translate(None, b"()"), sep=" ")
-    return values[: count * width].reshape(-1, width), stop
+    return values[: len(values) // width * width].reshape(-1, width), stop

@@ -8,12 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from pdeloom.importers.snapshots.foam_files import Dictionary, DictionaryFile, Values, content_of
+from pdeloom.importers.snapshots.foam_files import (
+    Dictionary,
+    DictionaryFile,
+    Values,
+    class_of,
+    files_in,
+)
 from pdeloom.importers.snapshots.scratch import Series
 
 # The rest of system/ says how to solve and when to write, which changes no physics.
 _SOURCES = ("fvOptions", "fvModels", "fvConstraints")
-_BACKUP = re.compile(r"\..*|.*(~|\.(orig|org|bak|old|template|m4))")
 # On these patches, `value` is what the solver computes.
 _COMPUTED = re.compile(r"calculated|processor.*|cyclic.*|.*WallFunction")
 # Beyond these, an entry or a file is a table of data.
@@ -23,19 +28,25 @@ _MAX_PER_ENTRY, _MAX_PER_FILE = 32, 256
 Setting = tuple[tuple[str, ...], str, list[Any]]
 
 
-def add_settings(series: Series, case: Path, starts: list[Path], taken: Collection[str]) -> None:
+def add_settings(
+    series: Series, case: Path, starts: list[Path], regions: list[str], taken: Collection[str]
+) -> None:
     """`starts` are the folders of the first time, and `taken` the names of the fields."""
-    found = list(_of_boundaries(case, starts))
-    for file in (*_files_in(case / "constant"), *_files_in(case / "system")):
-        is_physical = file.parent.name == "constant" or file.name in _SOURCES
-        if is_physical and _class_of(file).startswith(("dictionary", "uniformDimensioned")):
-            own = list(_of_dictionary(DictionaryFile(file, case), file.name))
-            if len(own) <= _MAX_PER_FILE:
-                found += own
+    found: list[Setting] = []
+    for region in regions:
+        own = list(_of_boundaries(case, [start / region for start in starts]))
+        sources = (file for file in files_in(case / "system" / region) if file.name in _SOURCES)
+        for file in (*files_in(case / "constant" / region), *sources):
+            if not class_of(file).startswith(("dictionary", "uniformDimensioned")):
+                continue
+            if (
+                len(listed := [*_of_dictionary(DictionaryFile(file, case), file.name)])
+                > _MAX_PER_FILE
+            ):
+                series.notes.append(f"Left out: {file.name}, as a table of {len(listed)} settings.")
             else:
-                series.notes.append(
-                    f"Left out: the {len(own)} settings of {file.name}, as a table."
-                )
+                own += listed
+        found += [((region, *path) if region else path, file, value) for path, file, value in own]
     uses = Counter([*taken, *("_".join(path) for path, _, _ in found)])
     for path, file_name, value in found:
         name = "_".join(path if uses["_".join(path)] == 1 else (file_name, *path))
@@ -62,8 +73,8 @@ def _of_dictionary(file: DictionaryFile, name: str) -> Iterator[Setting]:
 def _of_boundaries(case: Path, starts: list[Path]) -> Iterator[Setting]:
     """As in `inlet_U` and `outlet_p_p0`. Values that vary over a patch give their mean."""
     found: dict[tuple[str, ...], list[list[Any]]] = {}
-    for file in (file for start in starts for file in _files_in(start)):
-        if not _class_of(file).startswith("vol"):
+    for file in (file for start in starts for file in files_in(start)):
+        if not class_of(file).startswith("vol"):
             continue
         for patch, entries in DictionaryFile(file, case).entries.get("boundaryField", {}).items():
             if not isinstance(entries, dict) or _COMPUTED.fullmatch(_type_of(entries)):
@@ -99,13 +110,3 @@ def _has_numbers(value: list[Any]) -> bool:
 
 def _type_of(entries: Dictionary) -> str:
     return " ".join(map(str, entries.get("type", ())))
-
-
-def _files_in(folder: Path) -> list[Path]:
-    names = {file.name.removesuffix(".gz") for file in folder.glob("*") if file.is_file()}
-    return [folder / name for name in sorted(names) if not _BACKUP.fullmatch(name)]
-
-
-def _class_of(file: Path) -> str:
-    found = re.search(rb"FoamFile\s*\{[^}]*?\bclass\s+(\w+)", content_of(file, 8192))
-    return found[1].decode() if found else ""

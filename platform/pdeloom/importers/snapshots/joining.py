@@ -109,15 +109,21 @@ def _as_grid(shapes: list[Any], real: Sources) -> Whole | None:
 def _merged(mesh: Any, source: np.ndarray, cells: np.ndarray) -> Whole:
     """The mesh of these cells, in which `source` stands for each point."""
     mesh.point_data["source"] = source
-    whole = mesh.extract_cells(cells).copy()
-    kept, renumbered = np.unique(whole.point_data["source"], return_inverse=True)
-    for lists in (whole.GetCells(), whole.GetPolyhedronFaces()):
+    part = mesh.extract_cells(cells)
+    kept, numbers = np.unique(part.point_data["source"], return_inverse=True)
+    return Whole({"point": kept, "cell": cells}, renumbered(part, numbers, mesh.points[kept]))
+
+
+def renumbered(mesh: Any, numbers: np.ndarray, nodes: np.ndarray) -> pv.UnstructuredGrid:
+    """Its cells on other `nodes`, among which each of its own has its number."""
+    other = mesh.copy()
+    other.clear_data()
+    for lists in (other.GetCells(), other.GetPolyhedronFaces()):
         if lists is not None:
             corners = vtk_to_numpy(lists.GetConnectivityArray())
-            corners[:] = renumbered[corners]
-    whole.clear_data()
-    whole.SetPoints(pv.vtk_points(mesh.points[kept]))
-    return Whole({"point": kept, "cell": cells}, whole)
+            corners[:] = numbers[corners]
+    other.SetPoints(pv.vtk_points(nodes))
+    return other
 
 
 def _cloud(points: np.ndarray) -> pv.UnstructuredGrid:

@@ -1,4 +1,7 @@
-"""The snapshots of an OpenFOAM case, whole or decomposed, with its patches as arrays."""
+"""The snapshots of an OpenFOAM case, whole or decomposed, with its patches as arrays.
+
+VTK reads only the mesh: it fails on the macros that a hand-written field has.
+"""
 
 import re
 from functools import partial
@@ -9,7 +12,13 @@ import numpy as np
 from vtkmodules.vtkIOGeometry import vtkOpenFOAMReader
 
 from pdeloom.base.errors import UsageError
-from pdeloom.importers.snapshots.foam_files import DictionaryFile, labels_in
+from pdeloom.importers.snapshots.foam_files import (
+    DictionaryFile,
+    Values,
+    class_of,
+    files_in,
+    labels_in,
+)
 from pdeloom.importers.snapshots.foam_settings import add_settings
 from pdeloom.importers.snapshots.pieces import Piece, Snapshot, pieces_in
 from pdeloom.importers.snapshots.scratch import Series
@@ -17,8 +26,16 @@ from pdeloom.importers.snapshots.scratch import Series
 _TIME = re.compile(r"-?\d+\.?\d*(e[-+]?\d+)?")
 # Patches that are no boundary of the flow.
 _INNER = {"empty", "wedge", "processor", "processorCyclic"}
-# VTK reorders a symmetric tensor, whose file has xx, xy, xz, yy, yz and zz.
-_TENSORS = {6: "xx yy zz xy yz xz", 9: "xx xy xz yx yy yz zx zy zz"}
+# Each kind's components as its files list them.
+_COMPONENTS = {
+    "volScalarField": [""],
+    "volSphericalTensorField": [""],
+    "volVectorField": ["x", "y", "z"],
+    "volSymmTensorField": ["xx", "xy", "xz", "yy", "yz", "zz"],
+    "volTensorField": ["xx", "xy", "xz", "yx", "yy", "yz", "zx", "zy", "zz"],
+}
+# The order in which ParaView shows a symmetric tensor, and datasets store it.
+_SYMMETRIC = [0, 3, 5, 1, 4, 2]
 
 
 def case_snapshots(case: Path, series: Series) -> list[Snapshot]:
@@ -30,30 +47,48 @@ def case_snapshots(case: Path, series: Series) -> list[Snapshot]:
     if lost := sorted(set(folders[0]).union(*folders) - set(times)):
         listed = ", ".join(f"{time:g}" for time in lost)
         series.notes.append(f"Left out: the time(s) {listed}, which only some ranks have.")
+    regions = sorted(mesh.parent.name for mesh in roots[0].glob("constant/*/polyMesh")) or [""]
     # The case's own first time still has the boundary conditions as the user wrote them.
     whole = _time_folders(case)
     starts = [own[min(own)] for own in ([whole] if whole and min(whole) <= times[0] else folders)]
-    fields = {f.name.removesuffix(".gz") for t in (0, -1) for f in folders[0][times[t]].iterdir()}
-    add_settings(series, case, starts, fields)
-    readers, patches = [*map(_reader, roots)], [_patches(root, case) for root in roots]
-    names = dict.fromkeys(name for own in patches for name in own)
+    fields = {f.name for t in (0, -1) for r in regions for f in files_in(folders[0][times[t]] / r)}
+    add_settings(series, case, starts, regions, fields)
+    parts = [(_Part(case, region), own) for own in folders for region in regions]
 
     def read(time: float) -> list[Piece]:
-        found = []
-        for reader, own in zip(readers, patches, strict=True):
-            reader.UpdateTimeStep(time)
-            regions = pieces_in(reader.GetOutput())
-            for piece in regions:
-                for key, values in piece.arrays.items():
-                    piece.components[key] = _TENSORS.get(values.shape[1], "").split()
-            for name in names if len(regions) == 1 else ():
-                marker = np.zeros((regions[0].shape.GetNumberOfCells(), 1), "u1")
-                marker[own.get(name, [])] = 1
-                regions[0].arrays["cell", f"patch_{name}"] = marker
-            found += regions
-        return found
+        pieces = [part.piece(own[time], series.notes) for part, own in parts]
+        for name in dict.fromkeys(name for part, _ in parts for name in part.patches):
+            for piece, (part, _) in zip(pieces, parts, strict=True):
+                marker = np.zeros((piece.shape.GetNumberOfCells(), 1), "u1")
+                marker[part.patches.get(name, [])] = 1
+                piece.arrays["cell", f"patch_{name}"] = marker
+        return pieces
 
     return [(time, partial(read, time)) for time in times]
+
+
+class _Part:
+    """One region of one rank, read in order of time."""
+
+    def __init__(self, case: Path, region: str) -> None:
+        self._case, self._region, self._mesh = case, region, None
+        # The cells that have a face on each.
+        self.patches: dict[str, np.ndarray] = {}
+
+    def piece(self, time: Path, notes: list[str]) -> Piece:
+        own = time / self._region / "polyMesh"
+        if self._mesh is None:
+            usual = time.parent / "constant" / self._region / "polyMesh"
+            self.patches = _patches(own if any(own.glob("owner*")) else usual, self._case)
+        if self._mesh is None or own.is_dir():
+            self._mesh = _mesh_at(time, self._region)
+        piece = Piece(self._mesh)
+        for file in files_in(time / self._region):
+            if (kind := class_of(file)) in _COMPONENTS:
+                _add_field(piece, file, _COMPONENTS[kind], self._case)
+            elif "Field" in kind:
+                notes.append(f"Left out: {file.name}, which is a {kind}.")
+        return piece
 
 
 def _roots(case: Path) -> list[Path]:
@@ -74,27 +109,49 @@ def _time_folders(root: Path) -> dict[float, Path]:
     return {float(folder.name): folder for folder in folders}
 
 
-def _reader(root: Path) -> Any:
+def _mesh_at(time: Path, region: str) -> Any:
     reader = vtkOpenFOAMReader()
     # It wants the name of a file in the case, which need not exist.
-    reader.SetFileName(str(root / "case.foam"))
-    reader.CreateCellToPointOff()
-    reader.Use64BitFloatsOn()
+    reader.SetFileName(str(time.parent / "case.foam"))
     reader.UpdateInformation()
-    reader.DisableAllLagrangianArrays()
-    return reader
+    reader.SetTimeValue(float(time.name))
+    reader.Modified()
+    reader.UpdateInformation()
+    for kind in ("Cell", "Point", "Lagrangian", "Patch"):
+        getattr(reader, f"DisableAll{kind}Arrays")()
+    reader.SetPatchArrayStatus(f"/{region}/internalMesh" if region else "internalMesh", 1)
+    reader.UpdateTimeStep(float(time.name))
+    (piece,) = pieces_in(reader.GetOutput())
+    return piece.shape
 
 
-def _patches(root: Path, case: Path) -> dict[str, np.ndarray]:
-    """The cells that have a face on each."""
-    if not any((mesh := root / "constant/polyMesh").glob("owner*")):
-        return {}
+def _add_field(piece: Piece, file: Path, components: list[str], case: Path) -> None:
+    value = DictionaryFile(file, case).entries.get("internalField", [])
+    shape = piece.shape.GetNumberOfCells(), len(components)
+    lists = [word.array for word in value if isinstance(word, Values)]
+    numbers = [word for word in value if isinstance(word, float)]
+    # Code, which is never run, leaves the field without values at this time.
+    if not lists and any(str(word).startswith(("#", "$")) for word in value):
+        return
+    if not lists and len(numbers) == shape[1]:
+        lists = [np.broadcast_to(numbers, shape)]
+    if not lists or lists[0].shape != shape:
+        raise UsageError(
+            f"{file.relative_to(case)} does not hold a value for each of the {shape[0]} cells. It "
+            "is truncated, or of another mesh: remove that time, or get a new copy."
+        )
+    order = _SYMMETRIC if shape[1] == 6 else range(shape[1])
+    piece.arrays["cell", file.name] = lists[0][:, order].astype(float)
+    piece.components["cell", file.name] = [components[at] for at in order]
+
+
+def _patches(mesh: Path, case: Path) -> dict[str, np.ndarray]:
     owners, found = labels_in(mesh / "owner"), {}
     for name, patch in DictionaryFile(mesh / "boundary", case).entries.items():
         if "startFace" in patch and patch["type"][0] not in _INNER:
             start = int(patch["startFace"][0])
             found[name] = owners[start : start + int(patch["nFaces"][0])]
-        for neighbour in (f"processor{rank:.0f}" for rank in patch.get("neighbProcNo", ())):
-            if not (case / neighbour).is_dir():
-                raise UsageError(f"its folder {neighbour} is missing. Copy that with it.")
+        for rank in patch.get("neighbProcNo", ()):
+            if not (case / f"processor{rank:.0f}").is_dir():
+                raise UsageError(f"its folder processor{rank:.0f} is missing. Copy that with it.")
     return found

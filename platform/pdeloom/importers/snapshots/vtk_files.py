@@ -22,16 +22,16 @@ _XML_READERS = {
 _MAX_NESTING = 8
 
 
-def vtk_snapshots(files: list[Path]) -> list[Snapshot]:
-    """Of a collection, of a file with several times, or of a file for each time."""
-    if (ending := files[0].suffix.lower()) in COLLECTIONS:
+def vtk_snapshots(files: list[list[Path]]) -> list[Snapshot]:
+    """Of a collection, of a file with several times, or of the files of each time."""
+    if (ending := files[0][0].suffix.lower()) in COLLECTIONS:
         parts = defaultdict(list)
-        for time, part in listed_in(files[0]):
+        for time, part in listed_in(files[0][0]):
             parts[time].append(part)
         return [(t, partial(_pieces_of, parts[t])) for t in sorted(parts, key=lambda t: t or 0)]
     if ending in (*_XML_READERS, *INDEXES, ".vtk"):
-        return [(None, partial(_pieces_of, [file])) for file in files]
-    return [snapshot for file in files for snapshot in _of_steps(file)]
+        return [(None, partial(_pieces_of, pieces)) for pieces in files]
+    return [snapshot for (file,) in files for snapshot in _of_steps(file)]
 
 
 def exodus_snapshots(file: Path) -> list[Snapshot]:

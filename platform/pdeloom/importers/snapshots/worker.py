@@ -12,17 +12,41 @@ import numpy as np
 import pyvista as pv
 
 from pdeloom.base.errors import UsageError
-from pdeloom.importers.snapshots.joining import Sources, Whole, joined
+from pdeloom.importers.snapshots.joining import Sources, Whole, joined, renumbered
 from pdeloom.importers.snapshots.pieces import Piece, Snapshot
 from pdeloom.importers.snapshots.scratch import ScratchArrays, Series
 from pdeloom.importers.snapshots.vtk_files import exodus_snapshots, vtk_snapshots
 
 _SIMPLICES = (pv.CellType.TETRA, pv.CellType.TRIANGLE, pv.CellType.LINE)
 # The latest meshes, with their files. A run on one of them takes its order of points and cells.
-_known_meshes = deque[tuple[Whole, str]](maxlen=4)
+KnownMeshes = deque[tuple[Whole, str]]
 
 
-def convert(files: list[Path], kind: str, folder: Path, as_mesh: bool) -> Series:
+def serve() -> None:
+    # VTK writes its warnings to both streams.
+    answers, known = os.fdopen(os.dup(1), "w"), KnownMeshes(maxlen=4)
+    os.dup2(2, 1)
+    for line in sys.stdin:
+        print(answer(line, known), file=answers, flush=True)
+
+
+def answer(request: str, known: KnownMeshes) -> str:
+    listed, kind, folder, as_mesh = json.loads(request)
+    files = [[*map(Path, pieces)] for pieces in listed]
+    with pv.VtkErrorCatcher(send_to_logging=False) as caught:
+        try:
+            reply = asdict(_convert(files, kind, Path(folder), as_mesh, known))
+        except UsageError as error:
+            reply = {"error": str(error)}
+        except Exception as error:  # each reader has its own exception types
+            reply = _unreadable(str(error) or type(error).__name__)
+    errors = [event.alert for event in caught.events if event.kind == "ERROR"]
+    return json.dumps(_unreadable(errors[0]) if errors else reply)
+
+
+def _convert(
+    files: list[list[Path]], kind: str, folder: Path, as_mesh: bool, known: KnownMeshes
+) -> Series:
     series = Series(kind)
     snapshots = _snapshots(files, series)
     arrays, times = ScratchArrays(folder, len(snapshots)), []
@@ -32,7 +56,7 @@ def convert(files: list[Path], kind: str, folder: Path, as_mesh: bool) -> Series
         times.append(pieces[0].time if time is None else time)
         if layout != (layout := [piece.digest for piece in pieces]):
             whole = joined(pieces, as_mesh)
-            first = first or _begun(whole, series, folder)
+            first = first or _begun(whole, series, folder, known)
             sources = whole.sources_like(first)
         for key in dict.fromkeys(key for piece in pieces for key in piece.fields):
             if key[0] not in sources:
@@ -52,16 +76,18 @@ def convert(files: list[Path], kind: str, folder: Path, as_mesh: bool) -> Series
     return series
 
 
-def _snapshots(files: list[Path], series: Series) -> list[Snapshot]:
+def _snapshots(files: list[list[Path]], series: Series) -> list[Snapshot]:
+    """`files` are those of each frame, or the one of all."""
+    first = files[0][0]
     if series.format == "OpenFOAM":
         from pdeloom.importers.snapshots.openfoam import case_snapshots
 
-        return case_snapshots(files[0] if files[0].is_dir() else files[0].parent, series)
+        return case_snapshots(first if first.is_dir() else first.parent, series)
     if series.format == "XDMF":
         from pdeloom.importers.snapshots.xdmf import xdmf_snapshots
 
-        return [snapshot for file in files for snapshot in xdmf_snapshots(file, series.notes)]
-    return exodus_snapshots(files[0]) if series.format == "Exodus" else vtk_snapshots(files)
+        return [snapshot for (file,) in files for snapshot in xdmf_snapshots(file, series.notes)]
+    return exodus_snapshots(first) if series.format == "Exodus" else vtk_snapshots(files)
 
 
 def _of_the_domain(pieces: list[Piece], notes: list[str]) -> list[Piece]:
@@ -80,24 +106,26 @@ def _of_the_domain(pieces: list[Piece], notes: list[str]) -> list[Piece]:
     return list(found.values())
 
 
-def _begun(whole: Whole, series: Series, folder: Path) -> Whole:
+def _begun(whole: Whole, series: Series, folder: Path, known: KnownMeshes) -> Whole:
     """The mesh or grid whose order the series takes."""
     series.coordinates = whole.coordinates
     if whole.mesh is None:
         return whole
-    for known, file in _known_meshes:
-        if len(whole.sources_like(known)) == len(whole.sources):
+    for other, file in known:
+        if len(whole.sources_like(other)) == len(whole.sources):
             series.mesh = file
-            return known
+            return other
     series.mesh = str(folder / "mesh.npz")
     np.savez(series.mesh, **_mesh_parts(whole.mesh))
-    _known_meshes.appendleft((whole, series.mesh))
+    known.appendleft((whole, series.mesh))
     return whole
 
 
 def _mesh_parts(mesh: pv.UnstructuredGrid) -> dict[str, Any]:
     """The members of a `Mesh`."""
-    bare = mesh.copy()
+    # How VTK cuts a cell depends on the numbers of its nodes, and the points' weights must not.
+    order = np.lexsort(mesh.points.T)
+    bare = renumbered(mesh, np.argsort(order), mesh.points[order])
     bare.cell_data["owner"] = np.arange(mesh.n_cells)
     cut = bare.triangulate()
     kind = next((kind for kind in _SIMPLICES if mesh.n_cells and kind in cut.celltypes), None)
@@ -107,7 +135,7 @@ def _mesh_parts(mesh: pv.UnstructuredGrid) -> dict[str, Any]:
     listed = pv.CellType.POLYHEDRON not in mesh.celltypes
     return {
         "nodes": np.array(mesh.points, float),
-        "simplices": np.array(cut.cells_dict[kind], int),
+        "simplices": order[cut.cells_dict[kind]],
         "cells": np.array(mesh.cells if listed else [], int),
         "types": np.array(mesh.celltypes if listed else [], int),
         "centres": np.array(bare.cell_centers().points, float),
@@ -125,24 +153,6 @@ def _other_mesh(when: str) -> UsageError:
         "displacement as a field, or interpolate to one mesh. If the files are pieces of one "
         "mesh, import the .pvtu or .pvd that lists them."
     )
-
-
-def serve() -> None:
-    # VTK writes its warnings to both streams.
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    for line in sys.stdin:
-        files, kind, folder, as_mesh = json.loads(line)
-        with pv.VtkErrorCatcher(send_to_logging=False) as caught:
-            try:
-                reply = asdict(convert([*map(Path, files)], kind, Path(folder), as_mesh))
-            except UsageError as error:
-                reply = {"error": str(error)}
-            except Exception as error:  # each reader has its own exception types
-                reply = _unreadable(str(error) or type(error).__name__)
-        if errors := [event.alert for event in caught.events if event.kind == "ERROR"]:
-            reply = _unreadable(errors[0])
-        print(json.dumps(reply), file=answers, flush=True)
 
 
 def _unreadable(cause: str) -> dict[str, str]:
