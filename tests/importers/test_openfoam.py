@@ -197,6 +197,18 @@ def test_a_moving_mesh_and_a_truncated_field_are_refused(refusal, tmp_path):
     assert "mesh at time 3 is not the first one" in refusal(case)
 
 
+def test_a_study_with_a_template_and_a_patch_that_one_case_lacks(load, refusal, tmp_path):
+    put(tmp_path / "cases/template/system/controlDict", "dictionary", "")
+    put(tmp_path / "cases/template/constant/g", "dictionary", "")
+    for name in ("outlet", "valve"):
+        boundary = write_case(tmp_path / "cases" / name) / "constant/polyMesh/boundary"
+        boundary.write_text(boundary.read_text().replace("outlet", name))
+    inputs = load(tmp_path / "cases").dataset.inputs()
+    marked = [[one[f"patch_{name}"].sum() for name in ("outlet", "valve")] for one in inputs]
+    assert marked == [[1, 0], [0, 1]]
+    assert "Run blockMesh" in refusal(tmp_path / "cases/template")
+
+
 def test_regions_are_one_mesh(load, tmp_path):
     case = tmp_path / "case"
     for region, cubes in (("air", range(2)), ("wall", range(2, CUBES))):

@@ -60,6 +60,11 @@ def test_a_grid_in_pieces_with_ghosts_through_a_pvd(load, tmp_path):
     assert (found.grid.shape, found.description.dt) == ((16, 12), 0.5)
 
 
+def test_a_grid_that_claims_a_false_size_is_refused(refusal, tmp_path):
+    pv.ImageData(dimensions=(4000, 4000, 4000)).save(tmp_path / "u.vti")
+    assert "over the limit" in refusal(tmp_path / "u.vti")
+
+
 def test_a_curved_grid_is_a_mesh(load, tmp_path):
     turned = IMAGE.cast_to_structured_grid().rotate_z(30)
     found = load(

@@ -60,6 +60,8 @@ def find_files(reference: Reference) -> list[Location]:
     if not (found := found or _snapshots_among(sorted(tables, key=_natural))):
         if (root / FILE_NAME).exists():
             raise UsageError(f"{root} is a dataset already. Pass it to `pdeloom train --data`.")
+        if (root / "system/controlDict").exists():
+            raise UsageError(f"{root} is an OpenFOAM case without a mesh. Run blockMesh in it.")
         if (root / "shards").exists():
             raise UsageError(f"{root} is an unfinished dataset. Run its import or generate again.")
         raise UsageError(

@@ -18,7 +18,6 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HDF5_STARTS = (0, 512, 1024, 2048)
 _HEAD_BYTES = 4096
 GRIB = (".grib", ".grb", ".grib2", ".grb2")
-_OF_A_CASE = ("constant/polyMesh", "processor0/constant", "system/controlDict")
 
 
 def is_zarr(folder: Location) -> bool:
@@ -26,8 +25,13 @@ def is_zarr(folder: Location) -> bool:
 
 
 def is_one_item(folder: Location) -> bool:
-    """A Zarr store or an OpenFOAM case."""
-    return is_zarr(folder) or any((folder / name).exists() for name in _OF_A_CASE)
+    """A Zarr store or an OpenFOAM case that has a mesh."""
+    if is_zarr(folder) or (folder / "processor0/constant").exists():
+        return True
+    # A case of several regions has a mesh for each.
+    constant = folder / "constant"
+    meshes = ("polyMesh", *(f"{name}/polyMesh" for name in constant.children()))
+    return any((constant / mesh).exists() for mesh in meshes)
 
 
 def open_container(file: Location, stack: ExitStack, vtk: Converter | None = None) -> Container:

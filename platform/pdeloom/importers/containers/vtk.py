@@ -163,6 +163,7 @@ class Converter:
         facts = {
             "series": replace(series, notes=notes),
             "mesh": partial(self._mesh, series.mesh),
+            "variations": self._variations,
             "as_mesh": partial(self.open, file, as_mesh=True),
         }
         return Container("snapshots", arrays, {"": facts}, file.name)

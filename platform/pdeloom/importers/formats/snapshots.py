@@ -10,7 +10,7 @@ from pdeloom.importers.arrays import Array, Box, Container
 from pdeloom.importers.leftovers import LEFT_OUT
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.reading import Reading, Variable
-from pdeloom.importers.snapshots.scratch import Series
+from pdeloom.importers.snapshots.scratch import PATCH, Series
 
 
 def read(file: Container, options: ImportOptions) -> list[Reading]:
@@ -22,6 +22,8 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
         file = file.attrs[""]["as_mesh"]()
     series: Series = file.attrs[""]["series"]
     notes = list(series.notes)
+    if series.format == "OpenFOAM":
+        file = _with_all_patches(file)
     arrays = _chosen(file, series, options, notes)
     on = _on(arrays[0])
     lines = series.coordinates.get(on, {})
@@ -40,6 +42,17 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     reading.place = 0.5 if on == "cell" else None
     reading.roles = {axis: axis for axis in ("time", *reading.coordinates)}
     return [reading]
+
+
+def _with_all_patches(file: Container) -> Container:
+    """A patch of another case has no cells in this one."""
+    arrays = dict(file.arrays)
+    own = next((array for name, array in arrays.items() if name.startswith(PATCH)), None)
+    for (_, name), variation in file.attrs[""]["variations"].items():
+        if own and name.startswith(PATCH) and name not in arrays:
+            nowhere = Array.of(name, np.broadcast_to(0.0, own.shape))
+            arrays[name] = replace(nowhere, attrs={**own.attrs, "variation": variation})
+    return replace(file, arrays=arrays)
 
 
 def _chosen(

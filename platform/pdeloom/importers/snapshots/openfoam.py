@@ -21,7 +21,7 @@ from pdeloom.importers.snapshots.foam_files import (
 )
 from pdeloom.importers.snapshots.foam_settings import add_settings
 from pdeloom.importers.snapshots.pieces import Piece, Snapshot, pieces_in
-from pdeloom.importers.snapshots.scratch import Series
+from pdeloom.importers.snapshots.scratch import PATCH, Series
 
 _TIME = re.compile(r"-?\d+\.?\d*(e[-+]?\d+)?")
 # Patches that are no boundary of the flow.
@@ -61,7 +61,7 @@ def case_snapshots(case: Path, series: Series) -> list[Snapshot]:
             for piece, (part, _) in zip(pieces, parts, strict=True):
                 marker = np.zeros((piece.shape.GetNumberOfCells(), 1), "u1")
                 marker[part.patches.get(name, [])] = 1
-                piece.arrays["cell", f"patch_{name}"] = marker
+                piece.arrays["cell", PATCH + name] = marker
         return pieces
 
     return [(time, partial(read, time)) for time in times]

@@ -9,12 +9,15 @@ import numpy as np
 from vtkmodules.util.numpy_support import vtk_to_numpy
 from xxhash import xxh3_128
 
+from pdeloom.base.errors import UsageError
 from pdeloom.importers.snapshots.scratch import Key
 
 # By where they lie: the arrays that flag ghosts, and the bits that do. VTK's bits are for
 # duplicate and hidden points, and for duplicate, refined and hidden cells.
 _GHOST_NAMES = ("vtkGhostType", "vtkGhostLevels", "avtGhostZones")
 _GHOST_BITS = {"point": 1 | 2, "cell": 1 | 8 | 32}
+# One field on as many fills the largest frame, of 1 GiB.
+_MAX_POINTS = 1 << 28
 
 
 @dataclass(eq=False)
@@ -29,6 +32,7 @@ class Piece:
     @classmethod
     def of(cls, data: Any) -> "Piece":
         """With the numeric arrays of a VTK dataset, and the time that it states."""
+        check_size(data.GetNumberOfPoints())
         piece = cls(data)
         for on, holder in (("point", data.GetPointData()), ("cell", data.GetCellData())):
             for array in filter(None, map(holder.GetArray, range(holder.GetNumberOfArrays()))):
@@ -67,6 +71,12 @@ class Piece:
 
 # A time, if the series states it, and a call that reads its pieces.
 Snapshot = tuple[float | None, Callable[[], list[Piece]]]
+
+
+def check_size(points: int) -> None:
+    """A few bytes can describe a grid of any size."""
+    if points > _MAX_POINTS:
+        raise UsageError(f"its {points:,} points are over the limit of 2^28. Save it coarser.")
 
 
 def pieces_in(data: Any) -> list[Piece]:

@@ -8,6 +8,8 @@ import numpy as np
 
 # Whether an array lies on the points or on the cells, and its name.
 Key = tuple[str, str]
+# The array that marks the cells on a patch of the boundary has this before the patch's name.
+PATCH = "patch_"
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The process that runs VTK. For each line of a request it stores a series, and answers."""
 
+import errno
 import json
 import os
 import sys
@@ -40,6 +41,8 @@ def answer(request: str, known: KnownMeshes) -> str:
             reply = {"error": str(error)}
         except Exception as error:  # each reader has its own exception types
             reply = _unreadable(str(error) or type(error).__name__)
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                reply = {"error": f"{folder} has no room for its values. Set TMPDIR elsewhere."}
     errors = [event.alert for event in caught.events if event.kind == "ERROR"]
     return json.dumps(_unreadable(errors[0]) if errors else reply)
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyvista as pv
 
 from pdeloom.base.errors import UsageError
-from pdeloom.importers.snapshots.pieces import Piece, Snapshot
+from pdeloom.importers.snapshots.pieces import Piece, Snapshot, check_size
 from pdeloom.importers.snapshots.xdmf_items import Document, Element, dimensions, setting
 
 # By XDMF's number for a kind of cell: VTK's number, its nodes (0 if each cell says), its names.
@@ -39,7 +39,7 @@ _CELLS = {
 }
 _TENSORS = {("tensor6", 6): "xx xy xz yy yz zz", ("tensor", 9): "xx xy xz yx yy yz zx zy zz"}
 _SIMPLEX_DIMENSIONS = {"interval": 1, "triangle": 2, "tetrahedron": 3}
-_MAX_NODES, _MAX_NESTING = 1 << 28, 16
+_MAX_NESTING = 16
 
 
 def xdmf_snapshots(file: Path, notes: list[str]) -> list[Snapshot]:
@@ -112,8 +112,7 @@ def _shape(document: Document, topology: Element, geometry: Element) -> Any:
     parts = [document.values(item).ravel() for item in document.children(geometry, "DataItem")]
     # A structured mesh lists its axes from the slowest, which is z.
     sizes = (*dimensions(topology)[::-1], 1, 1)[:3]
-    if kind.endswith("mesh") and math.prod(sizes) > _MAX_NODES:
-        raise UsageError(f"its grid of {sizes} is over the limit of 2^28 nodes. Save it coarser.")
+    check_size(math.prod(sizes) if kind.endswith("mesh") else 0)
     if form.startswith("origin"):
         origin, spacing = (part[::-1] for part in parts)
         parts = [o + h * np.arange(n) for o, h, n in zip(origin, spacing, sizes, strict=False)]

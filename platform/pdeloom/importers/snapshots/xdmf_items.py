@@ -99,9 +99,9 @@ class Document:
             yield from self._resolved(found, depth + 1)
 
     def _parse(self, file: Path) -> Element:
-        parser = etree.XMLParser(
-            resolve_entities="internal", load_dtd=False, huge_tree=True, remove_comments=True
-        )
+        # Without comments and instructions, an element's text is whole, as it was checked.
+        whole_text = {"remove_comments": True, "remove_pis": True, "huge_tree": True}
+        parser = etree.XMLParser(resolve_entities="internal", load_dtd=False, **whole_text)
         root = etree.fromstring(file.read_bytes(), parser)
         self._files[root] = file
         return root
