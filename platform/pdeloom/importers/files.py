@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -137,15 +138,16 @@ def _walk(root: Location, tables: list[Location]) -> Iterator[Location]:
 def _without_parts(files: list[Location]) -> list[Location]:
     """Without those that another refers to, and without a second index of the same values."""
     parts: dict[Location, set[Path]] = {}
-    for file in files if len(files) > 1 else ():
-        # What is wrong with a file is said when it is read.
+    below = Counter(folder for file in files for folder in Path(file.path).parents)
+    for file in (file for file in files if below[Path(file.path).parent] > 1):
         if file.is_local and file.name.lower().endswith(_REFERRING):
+            # What is wrong with a file is said when it is read.
             with suppress(UsageError):
                 parts[file] = set(parts_of(Path(file.path)))
     referred, seen, kept = set[Path]().union(*parts.values()), set[frozenset[Path]](), []
     for file in (f for f in files if not referred or Path(f.path).resolve() not in referred):
         leaves = frozenset(p for p in parts.get(file, ()) if p.suffix.lower() not in INDEXES)
-        if not (file.name.lower().endswith(COLLECTIONS) and leaves in seen):
+        if not (file.name.lower().endswith(COLLECTIONS) and leaves and leaves in seen):
             kept.append(file)
         seen.add(leaves)
     return kept or files

@@ -41,17 +41,17 @@ def parts_of(file: Path) -> list[Path]:
         from pdeloom.importers.containers.hdf5 import virtual_sources
 
         return virtual_sources(file)
-    # Each with whether it is an index, which an included file is whatever its name.
-    waiting, seen = [(file, ending in (*COLLECTIONS, *INDEXES, *XDMF))], set[tuple[Path, bool]]()
-    for holder, is_index in waiting:
-        for name, included in _named_in(holder) if is_index else ():
-            part_within(root, holder, name)
-            # What a linked index lists is looked for beside the link.
-            found = holder.parent / name, included or Path(name).suffix.lower() in INDEXES
-            if (key := (found[0].parent.resolve() / found[0].name, found[1])) not in seen:
-                seen.add(key)
-                waiting.append(found)
-    return sorted({part.resolve() for part, _ in seen})
+    waiting = [file] * (ending in (*COLLECTIONS, *INDEXES, *XDMF))
+    parts, seen = set[Path](), set[Path]()
+    for holder in waiting:
+        for name, is_included in _named_in(holder):
+            parts.add(part_within(root, holder, name))
+            if is_included or Path(name).suffix.lower() in INDEXES:
+                # What a linked index lists is looked for beside the link.
+                index = (holder.parent / name).parent.resolve() / Path(name).name
+                waiting += [index] * (index not in seen)
+                seen.add(index)
+    return sorted(parts)
 
 
 def listed_in(index: Path) -> list[tuple[float | None, Path]]:
@@ -89,8 +89,12 @@ def part_within(root: Path, holder: Path, name: str) -> Path:
 
 
 def _within(root: Path, holder: Path, name: str) -> Path:
-    target = (holder.parent / name).resolve()
-    if not target.is_relative_to(root) or name.startswith(("$", "~")) or "://" in name:
+    target = Path(os.path.realpath(holder.parent / name))
+    if (
+        target.parts[: len(root.parts)] != root.parts
+        or name.startswith(("$", "~"))
+        or "://" in name
+    ):
         raise _outside(name)
     return target
 

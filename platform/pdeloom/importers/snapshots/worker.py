@@ -98,6 +98,8 @@ def _of_the_domain(pieces: list[Piece], notes: list[str]) -> list[Piece]:
     pieces = [piece for piece in pieces if piece.shape.GetNumberOfPoints()]
     if not pieces:
         raise _no_mesh()
+    if len(pieces) == 1:
+        return pieces
     dimensions = [piece.shape.GetMaxSpatialDimension() for piece in pieces]
     if min(dimensions) < max(dimensions):
         notes.append("Left out: blocks of a lower dimension than the mesh, such as boundaries.")
