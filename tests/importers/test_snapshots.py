@@ -108,6 +108,7 @@ def as_paraview_saves(t):
         ("c_t{:.2f}.csv", lambda t: table(t, shuffled=True).to_csv()),
         ("c {}.CSV", lambda t: "Run 3;;\n\n" + table(t).to_csv(index=False, sep=";", decimal=",")),
         ("c{}.tsv", lambda t: table(t).to_csv(sep="\t", header=["X (m)", "Y (m)", "u [K]"])),
+        ("c_{:.1e}.csv", lambda t: table(t).to_csv(index=False)),
         ("c0.{}.csv", as_paraview_saves),
     ],
 )

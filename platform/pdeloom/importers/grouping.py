@@ -21,7 +21,7 @@ from pdeloom.importers.leftovers import LEFT_OUT
 Found = list[tuple[Location | Container, Split | None]]
 
 # The 0.25 of u_0.25 and t0.25 is one number, but run1.10 is frame 10 of run 1.
-_DECIMAL = re.compile(r"((?:(?<![a-z\d.])|(?<=t)|(?<=time))\d+\.\d+(?:e[-+]?\d+)?|\d+)", re.I)
+_DECIMAL = re.compile(r"((?:(?<![a-z\d.])|(?<=t)|(?<=time))\d+(?:\.\d+)?(?:e[-+]\d+)?|\d+)", re.I)
 _WHOLE = re.compile(r"(\d+)")
 _TIME = re.compile(r"(?<![a-z])(t|time|ts|step|frame|iter|iteration)[-_=. ]?$")
 _RANK = re.compile(r"(?<![a-z])(rank|proc|processor|piece|partition)[-_=. ]?$")
@@ -81,9 +81,8 @@ def _series(family: list[Location]) -> Iterator[Group]:
     )
     others.remove(frame)
     # Names may hold both the step and the time, and then the one tells the other.
-    if len({(row[frame], *(row[at] for at in others)) for row in rows}) == len(
-        {row[frame] for row in rows}
-    ):
+    named = {tuple(row[at] for at in (frame, *others)) for row in rows}
+    if len(named) == len({row[frame] for row in rows}):
         others = []
     note = f"In names such as {family[0].name}, {rows[0][frame]:g} is taken to count the frames."
     runs = defaultdict(list)
