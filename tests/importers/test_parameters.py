@@ -66,6 +66,14 @@ def test_a_table_that_does_not_fit_names_the_cause(refusal, flags, text, message
     assert message in refusal(*flags(text))
 
 
+def test_numbered_files_in_numbered_folders_get_their_folders_row(load, tmp_path):
+    for run in range(3):
+        netcdf(tmp_path / f"runs/{run}/0.nc", {"u": (TX, advected(seed=run)[0])})
+    (table := tmp_path / "p.csv").write_text("run,nu\n0,5\n1,6\n2,7\n")
+    got = load(tmp_path / "runs", "--parameters", table)
+    assert [inputs["nu"] for inputs in got.dataset.inputs()] == [5, 6, 7]
+
+
 def test_runs_with_other_parameters_are_not_joined_by_their_times(load, tmp_path):
     for number in range(2):
         times = TIMES + 1.2 * number

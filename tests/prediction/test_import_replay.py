@@ -109,6 +109,18 @@ def test_a_new_obstacle_is_found_by_the_imports_mask_value(model_of, predict, tm
     assert np.isnan(expected[:, 12:14]).all()
 
 
+def test_a_field_that_had_no_mask_may_rest_at_the_mask_value(model_of, predict, tmp_path):
+    u = np.nan_to_num(study().u.values)
+    fields = {"u": (STX, u), "c": (STX, advected(10, seed=3))}
+    model = model_of(tmp_path, netcdf(tmp_path / "a.nc", fields), mask_value=0)
+    start = np.stack([u[0, 0], NEW[0].clip(0)])
+    np.savez(tmp_path / "new.npz", history=start[None])
+    labelled = xr.Dataset({"u": ("x", start[0]), "c": ("x", start[1])}, {"x": X})
+    for given in (labelled, tmp_path / "new.npz"):
+        out = predict(model, given)
+        assert (int(out.u[0].isnull().sum()), int(out.c.isnull().sum())) == (1, 0)
+
+
 def test_a_flow_that_leaves_the_plane_is_refused(model_of, predict, tmp_path):
     def flow(w):
         values = advected(8)[..., None] * np.linspace(1, 2, 4)

@@ -224,8 +224,7 @@ class Intake(Sequence[np.ndarray]):
             clock=timing.clock,
             unstated=first.unstated + ("dt",) * (timing.dt is None),
         )
-        kinds = [column.dtype for column in self.parts[0].plan.fields]
-        self._missing = MissingCells(options, kinds, first.datums)
+        self._missing = MissingCells(options, self.parts[0].plan.fields, first.datums)
         inputs, coefficients = find_inputs(self._tracks, options, self.input_blocks, self.notes)
         self.description = first.replace(
             inputs=inputs, coefficients=coefficients | options.coefficient

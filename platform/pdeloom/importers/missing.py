@@ -6,6 +6,7 @@ import numpy as np
 
 from pdeloom.base.errors import UsageError
 from pdeloom.data.audit.values import FILL
+from pdeloom.importers.columns import Column
 from pdeloom.importers.given import as_stored
 from pdeloom.importers.options import ImportOptions, StartOptions
 
@@ -14,10 +15,14 @@ class MissingCells:
     """Of blocks [trajectory, time, field, x(, y)], which are float32 less their datums."""
 
     def __init__(
-        self, options: ImportOptions, kinds: Sequence[np.dtype], datums: np.ndarray
+        self, options: ImportOptions, fields: Sequence[Column], datums: np.ndarray
     ) -> None:
         self._fill, self._mask_value, self._datums = options.fill_value, options.mask_value, datums
-        marks = np.reshape([as_stored(options.mask_value, kind) for kind in kinds], datums.shape)
+        known = options.model.fields if options.model and options.model.masked else ()
+        # A short history may rest at the value, in a field that never had a mask.
+        whole = {field.name for field in known if not field.masked}
+        own = [as_stored(None if c.name in whole else options.mask_value, c.dtype) for c in fields]
+        marks = np.reshape(own, datums.shape)
         self._marks = (marks - datums).astype(np.float32)
         self._fills_all = isinstance(options, StartOptions) and options.fills_all
         self._has_masked = self._has_filled = False

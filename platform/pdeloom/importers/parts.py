@@ -79,6 +79,8 @@ class Shelf:
         if not sources:
             raise UsageError("There is nothing to read. Name a file or a folder.")
         own, held_out = _expand(sources, self.table), _expand(test, self.table)
+        if self.table:
+            self.table.expect(file for file, _ in own + held_out if isinstance(file, Location))
         # A folder that holds the test file too means its other files.
         own = [item for item in own if item[0] not in dict(held_out)] or own
         first = sources[0]

@@ -1,6 +1,7 @@
 """`--parameters`: a table whose first column names a run, and whose others are its parameters."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -41,17 +42,29 @@ class ParameterTable:
         self._rows: dict[Path, list[tuple[int, str, dict[str, float]]]] = {}
         for at, (line, run) in enumerate(runs.items()):
             values = {name: float(column[at]) for name, column in numbers.items()}
-            self._rows.setdefault(_path(run), []).append((line, run, values))
+            self._rows.setdefault(_path(run), []).append((line, printable(run), values))
         self._used: set[Path] = set()
+        self._reach = Counter[int]()
+
+    def expect(self, files: Iterable[Location]) -> None:
+        """Numbered files may lie in numbered folders. The table is of those that use more rows."""
+        self._reach = Counter(depth for depth, _ in {m for f in files for m in self._matches(f)})
 
     def of(self, file: Location) -> dict[str, float]:
-        """The row that names this file, or else the nearest folder that holds it."""
-        path = next((path for path in _names_of(file) if path in self._rows), None)
-        if path is None:
+        """The row that names this file, or a folder that holds it."""
+        if not (matches := self._matches(file)):
             shown = ", ".join(f"'{rows[0][1]}'" for rows in list(self._rows.values())[:3])
             raise UsageError(
                 f"no row of {self.file} names it or its folder: the first column has {shown}. Add "
                 "a row for it, with the name in the first column."
+            )
+        ranks = {path: (self._reach[depth], len(path)) for depth, path in matches}
+        path, *rivals = (path for path, rank in ranks.items() if rank == max(ranks.values()))
+        if rivals and path != _path(file.name):
+            lines = " and ".join(str(self._rows[one][0][0]) for one in (path, *rivals))
+            raise UsageError(
+                f"lines {lines} of {self.file} both fit its path. Write a file with its ending, "
+                "or a folder after the folder that holds it."
             )
         self._used.add(path)
         (line, run, values), *others = self._rows[path]
@@ -71,8 +84,16 @@ class ParameterTable:
                 "number for each kind to make it a parameter."
             )
         if idle := [rows[0][1] for path, rows in self._rows.items() if path not in self._used]:
-            shown = ", ".join(f"'{printable(run)}'" for run in idle[:8])
+            shown = ", ".join(f"'{run}'" for run in idle[:8])
             yield f"{len(idle)} row(s) of {self.file.name} name no run that was read: {shown}."
+
+    def _matches(self, file: Location) -> list[tuple[int, Path]]:
+        """The rows that name a file or a folder above it, each after how far above that is."""
+        path = _path(str(file))
+        ends = [(0, path), (0, (*path[:-1], *_path(PurePosixPath(path[-1]).stem)))]
+        ends += [(depth, path[:-depth]) for depth in range(1, len(path))]
+        names = ((depth, end[start:]) for depth, end in ends for start in range(len(end)))
+        return [(depth, name) for depth, name in names if name in self._rows]
 
 
 def _has_numbers(column: Any) -> bool:
@@ -89,13 +110,3 @@ def _path(text: str) -> Path:
         part for part in text.strip().casefold().replace("\\", "/").split("/") if part.strip(".")
     ]
     return tuple(str(int(part)) if part.isdecimal() else part for part in parts)
-
-
-def _names_of(file: Location) -> Iterator[Path]:
-    """Every way to name a file and then each folder above it, the longest first."""
-    path = _path(str(file))
-    bare = (*path[:-1], *_path(PurePosixPath(path[-1]).stem))
-    for start in range(len(path)):
-        yield from (path[start:], bare[start:])
-    for stop in range(len(path) - 1, 0, -1):
-        yield from (path[start:stop] for start in range(stop))

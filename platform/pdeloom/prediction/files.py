@@ -127,6 +127,8 @@ def _as_imported(
         masked &= array.read(slice(frame, frame + 1)) == as_stored(mark, array.dtype)
     # A field that has this value everywhere is at rest, not missing.
     masked &= ~masked.all(tuple(range(2, masked.ndim)), keepdims=True)
+    if replay and replay.model.masked and array.shape[1] == len(replay.model.fields):
+        masked[:, [not field.masked for field in replay.model.fields]] = False
     return replace(array, fetch=lambda box: np.where(masked[:, *box[1:]], np.nan, array.read(*box)))
 
 
