@@ -1,6 +1,10 @@
 """Typed, strict settings: an unknown key is an error that suggests the right one."""
 
+import ast
+import inspect
 from collections.abc import Mapping
+from itertools import pairwise
+from textwrap import dedent
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -38,13 +42,29 @@ class Settings(BaseModel):
 
 
 def by_type(given: Any, kinds: Mapping[str, type[Settings]], default: str, what: str) -> Any:
-    """A section of a config as the kind of settings that its `type` names."""
+    """Validate a config section with the settings class that its `type` key names."""
     if not isinstance(given, dict):
         return given
     name = str(given.get("type", default))
     if name not in kinds:
         raise ValueError(f"there is no {what} type '{name}'. {suggest(name, kinds)}")
     return kinds[name].model_validate({**given, "type": name})
+
+
+def descriptions(kind: type[Settings]) -> dict[str, str]:
+    """Each setting's attribute docstring, inherited ones included; "" where there is none.
+
+    Pydantic's `use_attribute_docstrings` would parse the source at import, in every command.
+    """
+    found = {}
+    for base in (base for base in reversed(kind.__mro__) if issubclass(base, Settings)):
+        (definition,) = ast.parse(dedent(inspect.getsource(base))).body
+        assert isinstance(definition, ast.ClassDef)
+        for pair in pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = " ".join(text.split())
+    return {name: found.get(name, "") for name in kind.model_fields}
 
 
 def _describe(problem: ErrorDetails) -> str:
