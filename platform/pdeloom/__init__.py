@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from pdeloom.emulator.stepper import Stepper
     from pdeloom.importers.api import import_data
     from pdeloom.loading import load
-    from pdeloom.models.interface import Context, Model, WindowModel
+    from pdeloom.models.interface import Context, Model
     from pdeloom.models.layers.convolution import Conv
     from pdeloom.models.layers.inputs import InputEmbedding
     from pdeloom.models.layers.tables import FieldInput, FieldOutput
+    from pdeloom.models.step import WindowModel
     from pdeloom.solvers.registry import solve
     from pdeloom.training.check import check_model
 
@@ -61,7 +62,7 @@ _HOMES = {
     "TrustWarning": "pdeloom.base.errors",
     "TuneResult": "pdeloom.api",
     "UsageError": "pdeloom.base.errors",
-    "WindowModel": "pdeloom.models.interface",
+    "WindowModel": "pdeloom.models.step",
     "check_model": "pdeloom.training.check",
     "evaluate": "pdeloom.api",
     "import_data": "pdeloom.importers.api",

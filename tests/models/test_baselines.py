@@ -88,8 +88,10 @@ def test_factformer_encodes_once_for_its_latent_steps():
 def test_convolutional_models_commute_with_shifts_of_a_periodic_grid(name, cells):
     model, context = built(name, describe("a", (16, 8)))
     frames = torch.randn(2, 1, 1, 16, 8)
-    shifted = model.predict(frames.roll((cells, cells), (3, 4)), context)
-    torch.testing.assert_close(shifted, model.predict(frames, context).roll((cells, cells), (2, 3)))
+    shifted = model.read(model.step(model.encode(frames.roll((cells, cells), (3, 4)), context)))
+    torch.testing.assert_close(
+        shifted, model.read(model.step(model.encode(frames, context))).roll((cells, cells), (2, 3))
+    )
 
 
 @pytest.mark.parametrize("name", ["fno", "lattice", "dino"])

@@ -12,10 +12,10 @@ from pdeloom.base.errors import UsageError
 from pdeloom.evaluation.cost import mflop_per_step
 from pdeloom.fields.coarsening import coarsen, coarsen_description
 from pdeloom.launch.request import make_request
-from pdeloom.models.hre.model import HreSettings
 from pdeloom.models.interface import Context
 from pdeloom.models.layers.coordinates import PlaceEmbedding
-from pdeloom.models.munet.model import MunetSettings
+from pdeloom.models.wrappers.coarse import MunetSettings
+from pdeloom.models.wrappers.latent import HreSettings
 from pdeloom.training.plan import Typed
 from tests.models.hre_support import conserving, frames_of, random_emulator, staggered
 

@@ -3,8 +3,19 @@
 Each function takes a file's content, and returns that of any later version as it is.
 """
 
+import re
+from typing import TypeVar
+
 from pdeloom.data.version_1 import Content, reading
 from pdeloom.fields.description import Description
+
+T = TypeVar("T")
+
+# By the type of the innermost model: a pattern in the names of its weights, and its replacement.
+_RENAMED = {
+    "dilresnet": (r"\bnetwork\.blocks\.", "network."),
+    "in_context": (r"\b(propagator\.(?:before|after|blocks\.\d+))\.(up|down)\.", r"\1.mlp.\2."),
+}
 
 
 def manifest(content: Content, file: object) -> Content:
@@ -24,6 +35,16 @@ def blueprint(content: Content, file: object) -> Content:
             for known in content["sources"]
         ]
     return content | {"version": 3, "sources": sources}
+
+
+def weights(tensors: dict[str, T], model: Content) -> dict[str, T]:
+    """Weights, or their optimiser's state, under today's names. `model` has their settings."""
+    for key in ("processor", "correction"):
+        if isinstance(model.get(key), dict) and ":" not in model["type"]:
+            return weights(tensors, model[key])
+    if model["type"] not in _RENAMED:
+        return tensors
+    return {re.sub(*_RENAMED[model["type"]], name): value for name, value in tensors.items()}
 
 
 def _source(source: Content) -> Content:

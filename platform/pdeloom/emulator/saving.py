@@ -11,6 +11,7 @@ from torch import Tensor
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.base.stored import read_header
+from pdeloom.data import version_2
 from pdeloom.emulator.blueprint import FORMAT, VERSION, Blueprint
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.models.custom import check_allowed
@@ -24,6 +25,11 @@ def pack(tensors: dict[str, Tensor]) -> bytes:
     return safetensors.torch.save(
         {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
     )
+
+
+def unpack(packed: bytes, blueprint: Blueprint) -> dict[str, Tensor]:
+    """The weights of a model of any version, or its optimiser's state."""
+    return version_2.weights(safetensors.torch.load(packed), blueprint.model.model_dump())
 
 
 def model_files(blueprint: Blueprint, weights: dict[str, Tensor]) -> dict[str, bytes]:
@@ -62,7 +68,7 @@ def load_emulator(folder: Location, allow_import: Iterable[str] = ()) -> Emulato
         packed = file.read()
         if hashlib.sha256(packed).hexdigest() != blueprint.weights_sha256:
             raise SafetensorError("its checksum is not the one in model.json")
-        weights = safetensors.torch.load(packed)
+        weights = unpack(packed, blueprint)
     except (FileNotFoundError, SafetensorError) as error:
         raise UsageError(
             f"{file} is missing or damaged ({error}). Copy the folder again."

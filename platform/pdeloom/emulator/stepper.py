@@ -42,7 +42,7 @@ class Start(NamedTuple):
     context: Context
     # The inputs that vary in time, from the history's last frame on.
     drive: Float[Tensor, "batch time *grid input"] | None
-    # In training, what leads the first state astray.
+    # In training, the noise that is injected into the first state.
     noise: Noise | None = None
     # Each rollout's, as frames are stored. Training has none, since a model that trains behind a
     # bound comes to lean on it, and learns worse.
@@ -202,7 +202,7 @@ class Stepper(nn.Module):
     def first_state(self, start: Start) -> Any:
         if start.noise is None:
             return self.model.encode(start.history, start.context)
-        return self.model.astray(start.history, start.context, start.noise)
+        return self.model.encode_with_noise(start.history, start.context, start.noise)
 
     def states(
         self, start: Start, steps: int, recompute: bool = False, pushforward: int = 0

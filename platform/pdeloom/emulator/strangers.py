@@ -10,7 +10,7 @@ from pdeloom.data.manifest import Clip, Statistics
 from pdeloom.data.statistics import combine, summarise
 from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.fields.description import Description, Field, Grid
-from pdeloom.models.in_context.own import MAX_FIELDS
+from pdeloom.models.in_context.adapter import MAX_FIELDS
 
 
 def introduced(

@@ -10,10 +10,10 @@ from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.matching import by_name, match
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Model
+from pdeloom.models.layers.adapters import SourceAdapter
 from pdeloom.models.layers.inputs import InputEmbedding
-from pdeloom.models.layers.own import SourceTable
 from pdeloom.models.layers.tables import FieldTable
-from pdeloom.models.nesting import Nested
+from pdeloom.models.wrappers.nesting import Nested
 
 # A parent's statistics serve data whose spread and change are within this factor of them.
 _SIMILAR = 4.0
@@ -253,7 +253,7 @@ def _copy_weights(
             child.model.get_submodule(owner.rsplit(".", up)[0]) for up in range(path.count("."))
         ]
         models = [holder for holder in [*holders, child.model] if isinstance(holder, Model)]
-        if isinstance(module, SourceTable) and models[0].has_own_ends:
+        if isinstance(module, SourceAdapter) and models[0].has_adapters:
             # A parent of one source has no such table, which is as if it held 0.
             for own, number in zip(new.split(module.outputs), ends, strict=True):
                 if path in old and number is not None:

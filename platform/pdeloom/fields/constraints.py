@@ -5,6 +5,7 @@ The invariants survive normalisation, provided that a vector's components share 
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import torch
@@ -15,6 +16,7 @@ from pdeloom.fields.coarsening import CENTRE, cell_average, face_offsets, is_sta
 from pdeloom.fields.description import Description
 from pdeloom.fields.interpolation import interpolate_cells, interpolate_faces, repeat_cells
 from pdeloom.fields.operators import curl, flux_update, precise
+from pdeloom.fields.promises import Corrector
 
 
 def refine_cells(x: Tensor, detail: Tensor, factor: int, periodic: Sequence[bool]) -> Tensor:
@@ -66,6 +68,10 @@ class Constraint(ABC):
         """The next fields, on the grid of `x`."""
 
     @abstractmethod
+    def as_projection(self, start: Tensor, others: Corrector | None) -> Corrector:
+        """The same constraint for whole frames that follow `start`, added to the `others`."""
+
+    @abstractmethod
     def refine(self, x: Tensor, output: Tensor, factor: int, mask: bool = True) -> Tensor:
         """Fields on the finer grid of `output` that coarsen to `x`; `mask` is `refine_faces`'s."""
 
@@ -103,6 +109,11 @@ class FluxConstraint(Constraint):
         changed = _pick(precise(x), dim, self._free) + precise(change)
         return _pick(torch.cat([moved, changed], dim), dim, self._order)
 
+    def as_projection(self, start: Tensor, others: Corrector | None) -> Corrector:
+        means = start.flatten(2).mean(2).unbind(1)
+        kept = [mean * torch.nan if n in self._free else mean for n, mean in enumerate(means)]
+        return replace(others or Corrector(None, None, None), means=torch.stack(kept, 1))
+
     def refine(self, x: Tensor, output: Tensor, factor: int, mask: bool = True) -> Tensor:
         return refine_cells(x, output, factor, self._periodic)
 
@@ -137,6 +148,10 @@ class CurlConstraint(Constraint):
 
     def update(self, x: Tensor, output: Tensor) -> Tensor:
         return precise(x) + curl(output, self._spacing)
+
+    def as_projection(self, start: Tensor, others: Corrector | None) -> Corrector:
+        others, means = others or Corrector(None, None, None), start.flatten(2).mean(2)
+        return replace(others, means=means, solenoidal=([0, 1],), spacing=tuple(self._spacing))
 
     def refine(self, x: Tensor, output: Tensor, factor: int, mask: bool = True) -> Tensor:
         return refine_faces(x, output, factor, self._spacing, mask)

@@ -149,6 +149,7 @@ def _to_know(request: Request, data: RunData) -> Iterator[str]:
         yield from (
             f"Warning: {doubt}" for doubt in doubts_of_parent(request.parent.card, request.config)
         )
+    yield from request.config.model.notes(data.descriptions)
     if request.config.crop:
         yield (
             f"Training on crops of {request.config.crop} cells, so the model looks only nearby. If "

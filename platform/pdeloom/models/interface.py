@@ -38,35 +38,44 @@ class Points(NamedTuple):
 
 @dataclass(frozen=True)
 class Context:
-    """What a model is told about a batch, beside its frames."""
+    """What a model is told about a batch, beside its frames.
 
-    # On the grid that the data are stored on, whatever resolution the model reads.
+    Args:
+        description: The source, on its stored grid whatever resolution the model reads.
+        rows: The source's fields among the rows of the model's field tables.
+        change: The typical change of each normalised field from one frame to the next.
+        number: The source's position among those that the model was built for.
+        input_rows: The source's channels among the rows of an `InputEmbedding`.
+        inputs: Normalised, on the grid that the model reads, as `description.channels` lists them.
+        valid: For data with a mask, the points that hold values, on the grid that it reads.
+        valid_written: The same on the grid that it writes.
+        corrector: What `corrected` applies.
+        units: The way back from normalised values.
+        points: A mesh's positions and quadrature weights.
+        origins: In training on crops, where each begins on the stored grid.
+    """
+
     description: Description
-    # The source's fields among the rows of the model's field tables.
     rows: slice
-    # The typical change of each normalised field from one frame to the next.
     change: Float[Tensor, " field"]
-    # The source's position among those that the model was built for.
     number: int = 0
-    # Its channels among the rows of an `InputEmbedding`.
     input_rows: slice = field(default_factory=lambda: slice(0))
-    # Normalised, on the grid that the model reads, in the order of `description.channels`.
     inputs: Float[Tensor, "batch *grid channel"] | None = None
-    # For data with a mask: the points that hold values, on the grids that it reads and writes.
     valid: Bool[Tensor, "batch field *grid"] | None = None
     valid_written: Bool[Tensor, "batch field *written"] | None = None
     corrector: Corrector | None = None
     units: Units | None = None
     points: Points | None = None
-    # In training on crops, where each begins on the stored grid.
     origins: Int[Tensor, "batch axis"] | None = None
 
     def corrected(self, frame: Float[Tensor, "batch field *written"]) -> Tensor:
-        """A predicted frame as the next step should read it: in bounds, conserved, 0 if masked."""
+        """A predicted `frame` as the next step should read it: constrained, and 0 if masked."""
         return frame if self.corrector is None else self.corrector(frame)
 
-    def noisy(self, frames: Float[Tensor, "batch time field *written"], noise: Noise) -> Tensor:
-        """Corrected like predictions, or a model would know the noise by the promises it breaks."""
+    def with_noise(
+        self, frames: Float[Tensor, "batch time field *written"], noise: Noise
+    ) -> Tensor:
+        """`frames` plus `noise`, corrected so that no broken constraint gives the noise away."""
         moved = noisy_frames(frames, self.change, noise)
         return torch.stack([self.corrected(frame) for frame in moved.unbind(1)], 1)
 
@@ -95,85 +104,55 @@ class Model(nn.Module, ABC):
     corrects = False
     # For a class of your own: those of "1D", "2D", "3D" and "mesh" that it takes.
     domains: ClassVar[tuple[Domain, ...]] = ("1D", "2D")
-    # Its `SourceTable`s have a part for each source, and grow in fine-tuning.
-    has_own_ends = False
+    # Whether it has per-source adapter weights. Fine-tuning adds a set for each new source.
+    has_adapters = False
 
     @abstractmethod
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> Any:
-        """The state at the last frame of `history`."""
+        """The state at the last frame of a history.
+
+        Args:
+            history: Normalised frames, with the oldest first.
+            context: The source of the frames, and its inputs.
+        """
 
     @abstractmethod
     def step(self, state: Any, context: Context | None = None) -> Any:
-        """The state one frame later. A `context` is passed only if some input varies in time."""
+        """The state one frame later.
+
+        Args:
+            state: What `encode` or `step` returned.
+            context: This step's, which is passed only if some input varies in time.
+        """
 
     @abstractmethod
     def read(self, state: Any) -> Float[Tensor, "batch field *grid"]:
-        """The fields in a state, on the grid that the model writes."""
+        """The fields in `state`, on the grid that the model writes."""
 
     def decode(self, state: Any) -> Float[Tensor, "batch field *fine"]:
-        """The fields on a finer grid, for a model whose `resolutions.decodes` is set."""
+        """The fields in `state` on a finer grid, for a model whose `resolutions.decodes` is set."""
         raise NotImplementedError
 
-    def astray(self, history: Tensor, context: Context, noise: Noise) -> Any:
-        """As `encode`, with errors such as a long rollout gathers, to learn the way back from."""
+    def encode_with_noise(self, history: Tensor, context: Context, noise: Noise) -> Any:
+        """As `encode` of `history` and `context`, with `noise` injected for stable rollouts."""
         same_grid = self.resolutions.reads == self.resolutions.writes
         moved = (
-            context.noisy(history, noise)
+            context.with_noise(history, noise)
             if same_grid
             else noisy_frames(history, context.change, noise)
         )
         return self.encode(moved, context)
 
     def latents(self, state: Any) -> Float[Tensor, "batch *grid latent"] | None:
-        """What `encode` makes of frames and `step` carries on, beside the fields."""
+        """The learned features that `state` carries beside its fields, if there are any."""
         return None
-
-
-@dataclass(frozen=True)
-class Window:
-    frames: Float[Tensor, "batch time field *grid"]
-    context: Context
-
-    def under(self, context: Context | None) -> "Window":
-        return self if context is None else Window(self.frames, context)
-
-    def followed_by(self, frame: Float[Tensor, "batch field *grid"]) -> "Window":
-        frame = self.context.corrected(frame)
-        return Window(torch.cat([self.frames[:, 1:], frame[:, None]], 1), self.context)
-
-
-class WindowModel(Model):
-    """A model whose state is its newest frames, so that it needs only `predict`."""
-
-    corrects = True
-
-    @abstractmethod
-    def predict(
-        self, frames: Float[Tensor, "batch time field *grid"], context: Context
-    ) -> Float[Tensor, "batch field *grid"]:
-        """The frame that follows."""
-
-    def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> Window:
-        return Window(history, context)
-
-    def step(self, state: Window, context: Context | None = None) -> Window:
-        state = state.under(context)
-        frame, newest = self.predict(state.frames, state.context), state.frames[:, -1]
-        if frame.shape != newest.shape:
-            raise UsageError(
-                f"{type(self).__name__}.predict returned the shape {list(frame.shape)}, but a "
-                f"frame is [batch, field, x(, y)] = {list(newest.shape)}."
-            )
-        return state.followed_by(frame)
-
-    def read(self, state: Window) -> Float[Tensor, "batch field *grid"]:
-        return state.frames[:, -1]
 
 
 class Architecture(Settings):
     """A model's settings: the `model` section of a config."""
 
     type: str
+    """The name of a built-in model, or your own class as `module:Class`."""
 
     @property
     def imports(self) -> tuple[str, ...]:
@@ -236,6 +215,10 @@ class Architecture(Settings):
     def fitted(self, sources: Sequence[Description]) -> Self:
         """These settings with every `auto` decided. Refuses sources that the model cannot take."""
         return self
+
+    def notes(self, sources: Sequence[Description]) -> list[str]:
+        """What a run should say of the network that it builds for these sources."""
+        return []
 
     def gains_from_bfloat16(self) -> bool:
         """Whether its matrices are large enough to repay the conversions on a CPU."""

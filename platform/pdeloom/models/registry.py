@@ -13,20 +13,20 @@ from pdeloom.models.interface import Architecture
 
 # They are imported on use, since some hold others.
 ARCHITECTURES = {
-    "hre": "hre.model:HreSettings",
-    "hybrid": "hybrid.model:HybridSettings",
-    "lattice": "lattice.model:LatticeSettings",
+    "hre": "wrappers.latent:HreSettings",
+    "hybrid": "wrappers.hybrid:HybridSettings",
+    "lattice": "lattice:LatticeSettings",
     "in_context": "in_context.model:InContextSettings",
     "lno": "lno.settings:LnoSettings",
-    "munet": "munet.model:MunetSettings",
-    "dilresnet": "baselines.dilresnet:DilresnetSettings",
+    "munet": "wrappers.coarse:MunetSettings",
+    "dilresnet": "backbones.dilated_resnet:DilresnetSettings",
     "dino": "baselines.dino:DinoSettings",
     "dpot": "baselines.dpot:DpotSettings",
     "factformer": "baselines.factformer:FactformerSettings",
-    "fno": "baselines.fno:FnoSettings",
+    "fno": "backbones.fno:FnoSettings",
     "latroll": "baselines.latroll:LatrollSettings",
-    "sinenet": "baselines.sinenet:SinenetSettings",
-    "transolver": "baselines.transolver:TransolverSettings",
+    "sinenet": "backbones.sinenet:SinenetSettings",
+    "transolver": "backbones.transolver:TransolverSettings",
 }
 
 

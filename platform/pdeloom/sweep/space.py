@@ -13,8 +13,8 @@ from pdeloom.base.errors import UsageError
 from pdeloom.evaluation.cost import mflop_per_step
 from pdeloom.launch.request import Request, request_for
 from pdeloom.models.factors import possible_factors
-from pdeloom.models.hre.model import HreSettings
 from pdeloom.models.hybrid.model import HybridSettings
+from pdeloom.models.wrappers.latent import HreSettings
 from pdeloom.sweep.settings import Params, Range, SweepSettings
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.plan import Typed

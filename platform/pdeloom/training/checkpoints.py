@@ -6,7 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-import safetensors.torch
 from torch import Tensor
 
 from pdeloom.base.errors import RunError, UsageError
@@ -15,7 +14,7 @@ from pdeloom.base.storage import Location
 from pdeloom.base.stored import read_header
 from pdeloom.data import version_1
 from pdeloom.emulator.blueprint import Blueprint
-from pdeloom.emulator.saving import HEADER, WEIGHTS, model_files, pack
+from pdeloom.emulator.saving import HEADER, WEIGHTS, model_files, pack, unpack
 
 FORMAT = "pdeloom-checkpoint"
 VERSION = 3
@@ -138,10 +137,11 @@ class Checkpoints:
         for name, content in files.items():
             if hashlib.sha256(content).hexdigest() != marker["sha256"][name]:
                 raise _DamagedError(f"{name} fails its checksum")
+        blueprint = Blueprint.read(json.loads(files[HEADER]), folder / HEADER)
         return Checkpoint(
             Position.model_validate(version_1.position(marker)),
-            Blueprint.read(json.loads(files[HEADER]), folder / HEADER),
-            *(safetensors.torch.load(files[name]) for name in (WEIGHTS, _OPTIMIZER, _BEST)),
+            blueprint,
+            *(unpack(files[name], blueprint) for name in (WEIGHTS, _OPTIMIZER, _BEST)),
         )
 
 

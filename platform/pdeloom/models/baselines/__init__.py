@@ -1,1 +1,1 @@
-"""The models that the two papers compare with. docs/baselines.md lists their departures."""
+"""Published models that are more than a backbone, with a state or layers of their own."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from pdeloom.fields.description import Description
-from pdeloom.models.baselines.frame import OnGridSettings
+from pdeloom.models.backbones.model import OnGridSettings
 from pdeloom.models.interface import Context, Model
 from pdeloom.models.layers.coordinates import unit_coordinates
 from pdeloom.models.layers.inputs import InputEmbedding
@@ -24,15 +24,19 @@ _RIDGE = 1e-2
 
 class DinoSettings(OnGridSettings):
     type: str = "dino"
-    # For each field.
+    """The model's name."""
     code: PositiveInt = 100
+    """The size of each field's latent code."""
     decoder_width: PositiveInt = 64
+    """The width of the network of coordinates."""
     decoder_depth: PositiveInt = 3
-    # The product of the decoder's waves starts with up to about this many across the domain.
+    """Its number of hidden layers."""
     wavenumber: PositiveFloat = 8
-    # Of the ODE's network.
+    """About the most waves across the domain that the decoder starts with."""
     width: PositiveInt = 512
+    """The width of the ODE's network."""
     depth: PositiveInt = 4
+    """Its number of layers."""
 
     @property
     def frames_read(self) -> int:

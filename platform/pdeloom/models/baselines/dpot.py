@@ -11,24 +11,31 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 
 from pdeloom.fields.description import Description
-from pdeloom.models.baselines.frame import FrameSettings, Lift
-from pdeloom.models.interface import Context, Model, WindowModel
+from pdeloom.models.backbones.model import Lift, ResidualSettings
+from pdeloom.models.interface import Context, Model
 from pdeloom.models.layers.convolution import Downsample, Upsample
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import FeedForward
 from pdeloom.models.layers.norms import GroupNorm
 from pdeloom.models.layers.transformer import check_heads
+from pdeloom.models.step import AutoregressiveModel, Output, State
 
 
-class DpotSettings(FrameSettings):
+class DpotSettings(ResidualSettings):
     type: str = "dpot"
+    """The model's name."""
     width: PositiveInt = 1024
+    """The number of features of a patch."""
     depth: PositiveInt = 6
+    """The number of blocks."""
     heads: PositiveInt = 8
+    """The number of heads of the Fourier mixer, which must divide `width`."""
     mlp_ratio: PositiveFloat = 1
+    """The hidden width of each block's MLP, relative to `width`."""
     patch: PositiveInt = 8
-    # Features of each grid point, before they become a patch's and after.
+    """The side of a patch, in cells."""
     pointwise_width: PositiveInt = 32
+    """The number of features of a grid point in the decoder."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -39,19 +46,20 @@ class DpotSettings(FrameSettings):
         return Dpot(self.fitted(sources), sources, history)
 
 
-class Dpot(WindowModel):
+class Dpot(AutoregressiveModel):
     def __init__(self, s: DpotSettings, sources: Sequence[Description], history: int) -> None:
         super().__init__()
-        self.settings, self.resolutions = s, s.resolutions
+        self.settings, self.resolutions, self.predicts_change = s, s.resolutions, s.residual
         self.input = _Embedding(s, sources, history)
         self.network = nn.Sequential(*(_Block(s) for _ in range(s.depth)))
         self.decoder = _Decoder(s, sources[0].grid.ndim)
         self.output = s.output_table(sources, s.pointwise_width)
 
-    def predict(self, frames: Tensor, context: Context) -> Tensor:
+    def network_output(self, state: State) -> Output:
+        frames, context = state.frames, state.context
         patches = self.network(self.input(self.settings.inputs(frames, context), context))
         output = self.output(self.decoder(patches, frames.shape[3:]), context.rows)
-        return self.settings.next_frame(output, frames, context)
+        return Output(output.movedim(-1, 1))
 
 
 class _Embedding(nn.Module):

@@ -2,7 +2,6 @@
 in turn, and several steps in latent space for each pass through it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated
 
 import torch
@@ -11,61 +10,54 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from pdeloom.fields.description import Description, Grid
-from pdeloom.models.baselines.frame import FrameSettings, Lift
-from pdeloom.models.interface import Context, Model, Window
+from pdeloom.models.backbones.model import Lift, ResidualSettings
+from pdeloom.models.interface import Context, Model
 from pdeloom.models.layers.coordinates import unit_axes, unit_coordinates
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import FeedForward
 from pdeloom.models.layers.norms import GroupNorm
+from pdeloom.models.step import AutoregressiveModel, Output, State
 
 
-class FactformerSettings(FrameSettings):
+class FactformerSettings(ResidualSettings):
     type: str = "factformer"
+    """The model's name."""
     width: PositiveInt = 128
+    """The number of features."""
     depth: PositiveInt = 4
+    """The number of blocks."""
     heads: PositiveInt = 8
-    # For each head: of its values, and of the queries and keys that make an axis's kernel.
+    """The number of attention heads."""
     head_width: PositiveInt = 64
+    """The width of each head's values."""
     kernel_width: Annotated[int, Field(gt=0, multiple_of=2)] = 128
+    """The width of each head's queries and keys, which make an axis's kernel."""
     latent_steps: PositiveInt = 4
+    """The steps taken in latent space for each pass through the encoder."""
 
     def build(self, sources: Sequence[Description], history: int) -> Model:
         return Factformer(self.fitted(sources), sources, history)
 
 
-@dataclass(frozen=True)
-class State:
-    window: Window
-    # Steps since the window was last encoded, and the features that they have led to.
-    age: int = 0
-    latent: Tensor | None = None
-
-
-class Factformer(Model):
+class Factformer(AutoregressiveModel):
     def __init__(self, s: FactformerSettings, sources: Sequence[Description], history: int) -> None:
         super().__init__()
-        self.settings, self.resolutions = s, s.resolutions
+        self.settings, self.resolutions, self.predicts_change = s, s.resolutions, s.residual
         self.input = Lift(sources, history, s.width, coordinates=False)
         self.encoder = _Encoder(s, sources[0].grid.ndim)
         self.propagator = _Propagator(s, sources)
         self.output = s.output_table(sources, s.width)
 
-    def encode(self, history: Tensor, context: Context) -> State:
-        return State(Window(history, context))
-
-    def step(self, state: State, context: Context | None = None) -> State:
-        s, window, latent = self.settings, state.window.under(context), state.latent
-        if state.age == 0:
-            x = self.input(s.inputs(window.frames, window.context), window.context)
-            latent = self.encoder(x, window.context.description.grid)
-        latent, features = self.propagator(latent, window.context)
-        output = self.output(features, window.context.rows)
-        frame = s.next_frame(output, window.frames, window.context)
-        return State(window.followed_by(frame), (state.age + 1) % s.latent_steps, latent)
-
-    def read(self, state: State) -> Tensor:
-        return state.window.frames[:, -1]
+    def network_output(self, state: State) -> Output:
+        # The steps since the frames were last encoded, and the features that they have led to.
+        s, context, (age, latent) = self.settings, state.context, state.cache or (0, None)
+        if age == 0:
+            x = self.input(s.inputs(state.frames, context), context)
+            latent = self.encoder(x, context.description.grid)
+        latent, features = self.propagator(latent, context)
+        values = self.output(features, context.rows).movedim(-1, 1)
+        return Output(values, cache=((age + 1) % s.latent_steps, latent))
 
 
 class _Encoder(nn.Module):

@@ -13,22 +13,27 @@ from pdeloom.base.errors import UsageError
 from pdeloom.fields.constraints import supported_constraint
 from pdeloom.fields.description import Description
 from pdeloom.fields.operators import curl
+from pdeloom.models.backbones.registry import AnyProcessor
+from pdeloom.models.backbones.unet import UnetSettings
 from pdeloom.models.factors import fitted_factor
 from pdeloom.models.interface import Architecture, Context, Model
-from pdeloom.models.layers.coders import CoderSettings, Decoder, Encoder
+from pdeloom.models.layers.autoencoder import CoderSettings, Decoder, Encoder
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
-from pdeloom.models.layers.processors import AnyProcessor, UnetSettings
 from pdeloom.models.noise import Noise, noisy_latents
 
 
 class LatrollSettings(Architecture):
     type: str = "latroll"
-    # The latent grid is the stored one coarsened by this.
+    """The model's name."""
     factor: PositiveInt | Literal["auto"] = "auto"
+    """The latent grid is the stored one coarsened by this."""
     latents: PositiveInt = 16
+    """The number of latent fields."""
     processor: AnyProcessor = UnetSettings()
+    """The backbone that steps the latents."""
     coder: CoderSettings = CoderSettings()
+    """The encoder's layers, which the decoder mirrors."""
 
     def fitted(self, sources: Sequence[Description]) -> Self:
         factor = fitted_factor(sources, self.factor)
@@ -68,7 +73,7 @@ class Latroll(Model):
         means = history[:, -1].mean(tuple(range(2, history.ndim - 1)), keepdim=True)
         return State(context, latents, means)
 
-    def astray(self, history: Tensor, context: Context, noise: Noise) -> State:
+    def encode_with_noise(self, history: Tensor, context: Context, noise: Noise) -> State:
         state = self.encode(history, context)
         return replace(state, latents=noisy_latents(state.latents, context.change, noise))
 
@@ -93,7 +98,7 @@ class _Processor(nn.Module):
     def __init__(self, s: LatrollSettings, sources: Sequence[Description]) -> None:
         super().__init__()
         width, ndim = s.processor.channels, sources[0].grid.ndim
-        self.lift, self.network = Linear(s.latents, width), s.processor.build(ndim)
+        self.lift, self.network = Linear(s.latents, width), s.processor.backbone(ndim)
         self.lower = nn.Sequential(nn.LayerNorm(width), Linear(width, s.latents))
         self.inputs = InputEmbedding(sources, width)
 

@@ -12,7 +12,7 @@ _RIDGE, _PACE = 0.05, 8
 _STIFFNESS = 5
 
 
-class OwnFit(NamedTuple):
+class HeadAdapter(NamedTuple):
     """What a source adds to the first weights, and to the logarithm of their freedom."""
 
     moved: Float[Tensor, "stream most"]
@@ -34,7 +34,7 @@ class Head(nn.Module):
         terms: Float[Tensor, "stream point term"],
         target: Float[Tensor, "stream point 1"],
         kind: int,
-        own: OwnFit | None,
+        own: HeadAdapter | None,
     ) -> Float[Tensor, "stream term 1"]:
         """Terms beyond those that it knows are of other fields, and start from nothing."""
         extra = (0, terms.shape[-1] - self.prior.shape[1])

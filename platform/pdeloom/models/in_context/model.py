@@ -1,8 +1,8 @@
 """The history fits the last layer, once. From then on it steps as a lattice does."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import torch
 from jaxtyping import Float
@@ -12,17 +12,22 @@ from torch import Tensor, nn
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Description
 from pdeloom.fields.masks import mean
-from pdeloom.models.in_context.features import DIMENSIONS, Propagator, Terms
+from pdeloom.models.geometry.pooling import pooling
+from pdeloom.models.geometry.slots import covering_slots, group_size, grouped
+from pdeloom.models.in_context.adapter import MAX_FIELDS, Adapter
+from pdeloom.models.in_context.features import DIMENSIONS, LineOrPlaneConvolution, Terms
 from pdeloom.models.in_context.head import Head
-from pdeloom.models.in_context.own import MAX_FIELDS, Own
-from pdeloom.models.interface import Architecture, Context, Model, Window
-from pdeloom.models.layers.derivatives import derivative_count, derivatives
+from pdeloom.models.interface import Architecture, Context, Model
+from pdeloom.models.layers.adapters import AdaptedLinear
+from pdeloom.models.layers.derivatives import derivative_count
 from pdeloom.models.layers.linear import Linear
-from pdeloom.models.layers.own import OwnLinear
-from pdeloom.models.layers.slots import covering_slots, grouped, pool_and_spread, resampled
+from pdeloom.models.layers.multiscale import MultiscalePropagator
 from pdeloom.models.noise import Noise, noisy_frames
+from pdeloom.models.step import AutoregressiveModel, Output, State
 
 FRAMES = 4
+# Of the coarse blocks on a plane. Those on a line have wider kernels instead.
+_DILATIONS = (1, 2, 1, 3)
 # A field and its change, each with its derivatives.
 _LOCAL = 2 * (1 + derivative_count(2))
 # Of a field's size: what float32 holds below this is rounding.
@@ -32,14 +37,16 @@ _USUAL_BEND = 0.3
 
 
 class InContextSettings(Architecture):
-    """docs/pretrained.md explains each."""
-
     type: str = "in_context"
+    """The model's name."""
     width: PositiveInt = 64
+    """The number of features of a token."""
     depth: PositiveInt = 3
+    """The number of blocks that advance the tokens."""
     pointwise_width: PositiveInt = 24
-    # Off, it has no weights of any source's own, reads no inputs, and takes any data as they come.
+    """The number of learned terms that the regression on the history chooses among."""
     source_weights: bool = True
+    """Give each source an adapter. Without, the model is zero-shot, and reads no inputs."""
 
     @property
     def frames_read(self) -> int:
@@ -78,29 +85,29 @@ class InContextSettings(Architecture):
         return InContext(self, sources)
 
 
-@dataclass(frozen=True)
-class State:
-    window: Window
+class _Fit(NamedTuple):
     # Each field's own units: its level, its spread, its change per frame and that change's change.
     units: Float[Tensor, "batch 4 field *ones"]
     weights: Float[Tensor, "stream term 1"]
 
 
-class InContext(Model):
-    reads_inputs = corrects = True
+class InContext(AutoregressiveModel):
+    reads_inputs, predicts_change = True, False
 
     def __init__(self, s: InContextSettings, sources: Sequence[Description]) -> None:
         super().__init__()
         self.any_resolution = not s.source_weights
         thin, fine = s.pointwise_width, max(1, s.width // 2)
         self.branch = nn.ModuleDict(
-            {"pool": OwnLinear(16, fine, DIMENSIONS), "pace": Linear(2, fine)}
+            {"pool": AdaptedLinear(16, fine, DIMENSIONS), "pace": Linear(2, fine)}
         )
-        self.propagator = Propagator(fine, s.width, s.depth)
+        self.propagator = MultiscalePropagator(
+            s.width, s.depth, 1, LineOrPlaneConvolution, 1, group_size(2)
+        )
         self.terms = Terms(fine, _LOCAL + 2, thin)
         terms = thin + _LOCAL + 1
         self.head = Head(terms)
-        self.own = Own(sources, fine, _LOCAL, thin, terms) if s.source_weights else None
+        self.own = Adapter(sources, fine, _LOCAL, thin, terms) if s.source_weights else None
 
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
         frames = history[:, -FRAMES:]
@@ -118,32 +125,26 @@ class InContext(Model):
             terms = terms * context.valid.flatten(0, 1).flatten(1).repeat(1, pairs)[..., None]
         with torch.autocast(history.device.type, enabled=False):
             weights = self.head(terms, target[..., None], context.description.grid.ndim - 1, own)
-        return State(Window(frames[:, -2:], context), units, weights)
+        return replace(super().encode(frames[:, -2:], context), cache=_Fit(units, weights))
 
-    def astray(self, history: Tensor, context: Context, noise: Noise) -> State:
-        """A rollout's errors reach its window, and not what was fitted before it began."""
-        state = self.encode(history, context)
-        frames, change = state.window.frames, state.units[:, 2:3]
+    def frames_with_noise(self, state: State, noise: Noise) -> Tensor:
+        """In the history's own units. The regression has seen the clean frames."""
+        frames, context, units = state.frames, state.context, state.cache.units
+        change = units[:, 2:3]
         errors = (
             noisy_frames(frames / change, torch.ones_like(context.change), noise) - frames / change
         )
         # A smooth history leaves smaller errors.
-        moved = frames + errors * state.units[:, 3:].minimum(change)
-        moved = torch.stack([context.corrected(frame) for frame in moved.unbind(1)], 1)
-        return replace(state, window=Window(moved, context))
+        moved = frames + errors * units[:, 3:].minimum(change)
+        return torch.stack([context.corrected(frame) for frame in moved.unbind(1)], 1)
 
-    def step(self, state: State, context: Context | None = None) -> State:
-        window = state.window.under(context)
-        terms, (older, newest) = (
-            self._terms(window.frames, state.units, window.context),
-            window.frames.unbind(1),
-        )
+    def network_output(self, state: State) -> Output:
+        """A linear extrapolation, plus the fitted second difference."""
+        (units, weights), (older, newest) = state.cache, state.frames.unbind(1)
+        terms = self._terms(state.frames, units, state.context)
         with torch.autocast(terms.device.type, enabled=False):
-            bend = (terms @ state.weights).view_as(newest) * state.units[:, 2]
-        return replace(state, window=window.followed_by(2 * newest - older + bend))
-
-    def read(self, state: State) -> Float[Tensor, "batch field *grid"]:
-        return state.window.frames[:, -1]
+            bend = (terms @ weights).view_as(newest) * units[:, 2]
+        return Output(2 * newest - older + bend)
 
     def _terms(
         self, frames: Tensor, units: Tensor, context: Context
@@ -152,14 +153,14 @@ class InContext(Model):
         grid, (level, spread, change, bend) = source.grid, units.unbind(1)
         newest = frames[:, 1]
         both = torch.stack([(newest - level) / spread, (newest - frames[:, 0]) / change], 2)
-        slopes = derivatives(both.flatten(0, 1), grid, grid.shape).flatten(3).flatten(1, 2)
+        slots = pooling(context, source, covering_slots(grid.shape))
+        slopes = slots.derivatives(both.flatten(0, 1)).flatten(3).flatten(1, 2)
         own = torch.cat([both.flatten(0, 1).flatten(2), slopes], 1).mT
         by_field = own.unflatten(0, (-1, fields))
         others = [by_field.roll(shift, 1).flatten(0, 1) for shift in range(1, fields)]
         company = sum(others, torch.zeros_like(own))[..., :2] / max(1, fields - 1) ** 0.5
         local = torch.cat([company, own], -1).unflatten(1, grid.shape)
 
-        pool, unpool = pool_and_spread(source, source, covering_slots(grid.shape), frames.device)
         pace = (
             torch.stack([change / spread, bend / change], 2)
             .flatten(0, 1)
@@ -168,10 +169,11 @@ class InContext(Model):
             .log()
             / 2
         )
-        added = self.own(by_field.unflatten(2, grid.shape), context, pool) if self.own else (0, 0)
-        tokens = self.branch["pool"](grouped(resampled(pool, local[..., :4])), grid.ndim - 1)
-        tokens = self.propagator(tokens + self.branch["pace"](pace) + added[0], grid.periodic)
-        learned = self.terms(tokens, local, unpool, added[1]).flatten(1, -2).to(own.dtype)
+        added = self.own(by_field.unflatten(2, grid.shape), context, slots) if self.own else (0, 0)
+        tokens = self.branch["pool"](grouped(slots.pool(local[..., :4])), grid.ndim - 1)
+        tokens = tokens + self.branch["pace"](pace) + added[0]
+        tokens = self.propagator(tokens, grid.periodic, 0, _DILATIONS if grid.ndim == 2 else [1])
+        learned = self.terms(tokens, local, slots, added[1]).flatten(1, -2).to(own.dtype)
         return torch.cat([learned, own, torch.ones_like(own[..., :1]), *others], -1)
 
 

@@ -24,15 +24,18 @@ Kernel = Annotated[PositiveInt, AfterValidator(_odd)]
 
 
 class BlockSettings(Settings):
-    # At each resolution.
     blocks: NonNegativeInt = 1
-    # A block is a depthwise convolution, then two dense ones. A kernel of 1 skips the first.
+    """The number of blocks at each resolution."""
     depthwise_kernel: Kernel = 1
+    """The kernel of a block's depthwise convolution. With 1 there is none."""
     kernels: tuple[Kernel, Kernel] = (3, 1)
+    """The kernels of its two dense convolutions."""
     expansion: PositiveInt = 1
-    # A gate multiplies features, as advection terms do.
+    """The width between those two, relative to the block's."""
     gated: bool = True
+    """Multiply features by a gate, as advection terms multiply fields."""
     attention: bool = False
+    """Add attention at each resolution: full at the bottleneck, and linear elsewhere."""
 
 
 class ConvNext(nn.Module):

@@ -21,7 +21,18 @@ _PATCHES = {
 
 
 class Conv(nn.Conv2d):
-    """Keeps the grid's size. It wraps around periodic axes, and sees zeros beyond other ends."""
+    """A convolution of [batch, x(, y), channel] that keeps the grid's size.
+
+    It wraps around periodic axes, and sees zeros beyond other ends.
+
+    Args:
+        ndim: The number of the grid's axes.
+        inputs: The number of channels that it takes.
+        outputs: The number of channels that it gives.
+        kernel: The odd number of taps along each axis.
+        dilation: The distance between taps.
+        groups: As in `torch.nn.Conv2d`.
+    """
 
     def __init__(
         self, ndim: int, inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int = 1
@@ -30,6 +41,7 @@ class Conv(nn.Conv2d):
         super().__init__(inputs, outputs, size, dilation=dilation, groups=groups)
 
     def forward(self, x: Tensor, periodic: Periodic) -> Tensor:  # type: ignore[override]
+        """`periodic` says for each axis of `x` whether it wraps around."""
         return convolve(x, self.weight, self.bias, periodic, self.dilation[1])
 
 
@@ -41,7 +53,7 @@ def convolve(
     zeros = [0 if wraps else reach for wraps in periodic]
     for dim, wraps in enumerate(periodic, 1):
         if wraps:
-            x = _wrapped(x, dim, reach)
+            x = wrapped(x, dim, reach)
     if len(periodic) == 3:
         kernel = kernel.unflatten(2, (-1, kernel.shape[-1]))
         x = nn.functional.conv3d(x.movedim(-1, 1), kernel, bias, 1, zeros, dilation, groups)
@@ -96,7 +108,8 @@ class Upsample(nn.Module):
         return x
 
 
-def _wrapped(x: Tensor, dim: int, reach: int) -> Tensor:
+def wrapped(x: Tensor, dim: int, reach: int) -> Tensor:
+    """With periodic padding at both ends of an axis."""
     size = x.shape[dim]
     if reach > size:
         return x.index_select(dim, torch.arange(-reach, size + reach, device=x.device) % size)

@@ -5,6 +5,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pdeloom.fields.description import Grid
+from pdeloom.models.layers.convolution import wrapped
 
 
 def changes_and_newest(frames: Tensor, change: Tensor, dim: int = 1) -> Tensor:
@@ -36,8 +37,8 @@ def _neighbours(x: Tensor, dim: int, reach: int, wraps: bool) -> tuple[Tensor, T
     """Beyond an end that does not wrap, the value at that end."""
     size = x.shape[dim]
     if wraps:
-        ends = [x.narrow(dim, size - reach, reach), x, x.narrow(dim, 0, reach)]
+        padded = wrapped(x, dim, reach)
     else:
-        ends = [*[x.narrow(dim, 0, 1)] * reach, x, *[x.narrow(dim, size - 1, 1)] * reach]
-    padded = torch.cat(ends, dim)
+        first, last = x.narrow(dim, 0, 1), x.narrow(dim, size - 1, 1)
+        padded = torch.cat([*[first] * reach, x, *[last] * reach], dim)
     return padded.narrow(dim, 2 * reach, size), padded.narrow(dim, 0, size)

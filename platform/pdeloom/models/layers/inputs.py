@@ -15,6 +15,11 @@ class InputEmbedding(nn.Module):
     """Adds a linear map of the inputs to features. Without any inputs it has no weights.
 
     Like a field table, it is one parameter, with a row for each channel of every source.
+
+    Args:
+        sources: All sources of the model.
+        width: The number of features that the inputs are added to.
+        per_channel: How many numbers each input has, where `forward` is given `values`.
     """
 
     def __init__(self, sources: Sequence[Description], width: int, per_channel: int = 1) -> None:
@@ -29,7 +34,7 @@ class InputEmbedding(nn.Module):
     def forward(
         self, x: Float[Tensor, "batch *grid width"], context: Context, values: Tensor | None = None
     ) -> Tensor:
-        """`x` may be on a coarser grid than the model reads, and the inputs are averaged to it.
+        """`x` may be on a coarser grid than the model reads, and `context`'s inputs are averaged.
 
         Features that are on no grid take `values` [batch, ..., channel * per_channel] instead.
         """

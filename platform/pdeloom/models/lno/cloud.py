@@ -1,7 +1,7 @@
 """LNO on a mesh or a 3D grid. Its pooling is local, since a dense one grows too fast there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -9,37 +9,37 @@ from torch import Tensor, nn
 
 from pdeloom.base.constants import constant
 from pdeloom.fields.description import Description, Grid
-from pdeloom.models.interface import Context, Model, Points, Window
-from pdeloom.models.layers.cloud import Cloud
+from pdeloom.models.geometry.cloud import Cloud
+from pdeloom.models.geometry.slots import group_size, grouped, slot_shape, ungrouped
+from pdeloom.models.interface import Context, Points
 from pdeloom.models.layers.coordinates import unit_axes
 from pdeloom.models.layers.derivatives import changes_and_newest
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import ResidualLayers
-from pdeloom.models.layers.slots import group_size, grouped, slot_shape, ungrouped
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
 from pdeloom.models.layers.transformer import Block
 from pdeloom.models.lno.geometry import REACH, Tokens, tokens_on
 from pdeloom.models.lno.parts import Propagator
 from pdeloom.models.lno.settings import LnoSettings
+from pdeloom.models.step import AutoregressiveModel, Output, State
 
 
-@dataclass(frozen=True)
-class State:
-    window: Window
+class _Cache(NamedTuple):
     cloud: Cloud
     where: Tokens
     place: Float[Tensor, "#batch point thin"]
 
 
-class CloudLno(Model):
+class CloudLno(AutoregressiveModel):
     """A token has a patch of slots, as the lattice's has, and the tokens attend to each other."""
 
-    any_resolution = corrects = True
+    any_resolution = True
 
     def __init__(self, s: LnoSettings, sources: Sequence[Description], history: int) -> None:
         super().__init__()
         self.settings, self.trained, dimensions = s, list(sources), sources[0].grid.dimensions
+        self.predicts_change = s.residual
         thin, group = s.pointwise_width or s.width, group_size(dimensions)
         self.trunk = Linear(3 * dimensions, thin)
         self.branch = nn.ModuleDict(
@@ -71,7 +71,7 @@ class CloudLno(Model):
             }
         )
 
-    def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
+    def rollout_cache(self, history: Tensor, context: Context) -> _Cache:
         trained, device = self.trained[context.number], history.device
         slots = slot_shape(trained, int(self.settings.tokens))
         points = context.points or _as_points(context.description.grid, device)
@@ -80,33 +80,26 @@ class CloudLno(Model):
             place = self.trunk(torch.cat([points.positions, angle.sin(), angle.cos()], -1))
         each = 16 if len(slots) == 1 else 4
         where = tokens_on(tuple(n // each for n in slots), _wraps(context.description.grid), device)
-        return State(Window(history, context), cloud, where, place)
+        return _Cache(cloud, where, place)
 
-    def step(self, state: State, context: Context | None = None) -> State:
-        window, s, cloud = state.window.under(context), self.settings, state.cloud
-        context, frames = window.context, window.frames.flatten(3)
-        change, read = context.change[:, None], frames
-        if s.differences:
-            read = changes_and_newest(frames, change)
+    def network_output(self, state: State) -> Output:
+        s, context, (cloud, where, place) = self.settings, state.context, state.cache
+        frames = state.frames.flatten(3)
+        read = changes_and_newest(frames, context.change[:, None]) if s.differences else frames
         given = None if context.inputs is None else context.inputs.flatten(1, -2)
         x = self.branch["inputs"](
             self.branch["fields"](read.permute(0, 3, 1, 2), context.rows), context, given
         )
-        values = self.branch["hidden"](x + state.place.to(x.dtype))
+        values = self.branch["hidden"](x + place.to(x.dtype))
         cover = cloud.cover.clamp(max=4).to(values).expand(values.shape[0], *cloud.slots, 1)
         gather, lift, lower, scatter = self.phca
-        groups = gather(grouped(torch.cat([cloud.pooled(values), cover], -1)))
+        groups = gather(grouped(torch.cat([cloud.pool(values), cover], -1)))
         tokens = lift(grouped(groups)).to(frames.dtype)
-        tokens = self.propagator(tokens.flatten(1, -2), state.where, context).view_as(tokens)
-        x = cloud.spread(ungrouped(scatter(groups + ungrouped(lower(tokens)))))
-        frame = self.output["fields"](
-            self.output["hidden"](x + values if s.skip else x), context.rows
-        ).mT
-        frame = frames[:, -1] + frame * change if s.residual else frame
-        return replace(state, window=window.followed_by(frame.reshape(window.frames[:, -1].shape)))
-
-    def read(self, state: State) -> Float[Tensor, "batch field *grid"]:
-        return state.window.frames[:, -1]
+        tokens = self.propagator(tokens.flatten(1, -2), where, context).view_as(tokens)
+        x = cloud.unpool(ungrouped(scatter(groups + ungrouped(lower(tokens)))))
+        x = self.output["hidden"](x + values if s.skip else x)
+        values = self.output["fields"](x, context.rows).mT
+        return Output(values.unflatten(-1, state.frames.shape[3:]))
 
 
 def _wraps(grid: Grid) -> tuple[bool, ...]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pdeloom.base.constants import constant
 from pdeloom.fields.description import Grid
-from pdeloom.models.layers.tiling import token_sides
+from pdeloom.models.geometry.tiling import token_sides
 
 # The attention bias is learned for offsets of up to this many tokens along each axis.
 REACH = 7

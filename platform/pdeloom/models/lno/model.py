@@ -1,7 +1,7 @@
 """LNO: pool a window of frames into tokens, advance them, and spread them back on the grid."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from einops import rearrange
@@ -16,24 +16,24 @@ from pdeloom.models.layers.mlp import residual_mlp
 from pdeloom.models.layers.tables import FieldInput
 from pdeloom.models.layers.transformer import Block
 from pdeloom.models.lno.geometry import REACH, Geometry, geometry
-from pdeloom.models.lno.parts import Branch, Output, Propagator
+from pdeloom.models.lno.parts import Branch, OutputProjector, Propagator
 from pdeloom.models.lno.phca import PhCA
 from pdeloom.models.lno.settings import LnoSettings
+from pdeloom.models.step import AutoregressiveModel, Output, State
 
 
-@dataclass(frozen=True)
-class State:
-    context: Context
+class _Cache(NamedTuple):
+    """What depends on the grid alone, and is computed once for all samples and steps."""
+
     where: Geometry
-    # What depends on the grid alone is computed once for all samples and steps.
     coordinates: Float[Tensor, "point feature"]
     pool: Float[Tensor, "slot point"]
     spread: Float[Tensor, "point slot"]
-    window: Float[Tensor, "batch time field point"]
-    tokens: Float[Tensor, "batch token width"] | None = None
 
 
-class Lno(Model):
+class _Layers(Model):
+    """The layers of both variants."""
+
     any_resolution = True
 
     def __init__(self, settings: LnoSettings, sources: Sequence[Description], history: int) -> None:
@@ -57,11 +57,11 @@ class Lno(Model):
         self.propagator = Propagator(
             blocks, pooled, s.heads, (2 * REACH + 1) ** 2 * s.attention_bias
         )
-        self.output = Output(
+        self.output = OutputProjector(
             sources, thin, layers, s.score_heads, s.width, 0.1 if s.residual else 1
         )
 
-    def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
+    def rollout_cache(self, history: Tensor, context: Context) -> _Cache:
         source, device = context.description, history.device
         where = geometry(source.grid, source.fields[0].offset, self.token_count, device)
         coordinates = where.coordinates.to(history.dtype)
@@ -74,45 +74,55 @@ class Lno(Model):
         if torch.is_autocast_enabled(device.type):
             low = torch.get_autocast_dtype(device.type)
             pool, spread = pool.to(low), spread.to(low)
-        state = State(context, where, coordinates, pool, spread, history.flatten(3))
-        if self.settings.latent_rollout:
-            return replace(state, tokens=self._pool(state)[0])
-        return state
+        return _Cache(where, coordinates, pool, spread)
 
-    def step(self, state: State, context: Context | None = None) -> State:
-        state = replace(state, context=context) if context else state
-        if state.tokens is not None:
-            if (given := state.context.inputs) is not None:
-                slots = state.pool @ given.flatten(1, -2)
-                given = rearrange(slots, "b (m h) c -> b m (c h)", m=self.token_count)
-            tokens = self.propagator(state.tokens, state.where.tokens, state.context, given)
-            return replace(state, tokens=tokens)
-        tokens, values = self._pool(state)
-        tokens = self.propagator(tokens, state.where.tokens, state.context)
-        skip = values if self.settings.skip else None
-        frame = self.output(tokens, state.context.rows, state.spread, skip)
-        if self.settings.residual:
-            frame = state.window[:, -1] + frame * state.context.change[:, None]
-        grid = state.context.description.grid
-        frame = state.context.corrected(frame.unflatten(-1, grid.shape)).flatten(2)
-        return replace(state, window=torch.cat([state.window[:, 1:], frame[:, None]], 1))
-
-    def read(self, state: State) -> Float[Tensor, "batch field *grid"]:
-        if state.tokens is None:
-            frame = state.window[:, -1]
-        else:
-            frame = self.output(state.tokens, state.context.rows, state.spread, None)
-        return frame.unflatten(-1, state.context.description.grid.shape)
-
-    def _pool(self, state: State) -> tuple[Tensor, list[Tensor]]:
-        window = state.window
+    def _pool(self, frames: Tensor, context: Context, cache: _Cache) -> tuple[Tensor, list[Tensor]]:
+        window = frames.flatten(3)
         if self.settings.differences:
-            window = changes_and_newest(window, state.context.change[:, None])
+            window = changes_and_newest(window, context.change[:, None])
         if self.settings.derivatives:
-            grid, trained = (
-                state.context.description.grid,
-                self.trained_shapes[state.context.number],
-            )
-            newest = state.window[:, -1].unflatten(-1, grid.shape)
-            window = torch.cat([window, derivatives(newest, grid, trained).flatten(3)], 1)
-        return self.branch(window, state.context, state.coordinates, state.pool)
+            grid, trained = context.description.grid, self.trained_shapes[context.number]
+            window = torch.cat([window, derivatives(frames[:, -1], grid, trained).flatten(3)], 1)
+        return self.branch(window, context, cache.coordinates, cache.pool)
+
+
+class Lno(_Layers, AutoregressiveModel):
+    """It returns to the grid at every step."""
+
+    def __init__(self, settings: LnoSettings, sources: Sequence[Description], history: int) -> None:
+        super().__init__(settings, sources, history)
+        self.predicts_change = settings.residual
+
+    def network_output(self, state: State) -> Output:
+        context, cache = state.context, state.cache
+        tokens, values = self._pool(state.frames, context, cache)
+        tokens = self.propagator(tokens, cache.where.tokens, context)
+        skip = values if self.settings.skip else None
+        frame = self.output(tokens, context.rows, cache.spread, skip)
+        return Output(frame.unflatten(-1, state.frames.shape[3:]))
+
+
+class _Tokens(NamedTuple):
+    tokens: Float[Tensor, "batch token width"]
+    context: Context
+    cache: _Cache
+
+
+class LatentLno(_Layers):
+    """The paper's two-stage variant: it steps the tokens, and decodes them only to be read."""
+
+    def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> _Tokens:
+        cache = self.rollout_cache(history, context)
+        return _Tokens(self._pool(history, context, cache)[0], context, cache)
+
+    def step(self, state: _Tokens, context: Context | None = None) -> _Tokens:
+        context, cache = context or state.context, state.cache
+        if (given := context.inputs) is not None:
+            slots = cache.pool @ given.flatten(1, -2)
+            given = rearrange(slots, "b (m h) c -> b m (c h)", m=self.token_count)
+        tokens = self.propagator(state.tokens, cache.where.tokens, context, given)
+        return _Tokens(tokens, context, cache)
+
+    def read(self, state: _Tokens) -> Float[Tensor, "batch field *grid"]:
+        frame = self.output(state.tokens, state.context.rows, state.cache.spread, None)
+        return frame.unflatten(-1, state.context.description.grid.shape)

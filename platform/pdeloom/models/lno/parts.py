@@ -105,7 +105,7 @@ class Propagator(nn.Module):
         return tokens
 
 
-class Output(nn.Module):
+class OutputProjector(nn.Module):
     """From tokens to a frame."""
 
     def __init__(

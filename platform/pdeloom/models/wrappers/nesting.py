@@ -48,7 +48,7 @@ class Nested(nn.Module):
             )
 
     def inside(self, outer: Context) -> Context:
-        """Once for a rollout. The outer model keeps the promises."""
+        """Once for a rollout. The outer model keeps the constraints."""
         number, extra, valid = outer.number, self.latents, outer.valid_written
         source = self.sources[number]
         if outer.description.coefficients != source.coefficients:

@@ -9,8 +9,9 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn.functional import gelu, scaled_dot_product_attention
 
-from pdeloom.fields.description import Description, Domain, Grid
-from pdeloom.models.baselines.frame import Network, NetworkSettings
+from pdeloom.fields.description import Description, Domain
+from pdeloom.models.backbones.interface import Backbone
+from pdeloom.models.backbones.model import BackboneModelSettings
 from pdeloom.models.layers.convnext import Kernel
 from pdeloom.models.layers.convolution import Periodic, dense_conv
 from pdeloom.models.layers.linear import Linear
@@ -21,15 +22,21 @@ from pdeloom.models.layers.transformer import check_heads
 _POINTS = 1024
 
 
-class TransolverSettings(NetworkSettings):
+class TransolverSettings(BackboneModelSettings):
     type: str = "transolver"
+    """The model's name."""
     width: PositiveInt = 128
+    """The number of features."""
     depth: PositiveInt = 4
+    """The number of blocks."""
     heads: PositiveInt = 8
+    """The number of attention heads, which must divide `width`."""
     slices: PositiveInt = 32
+    """The number of slices among which the points are shared."""
     mlp_ratio: PositiveFloat = 2
-    # Of the projections into slices: 3 is its form for grids, and 1 that for meshes.
+    """The hidden width of each block's MLP, relative to `width`."""
     kernel: Kernel = 3
+    """The kernel of the projections into slices: 3 in the form for grids, and 1 on meshes."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -44,11 +51,11 @@ class TransolverSettings(NetworkSettings):
         settings = super().fitted(sources)
         return settings.replace(kernel=1) if sources[0].grid.mesh else settings
 
-    def network(self, ndim: int) -> Network:
+    def backbone(self, ndim: int) -> Backbone:
         return Transolver(self, ndim)
 
 
-class Transolver(Network):
+class Transolver(Backbone):
     coordinates = True
 
     def __init__(self, s: TransolverSettings, ndim: int) -> None:
@@ -58,10 +65,10 @@ class Transolver(Network):
         self.blocks = nn.ModuleList(_Block(s, ndim) for _ in range(s.depth))
         self.norm = nn.LayerNorm(s.width)
 
-    def forward(self, x: Tensor, grid: Grid, weights: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, periodic: Periodic, weights: Tensor | None = None) -> Tensor:
         x = self.lift(gelu(x))
         for block in self.blocks:
-            x = block(x, grid.periodic, weights)
+            x = block(x, periodic, weights)
         return self.norm(x)
 
 

@@ -14,9 +14,9 @@ from pdeloom.fields.description import Description
 from pdeloom.fields.resampling import as_centred, resample
 from pdeloom.models.factors import divisors, possible_factors
 from pdeloom.models.interface import Context, Resolutions
-from pdeloom.models.layers.coders import CoderSettings, Decoder, Encoder
-from pdeloom.models.munet.model import ConstraintChoice, Munet, MunetSettings
-from pdeloom.models.munet.update import State
+from pdeloom.models.layers.autoencoder import CoderSettings, Decoder, Encoder
+from pdeloom.models.step import State
+from pdeloom.models.wrappers.coarse import ConstraintChoice, Munet, MunetSettings
 
 # How many times as fine as the rollout grid `encoder_factor: auto` reads, by the number of axes.
 _USUAL_RATIO = {1: 8, 2: 4, 3: 2}
@@ -26,16 +26,21 @@ class HreSettings(MunetSettings):
     """In the paper's letters, `latents` is n, `factor` r and `encoder_factor` r'."""
 
     type: str = "hre"
+    """The model's name."""
     constraint: ConstraintChoice = "auto"
+    """Predict fluxes (`flux`), a potential (`curl`) or changes (`none`). `auto` takes what fits."""
     latents: NonNegativeInt = 16
+    """The number of latent fields beside the coarse ones."""
     encoder_factor: PositiveInt | Literal["auto"] = "auto"
+    """The encoder reads the stored grid coarsened by this, a divisor of `factor`."""
     decoder_factor: PositiveInt | None = None
-    # The encoder's layers, which the decoder mirrors.
+    """The decoder writes the stored grid coarsened by this. With null there is no decoder."""
     coder: CoderSettings = CoderSettings()
-    # For the curl constraint: whether the decoder's output must coarsen to its input.
+    """The encoder's layers, which the decoder mirrors."""
     mask_corners: bool = True
-    # Without a constraint: where the interpolation that the decoder adds to takes values to lie.
+    """With the curl constraint, make the decoder's output coarsen exactly to its input."""
     decodes_from: Literal["offsets", "centres"] = "offsets"
+    """Without a constraint, where the decoder's interpolation takes the coarse values to lie."""
 
     @property
     def latent_count(self) -> int:
@@ -78,21 +83,19 @@ class Hre(Munet):
             self.decoder = Decoder(s.coder, sources, factor // s.decoder_factor, s.latents)
 
     def encode(self, history: Float[Tensor, "batch time field *fine"], context: Context) -> State:
-        state = super().encode(history, context)
+        source, (reads, writes, _) = self.sources[context.number], self.resolutions
+        state = super().encode(_resampled(history, context.valid, source, reads, writes), context)
         if not self.settings.latents:
             return state
-        return replace(state, latents=self.encoder(history, context, state.physics.periodic))
-
-    def _coarse(self, history: Tensor, context: Context) -> Tensor:
-        source, (reads, writes, _) = self._physics[context.number].description, self.resolutions
-        return _resampled(history, context.valid, source, reads, writes)
+        return replace(state, latents=self.encoder(history, context, source.grid.periodic))
 
     def decode(self, state: State) -> Float[Tensor, "batch field *fine"]:
-        fields, physics, (_, writes, decodes) = self.read(state), state.physics, self.resolutions
+        fields, source = self.read(state), self.sources[state.context.number]
+        _, writes, decodes = self.resolutions
         assert decodes is not None
-        detail = self.decoder(fields, state.latents, state.context.rows, physics.periodic)
-        if (constraint := physics.constraint) is None:
-            source, valid = physics.description, state.context.valid_written
+        detail = self.decoder(fields, state.latents, state.context.rows, source.grid.periodic)
+        if (constraint := state.constraint) is None:
+            valid = state.context.valid_written
             source = as_centred(source) if self.settings.decodes_from == "centres" else source
             return _resampled(fields[:, None], valid, source, writes, decodes)[:, 0] + detail
         detail = detail[:, : constraint.refine_channels]

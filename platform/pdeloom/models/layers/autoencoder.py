@@ -18,9 +18,10 @@ from pdeloom.models.layers.tables import FieldInput, FieldOutput
 
 
 class CoderSettings(BlockSettings):
-    # On the fine grid. Each coarser level has twice the one before, up to `max_width`.
     width: PositiveInt = 8
+    """The number of features on the fine grid. Each coarser level has twice as many."""
     max_width: PositiveInt = 256
+    """The most features that a level has."""
 
     def levels(self, ratio: int) -> list[tuple[int, int, int]]:
         """(fine width, coarse width, stride) of each change of resolution, finest first."""

@@ -1,26 +1,26 @@
-"""mUnet as an emulator: its state is the coarsened fields and nothing else."""
+"""mUnet: any processor on a coarser grid, whose state is the coarsened fields alone."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-import torch
 from jaxtyping import Float
 from pydantic import BeforeValidator, PositiveInt, SerializeAsAny
 from torch import Tensor
 
 from pdeloom.base.settings import by_type
-from pdeloom.fields.constraints import CurlConstraint, constraint_for, supported_constraint
+from pdeloom.fields.constraints import constraint_for, supported_constraint
 from pdeloom.fields.description import Description, Domain
 from pdeloom.fields.symmetry import is_same_everywhere
+from pdeloom.models.backbones.interface import BackboneSettings
+from pdeloom.models.backbones.registry import PROCESSORS
+from pdeloom.models.backbones.unet import UnetSettings
 from pdeloom.models.factors import fitted_factor
-from pdeloom.models.interface import Architecture, Context, Model, Resolutions
-from pdeloom.models.layers.processors import PROCESSORS, ProcessorSettings, UnetSettings
-from pdeloom.models.munet.nested import NestedUpdate
-from pdeloom.models.munet.update import Physics, State, Update
-from pdeloom.models.nesting import as_seen_inside
-from pdeloom.models.noise import Noise, noisy_latents
+from pdeloom.models.interface import Architecture, Context, Resolutions
 from pdeloom.models.registry import architecture
+from pdeloom.models.step import AutoregressiveModel, Output, State
+from pdeloom.models.wrappers.nesting import as_seen_inside
+from pdeloom.models.wrappers.processors import BackboneProcessor, ModelProcessor
 
 Kind = Literal["none", "flux", "curl"]
 # `auto` is stored as what it chose for each source, by name.
@@ -32,17 +32,20 @@ def _processor(given: Any) -> Any:
     return by_type(given, PROCESSORS, "unet", "processor") if is_network else architecture(given)
 
 
-Processor = Annotated[SerializeAsAny[ProcessorSettings | Architecture], BeforeValidator(_processor)]
+Processor = Annotated[SerializeAsAny[BackboneSettings | Architecture], BeforeValidator(_processor)]
 
 
 class MunetSettings(Architecture):
-    """docs/hre.md explains each setting."""
-
     type: str = "munet"
+    """The model's name."""
     factor: PositiveInt | Literal["auto"] = "auto"
+    """The model steps the stored grid coarsened by this. `auto` aims at 32 cells, or 16²."""
     processor: Processor = UnetSettings()
+    """What steps the coarse grid: the backbone `unet` or `dilated_resnet`, or any model."""
     constraint: ConstraintChoice = "none"
+    """Predict fluxes (`flux`), a potential (`curl`) or changes (`none`). `auto` takes what fits."""
     positions: bool | Literal["auto"] = "auto"
+    """Let a backbone read where each cell is. `auto` does so for imported or forced data."""
 
     @property
     def imports(self) -> tuple[str, ...]:
@@ -95,53 +98,27 @@ class MunetSettings(Architecture):
         return Munet(self.fitted(sources), sources, history)
 
 
-class Munet(Model):
-    corrects = True
-
+class Munet(AutoregressiveModel):
     def __init__(
         self, settings: MunetSettings, sources: Sequence[Description], history: int
     ) -> None:
         super().__init__()
         assert settings.factor != "auto"
         self.resolutions = Resolutions(reads=settings.factor, writes=settings.factor)
-        inner, latents = settings.processor, settings.latent_count
+        inner, shape = settings.processor, (history, settings.factor, settings.latent_count)
+        self.predicts_change = not isinstance(inner, Architecture)
         self.processor = (
-            NestedUpdate(inner, sources, history, settings.factor, latents)
+            ModelProcessor(inner, sources, *shape)
             if isinstance(inner, Architecture)
-            else Update(inner, sources, history, settings.factor, latents, bool(settings.positions))
+            else BackboneProcessor(inner, sources, *shape, bool(settings.positions))
         )
-        self._physics = [Physics.of(source, settings.constraint_of(source)) for source in sources]
+        # As the model was built for them. Data that use a source's weights use these too.
+        self.sources = list(sources)
+        self._constraints = [constraint_for(s, settings.constraint_of(s)) for s in sources]
 
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
-        return self.processor.begun(
-            State(context, self._physics[context.number], self._coarse(history, context))
-        )
+        state = super().encode(history, context)
+        return self.processor.started(replace(state, constraint=self._constraints[context.number]))
 
-    def _coarse(self, history: Tensor, context: Context) -> Tensor:
-        return history
-
-    def astray(self, history: Tensor, context: Context, noise: Noise) -> State:
-        state = self.encode(history, context)
-        window, constraint = state.window, state.physics.constraint
-        if isinstance(constraint, CurlConstraint):
-            # No step could take a divergence out again. A curl of white noise has variance 2.
-            potential = noise.usual((window.shape[1], 1, *window.shape[3:])) / 2**0.5
-            window = constraint.update(window, potential * context.change.mean())
-        else:
-            window = context.noisy(window, noise)
-        latents = (
-            None if state.latents is None else noisy_latents(state.latents, context.change, noise)
-        )
-        return replace(state, window=window, latents=latents)
-
-    def latents(self, state: State) -> Tensor | None:
-        return state.latents
-
-    def step(self, state: State, context: Context | None = None) -> State:
-        state = replace(state, context=context) if context else state
-        fields, *latents = self.processor(state.window, state.latents, state)
-        window = torch.cat([state.window[:, 1:], state.corrected(fields)[:, None]], 1)
-        return replace(state, window=window, latents=latents[0] if latents else None)
-
-    def read(self, state: State) -> Float[Tensor, "batch field *grid"]:
-        return state.window[:, -1]
+    def network_output(self, state: State) -> Output:
+        return Output(*self.processor(state.frames, state.latents, state))

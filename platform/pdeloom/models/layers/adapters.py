@@ -1,4 +1,4 @@
-"""Layers that each source of a mix can bend its own way, so that the sources do not interfere."""
+"""Per-source adapters on shared layers, so that the sources of a mix do not interfere."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from pdeloom.models.layers.linear import Linear, matmul
 
 
-class SourceTable(nn.Module):
+class SourceAdapter(nn.Module):
     """For each source, what it adds to a shared weight and bias. It starts at nothing.
 
     Like a field table it is one parameter, and a single source has no need of it.
@@ -27,10 +27,10 @@ class SourceTable(nn.Module):
         return weight + self.weight[rows], bias + self.bias[rows]
 
 
-class OwnLinear(Linear):
+class AdaptedLinear(Linear):
     def __init__(self, inputs: int, outputs: int, sources: int) -> None:
         super().__init__(inputs, outputs)
-        self.own = SourceTable(sources, self.weight)
+        self.own = SourceAdapter(sources, self.weight)
 
     def forward(self, x: Tensor, source: int) -> Tensor:  # type: ignore[override]
         weight, bias = self.own(self.weight, self.bias, source)

@@ -1,4 +1,4 @@
-"""What most baselines share: a network between a linear map from the fields and one back."""
+"""A model from any backbone: a linear map from the fields, the backbone, and a map back."""
 
 from collections.abc import Sequence
 from typing import Literal, Self
@@ -8,19 +8,22 @@ from jaxtyping import Float
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from pdeloom.fields.description import Description, Grid
+from pdeloom.fields.description import Description
+from pdeloom.models.backbones.interface import Backbone
 from pdeloom.models.factors import fitted_factor
-from pdeloom.models.interface import Architecture, Context, Model, Resolutions, WindowModel
+from pdeloom.models.interface import Architecture, Context, Model, Resolutions
 from pdeloom.models.layers.coordinates import unit_coordinates
 from pdeloom.models.layers.derivatives import changes_and_newest
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.tables import FieldInput, FieldOutput
+from pdeloom.models.step import AutoregressiveModel, Output, State
 
 
 class OnGridSettings(Architecture):
     """Of a model that reads and writes one grid: the stored one, coarsened by `factor`."""
 
     factor: PositiveInt | Literal["auto"] = 1
+    """The model steps the stored grid coarsened by this."""
 
     def fitted(self, sources: Sequence[Description]) -> Self:
         factor = fitted_factor(sources, self.factor)
@@ -34,12 +37,13 @@ class OnGridSettings(Architecture):
         return [tuple(size // int(self.factor) for size in s.grid.shape) for s in sources]
 
 
-class FrameSettings(OnGridSettings):
+class ResidualSettings(OnGridSettings):
     width: PositiveInt
-    # Read the newest frame and the changes between frames, rather than the frames.
+    """The number of features."""
     differences: bool = True
-    # Predict the change from the newest frame.
+    """Read the newest frame and the changes between frames, rather than the frames."""
     residual: bool = True
+    """Predict the change from the newest frame, rather than the next frame."""
 
     def gains_from_bfloat16(self) -> bool:
         return self.width >= 128
@@ -47,13 +51,6 @@ class FrameSettings(OnGridSettings):
     def inputs(self, frames: Tensor, context: Context) -> Float[Tensor, "batch *grid time field"]:
         frames = frames.movedim((1, 2), (-2, -1))
         return changes_and_newest(frames, context.change, -2) if self.differences else frames
-
-    def next_frame(
-        self, output: Float[Tensor, "batch *grid field"], frames: Tensor, context: Context
-    ) -> Float[Tensor, "batch field *grid"]:
-        if not self.residual:
-            return output.movedim(-1, 1)
-        return frames[:, -1] + (output * context.change).movedim(-1, 1)
 
     def output_table(self, sources: Sequence[Description], width: int) -> FieldOutput:
         return FieldOutput(sources, width, gain=0.1 if self.residual else 1)
@@ -79,36 +76,22 @@ class Lift(nn.Module):
             return x + self.place(place).to(x.dtype)
 
 
-class Network(nn.Module):
-    """`forward(x, grid)` takes [batch, x(, y), inputs] to [batch, x(, y), outputs].
-
-    On a mesh it also takes the points' weights.
-    """
-
-    inputs: int
-    outputs: int
-    coordinates = False
-    any_resolution = False
-
-    def forward(self, x: Tensor, grid: Grid) -> Tensor:
-        raise NotImplementedError
-
-
-class NetworkSettings(FrameSettings):
-    def network(self, ndim: int) -> Network:
+class BackboneModelSettings(ResidualSettings):
+    def backbone(self, ndim: int) -> Backbone:
         raise NotImplementedError
 
     def build(self, sources: Sequence[Description], history: int) -> Model:
-        return NetworkModel(self.fitted(sources), sources, history)
+        return BackboneModel(self.fitted(sources), sources, history)
 
 
-class NetworkModel(WindowModel):
+class BackboneModel(AutoregressiveModel):
     def __init__(
-        self, settings: NetworkSettings, sources: Sequence[Description], history: int
+        self, settings: BackboneModelSettings, sources: Sequence[Description], history: int
     ) -> None:
         super().__init__()
         self.settings, self.resolutions = settings, settings.resolutions
-        network = settings.network(sources[0].grid.ndim)
+        self.predicts_change = settings.residual
+        network = settings.backbone(sources[0].grid.ndim)
         on_mesh = bool(sources[0].grid.mesh)
         self.any_resolution = on_mesh or (network.any_resolution and settings.factor == 1)
         # A mesh's coordinates are among its inputs.
@@ -116,8 +99,9 @@ class NetworkModel(WindowModel):
         self.network = network
         self.output = settings.output_table(sources, network.outputs)
 
-    def predict(self, frames: Tensor, context: Context) -> Tensor:
-        x = self.input(self.settings.inputs(frames, context), context)
-        weights = () if context.points is None else (context.points.weights,)
-        x = self.network(x, context.description.grid, *weights)
-        return self.settings.next_frame(self.output(x, context.rows), frames, context)
+    def network_output(self, state: State) -> Output:
+        context = state.context
+        x = self.input(self.settings.inputs(state.frames, context), context)
+        weights = context.points and context.points.weights
+        x = self.network(x, context.description.grid.periodic, weights)
+        return Output(self.output(x, context.rows).movedim(-1, 1))

@@ -10,36 +10,40 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, gelu
 
 from pdeloom.base.constants import constant
-from pdeloom.fields.description import Grid
 from pdeloom.fields.interpolation import interpolate_cells
-from pdeloom.models.baselines.frame import Network, NetworkSettings
+from pdeloom.models.backbones.interface import Backbone
+from pdeloom.models.backbones.model import BackboneModelSettings
 from pdeloom.models.layers.convolution import Conv, Periodic
 from pdeloom.models.layers.linear import Linear, matmul_along
 from pdeloom.models.layers.norms import GroupNorm
 
 
-class SinenetSettings(NetworkSettings):
+class SinenetSettings(BackboneModelSettings):
     type: str = "sinenet"
+    """The model's name."""
     width: PositiveInt = 64
+    """The number of features."""
     waves: PositiveInt = 8
-    # How often a wave halves the grid, and by how much each halving widens it.
+    """The number of U-Nets in a row."""
     levels: PositiveInt = 4
+    """How often each U-Net halves the grid."""
     growth: Annotated[float, Field(ge=1)] = 1.425
+    """The factor by which each halving widens the features."""
 
-    def network(self, ndim: int) -> Network:
+    def backbone(self, ndim: int) -> Backbone:
         return Sinenet(self, ndim)
 
 
-class Sinenet(Network):
+class Sinenet(Backbone):
     def __init__(self, s: SinenetSettings, ndim: int) -> None:
         super().__init__()
         self.inputs = self.outputs = s.width
         widths = [int(s.width * s.growth**level) for level in range(s.levels + 1)]
         self.waves = nn.ModuleList(_Wave(widths, ndim) for _ in range(s.waves))
 
-    def forward(self, x: Tensor, grid: Grid) -> Tensor:
+    def forward(self, x: Tensor, periodic: Periodic, weights: Tensor | None = None) -> Tensor:
         for wave in self.waves:
-            x = x + wave(x, grid.periodic)
+            x = x + wave(x, periodic)
         return x
 
 

@@ -65,7 +65,7 @@ class Cloud:
         ]
         return cls(slots, corners, hats, torch.stack(fits), mass.reshape(meshes, *slots, 1))
 
-    def pooled(
+    def pool(
         self, x: Float[Tensor, "batch point channel"]
     ) -> Float[Tensor, "batch *slots channel"]:
         return self._gathered(x, self.fits[..., :1])[..., 0, :]
@@ -76,7 +76,7 @@ class Cloud:
         """Per slot."""
         return self._gathered(x, self.fits[..., 1:])
 
-    def spread(
+    def unpool(
         self, x: Float[Tensor, "batch *slots channel"]
     ) -> Float[Tensor, "batch point channel"]:
         rows, pairs = (

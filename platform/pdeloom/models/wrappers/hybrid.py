@@ -1,30 +1,31 @@
-"""The correction is any other model, which reads the solver's guess as its newest frame."""
+"""A numerical solver, corrected by any model that reads its result as the newest frame."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, Self
 
 import torch
-from jaxtyping import Float
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from pdeloom.fields.description import Description, Domain
 from pdeloom.models.factors import fitted_factor
-from pdeloom.models.hybrid.solver import Solver, SolverSettings
-from pdeloom.models.interface import Architecture, Context, Model, Resolutions, Window
+from pdeloom.models.interface import Architecture, Context, Model, Resolutions
 from pdeloom.models.layers.tables import FieldTable
-from pdeloom.models.nesting import Nested, as_seen_inside
 from pdeloom.models.registry import AnyArchitecture
+from pdeloom.models.step import AutoregressiveModel, Output, State
+from pdeloom.models.wrappers.known_solver import Solver, SolverSettings
+from pdeloom.models.wrappers.nesting import Nested, as_seen_inside
 
 
 class HybridSettings(Architecture):
-    """docs/hybrid.md explains each."""
-
     type: str = "hybrid"
+    """The model's name."""
     factor: PositiveInt | Literal["auto"] = 1
+    """The model steps the stored grid coarsened by this."""
     solver: SolverSettings = SolverSettings()
+    """The numerical solver that makes a first guess of each frame."""
     correction: AnyArchitecture = Field({"type": "lattice"}, validate_default=True)
+    """The model that corrects the guess."""
 
     @property
     def imports(self) -> tuple[str, ...]:
@@ -51,12 +52,6 @@ class HybridSettings(Architecture):
         return Hybrid(self.fitted(sources), sources, history)
 
 
-@dataclass(frozen=True)
-class State:
-    window: Window
-    inner: Context
-
-
 class _Share(FieldTable):
     """How much of the correction each field takes. Untrained, the model is its solver."""
 
@@ -68,8 +63,8 @@ class _Share(FieldTable):
         return torch.lerp(guess, corrected, self.table[rows].view(-1, *[1] * (guess.ndim - 2)))
 
 
-class Hybrid(Model):
-    corrects = reads_inputs = True
+class Hybrid(AutoregressiveModel):
+    reads_inputs, predicts_change = True, False
 
     def __init__(self, s: HybridSettings, sources: Sequence[Description], history: int) -> None:
         super().__init__()
@@ -81,12 +76,12 @@ class Hybrid(Model):
             not s.solver.function or s.solver.arrays == "torch"
         )
 
-    def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
-        return State(Window(history, context), self.correction.inside(context))
+    def rollout_cache(self, history: Tensor, context: Context) -> Context:
+        return self.correction.inside(context)
 
-    def step(self, state: State, context: Context | None = None) -> State:
-        window, inner = state.window.under(context), self.correction.driven(state.inner, context)
-        newest, solver = window.frames[:, -1], self._solvers[inner.number]
+    def network_output(self, state: State) -> Output:
+        inner = self.correction.driven(state.cache, state.context)
+        newest, solver = state.frames[:, -1], self._solvers[inner.number]
         if self.training and not self._learns_through:
             # The gradient then takes the solver's change to be the same from any state.
             with torch.no_grad():
@@ -94,8 +89,5 @@ class Hybrid(Model):
             guess = newest + change
         else:
             guess = solver(newest, inner)
-        corrected = self.correction(torch.cat([window.frames, guess[:, None]], 1), inner)
-        return State(window.followed_by(self.share(guess, corrected, inner.rows)), inner)
-
-    def read(self, state: State) -> Float[Tensor, "batch field *grid"]:
-        return state.window.frames[:, -1]
+        corrected = self.correction(torch.cat([state.frames, guess[:, None]], 1), inner)
+        return Output(self.share(guess, corrected, inner.rows))

@@ -1,4 +1,4 @@
-"""What fine-tuning adds for a source: weights for each of its fields, its places and inputs."""
+"""The per-source adapter that fine-tuning adds: weights for its fields, positions and inputs."""
 
 from collections.abc import Sequence
 
@@ -7,12 +7,13 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pdeloom.fields.description import Description
-from pdeloom.models.in_context.head import OwnFit
+from pdeloom.models.geometry.pooling import Pooling
+from pdeloom.models.geometry.slots import grouped
+from pdeloom.models.in_context.head import HeadAdapter
 from pdeloom.models.interface import Context
 from pdeloom.models.layers.coordinates import cell_centres
 from pdeloom.models.layers.inputs import InputEmbedding
 from pdeloom.models.layers.linear import matmul
-from pdeloom.models.layers.slots import Weights, grouped, resampled
 from pdeloom.models.layers.tables import FieldTable
 
 MAX_FIELDS = 8
@@ -40,14 +41,14 @@ class _FieldMaps(_FromZero):
 class _FieldFit(_FromZero):
     """For each field, what it adds to the head's first weights and to their freedom."""
 
-    def forward(self, rows: slice, samples: int) -> OwnFit:
+    def forward(self, rows: slice, samples: int) -> HeadAdapter:
         moved, freed = self.table[rows].repeat(samples, 1, 1).unbind(1)
         # No gradient sees this, so it starts flat, and the first small steps still go downhill.
         known = (moved.detach().abs().amax() / _TRAINED).clamp(max=1) ** 4
-        return OwnFit(moved, freed, known)
+        return HeadAdapter(moved, freed, known)
 
 
-class Own(nn.Module):
+class Adapter(nn.Module):
     def __init__(
         self, sources: Sequence[Description], fine: int, local: int, thin: int, terms: int
     ) -> None:
@@ -60,16 +61,16 @@ class Own(nn.Module):
         self.term_inputs = InputEmbedding(sources, thin)
 
     def forward(
-        self, local: Float[Tensor, "batch field *grid local"], context: Context, pool: Weights
+        self, local: Float[Tensor, "batch field *grid local"], context: Context, slots: Pooling
     ) -> tuple[Tensor, Tensor]:
         """For the fine tokens, which read no derivatives, and the local terms of each stream."""
         places = _places(local.shape[2:-1], local.device)
         places = places.expand(local.shape[0], *places.shape)
         features = torch.cat([places, *local.unbind(1)], -1)
-        coarse = grouped(resampled(pool, torch.cat([places, *local[..., :2].unbind(1)], -1)))
+        coarse = grouped(slots.pool(torch.cat([places, *local[..., :2].unbind(1)], -1)))
         given = context.inputs
         if given is not None:
-            given = grouped(resampled(pool, given)).unflatten(-1, (4, -1)).mT.flatten(-2)
+            given = grouped(slots.pool(given)).unflatten(-1, (4, -1)).mT.flatten(-2)
         tokens, terms = self.tokens(coarse, context.rows), self.terms(features, context.rows)
         tokens = tokens + self.token_inputs(torch.zeros_like(tokens[:, 0]), context, given)[:, None]
         terms = terms + self.term_inputs(torch.zeros_like(terms[:, 0]), context)[:, None]

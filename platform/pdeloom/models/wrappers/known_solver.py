@@ -19,7 +19,7 @@ from pdeloom.fields.coarsening import check_factor, coarsen_description
 from pdeloom.fields.description import Description, Grid
 from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Context
-from pdeloom.models.nesting import own_fields
+from pdeloom.models.wrappers.nesting import own_fields
 from pdeloom.solvers.equation import Equation, Frames, Scheme, advance, stepped
 from pdeloom.solvers.registry import find_system, grid_for
 
@@ -28,19 +28,20 @@ _MOST_STEPS = 10_000
 
 
 class SolverSettings(Settings):
-    """docs/hybrid.md explains each."""
-
-    # Without this or a function, it is the equation that generated the data.
     equation: str | None = None
+    """A built-in equation. Without this or `function`, it is the one that generated the data."""
     coefficients: dict[str, Any] = {}  # noqa: RUF012
+    """The equation's coefficients, where they are not the data's."""
     function: str | None = None
+    """Your own solver, as `module:function`."""
     arrays: Literal["numpy", "torch"] = "numpy"
-    # Its grid, as a coarsening of the model's.
+    """What that function takes and returns."""
     factor: PositiveInt = 1
-    # For a frame. None is as many as each state needs.
+    """The solver works on the model's grid coarsened by this."""
     substeps: PositiveInt | None = None
-    # In training. A trained model always passes them on.
+    """The solver's steps in a frame. With null, as many as each state needs."""
     gradients: bool = True
+    """Train through the solver. A trained model always passes gradients through it."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -7,26 +7,32 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
-from pdeloom.fields.description import Description, Domain, Grid
-from pdeloom.models.baselines.frame import Network, NetworkSettings
+from pdeloom.fields.description import Description, Domain
+from pdeloom.models.backbones.interface import Backbone
+from pdeloom.models.backbones.model import BackboneModelSettings
+from pdeloom.models.layers.convolution import Periodic
 from pdeloom.models.layers.fourier import SpectralConv
 from pdeloom.models.layers.linear import Linear
 from pdeloom.models.layers.mlp import FeedForward
 
 
-class FnoSettings(NetworkSettings):
+class FnoSettings(BackboneModelSettings):
     type: str = "fno"
+    """The model's name."""
     width: PositiveInt = 32
+    """The number of features."""
     depth: PositiveInt = 4
-    # Wavenumbers -m ≤ k < m along x and 0 ≤ k < n along y. The last axis always takes n.
+    """The number of Fourier layers."""
     modes: tuple[NonNegativeInt, PositiveInt] = (8, 9)
-    # The hidden widths of the MLPs at the two ends. With no lifting one, that end is linear.
+    """(m, n) keeps the wavenumbers 0 ≤ k < n along the last axis, and -m ≤ k < m along others."""
     lifting_width: PositiveInt | None = 64
+    """The hidden width of the MLP at the input. With null, that map is linear."""
     projection_width: PositiveInt = 64
-    # Of an MLP after each Fourier layer, relative to `width`. The original has none.
+    """The hidden width of the MLP at the output."""
     mlp_ratio: NonNegativeFloat = 0.5
-    # Zeros after each axis that is not periodic, as a share of it, which keep its ends apart.
+    """The width of an MLP after each Fourier layer, relative to `width`. The original has 0."""
     padding: NonNegativeFloat = 0.125
+    """The zeros added after each axis that is not periodic, as a share of its length."""
 
     @property
     def domains(self) -> tuple[Domain, ...]:
@@ -40,11 +46,11 @@ class FnoSettings(NetworkSettings):
         modes = min(self.modes[0], width // 2), min(self.modes[1], height // 2 + 1)
         return settings.replace(modes=modes)
 
-    def network(self, ndim: int) -> Network:
+    def backbone(self, ndim: int) -> Backbone:
         return Fno(self, ndim)
 
 
-class Fno(Network):
+class Fno(Backbone):
     coordinates = any_resolution = True
 
     def __init__(self, s: FnoSettings, ndim: int) -> None:
@@ -55,12 +61,12 @@ class Fno(Network):
         self.layers = nn.ModuleList(_Layer(s, ndim, last=n == s.depth - 1) for n in range(s.depth))
         self.project = Linear(s.width, s.projection_width)
 
-    def forward(self, x: Tensor, grid: Grid) -> Tensor:
+    def forward(self, x: Tensor, periodic: Periodic, weights: Tensor | None = None) -> Tensor:
         x = x if self.lift is None else self.lift(gelu(x))
         shape = x.shape[1:-1]
         added = [
             0 if wraps else round(self.padding * n)
-            for n, wraps in zip(shape, grid.periodic, strict=True)
+            for n, wraps in zip(shape, periodic, strict=True)
         ]
         if any(added):
             x = nn.functional.pad(x, [0, 0, *(n for count in reversed(added) for n in (0, count))])

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from pdeloom.base.constants import constant
 from pdeloom.fields.description import Description, Grid
+from pdeloom.models.geometry.tiling import token_sides
 from pdeloom.models.layers.linear import matmul_along
-from pdeloom.models.layers.tiling import token_sides
 
 # For each axis a matrix [new, old], or None where the slots are the points.
 Weights = tuple[Tensor | None, ...]

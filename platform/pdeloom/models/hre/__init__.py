@@ -1,2 +1,0 @@
-"""The emulator of "Hybrid Latent Representations for PDE Emulation": coarsened fields, stepped
-together with latent fields that hold what coarsening lost."""

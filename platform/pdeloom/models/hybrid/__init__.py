@@ -1,1 +1,0 @@
-"""A coarse solver's step, then a learned correction."""

@@ -1,1 +1,0 @@
-"""mUnet: a network that steps coarsened fields on their own grid. HRE adds latents to it."""
