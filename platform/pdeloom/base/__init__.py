@@ -1,1 +1,1 @@
-"""Errors, settings, storage and progress: what every other layer stands on."""
+"""Errors, settings, storage and progress reporting, used by every other layer."""

@@ -1,4 +1,4 @@
-"""Tensors that depend on a grid alone, and so are made once."""
+"""Caching of tensors that depend only on the grid."""
 
 from collections.abc import Callable
 from functools import lru_cache, wraps
@@ -13,14 +13,14 @@ T = TypeVar("T")
 
 
 def constant(make: Callable[P, T]) -> Callable[P, T]:
-    """Keeps what `make` returns, in a form that autograd may save whoever asked first."""
-    kept = lru_cache(maxsize=64)(torch.inference_mode(False)(make))
+    """Cache the results of `make`, built outside inference mode so that autograd can use them."""
+    cached = lru_cache(maxsize=64)(torch.inference_mode(False)(make))
 
     @wraps(make)
     def get(*args: P.args, **kwargs: P.kwargs) -> T:
-        # Tensors that are made in an export or under torch.func mean nothing outside it.
+        # Tensors made during an export or under torch.func are invalid outside it.
         if torch.compiler.is_exporting() or is_transformed():
             return make(*args, **kwargs)
-        return kept(*args, **kwargs)  # type: ignore[arg-type]
+        return cached(*args, **kwargs)  # type: ignore[arg-type]
 
     return get

@@ -1,4 +1,4 @@
-"""Whether CUDA works here, and how exact its float32 is."""
+"""Checking that CUDA works, and switching TF32 on or off."""
 
 import warnings
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from pdeloom.base.errors import lacks_memory
 
 @cache
 def cuda_problem() -> str | None:
-    """Why torch cannot compute on a GPU in this process. Only running a kernel shows that."""
+    """Why torch cannot use a GPU in this process, or None if a test kernel runs."""
     if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} is built without CUDA"
     try:
@@ -21,14 +21,14 @@ def cuda_problem() -> str | None:
             warnings.simplefilter("ignore")
             torch.ones(1, device="cuda").item()
     except RuntimeError as error:
-        # A GPU that another run has filled does work.
+        # Out of memory means that the GPU works, but another process has filled it.
         return None if lacks_memory(error) else str(error).strip().partition("\n")[0][:300]
     return None
 
 
 @contextmanager
 def tf32(device: torch.device, allowed: bool) -> Iterator[None]:
-    """Left to itself, torch rounds a convolution's factors to TF32, and not a matrix product's."""
+    """Set TF32 for convolutions and matrix products alike; torch's defaults differ between them."""
     both: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
     switches = both if device.type == "cuda" else []
     before = [switch.allow_tf32 for switch in switches]

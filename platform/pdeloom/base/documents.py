@@ -21,7 +21,7 @@ MAX_PARENTS = 5
 def read_document(reference: str, kind: Kind, overrides: Iterable[str] = ()) -> dict[str, Any]:
     """The settings in a file or preset, on top of those it `extends`, with overrides applied."""
     if "://" in reference:
-        document = _stored(reference, kind)
+        document = _read_remote(reference, kind)
     else:
         document = _read(_find(reference, kind, Path()), kind, [])
     apply_overrides(document, overrides)
@@ -62,7 +62,7 @@ def to_yaml(document: dict[str, Any], version: tuple[int, int] | None = None) ->
 
 
 def as_json_data(value: Any) -> Any:
-    """As JSON reads it back: lists for tuples, and None for what is not finite."""
+    """Round-trip through JSON: tuples become lists, and non-finite numbers become None."""
     return json.loads(json.dumps(value), parse_constant=lambda _: None)
 
 
@@ -76,14 +76,14 @@ def _slot(node: Any, part: str, key: str) -> Any:
     return int(part)
 
 
-def _stored(uri: str, kind: Kind) -> dict[str, Any]:
-    """From an object store, where a run keeps its config."""
+def _read_remote(uri: str, kind: Kind) -> dict[str, Any]:
+    """Read a document from an object store, such as the config saved with a run."""
     from pdeloom.base.storage import Location
 
     file = Location.of(uri)
     file.check_reachable()
     if not file.fs.isfile(file.path) or file.fs.size(file.path) > MAX_BYTES:
-        raise UsageError(f"{file} is no {kind}: not a file, or one over 1 MiB. Check the path.")
+        raise UsageError(f"{file} is not a {kind} file of at most 1 MiB. Check the path.")
     with TemporaryDirectory() as folder:
         (copy := Path(folder) / file.name).write_bytes(file.read())
         return _read(copy, kind, [])
@@ -100,10 +100,10 @@ def _find(reference: str, kind: Kind, folder: Path) -> Path | Preset:
 
 
 def _read(found: Path | Preset, kind: Kind, chain: list[Path | Preset]) -> dict[str, Any]:
-    """`chain` leads here from the file that was asked for."""
+    """Read a file and its parents. `chain` lists the files that extend it, to detect cycles."""
     path = found.path if isinstance(found, Preset) else found
     if found in chain:
-        raise UsageError(f"{path}: `extends` leads back to this file. Break the circle.")
+        raise UsageError(f"{path}: `extends` leads back to this file. Remove the cycle.")
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path}: a {kind} may be at most 1 MiB. Is this the right file?")
     document = parse_yaml(found.text if isinstance(found, Preset) else path.read_bytes(), str(path))
@@ -117,7 +117,7 @@ def _read(found: Path | Preset, kind: Kind, chain: list[Path | Preset]) -> dict[
     for parent in parents:
         inherited = _read(_find(str(parent), kind, path.parent), kind, [*chain, found])
         below = _merge(below, inherited)
-    # A name belongs to one file: under an inherited one, runs would register as another's versions.
+    # `name` is not inherited, or runs would be registered as versions of the parent's model.
     below.pop("name", None)
     return _merge(below, document)
 
@@ -152,14 +152,14 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         mark = getattr(error, "problem_mark", None)
         where = f"{origin}, line {mark.line + 1}" if mark else origin
         problem = getattr(error, "problem", None) or f"not UTF-8 text ({error})"
-        raise UsageError(f"{where}: {problem}. Mend the YAML there.") from None
+        raise UsageError(f"{where}: {problem}. Fix the YAML there.") from None
 
 
 def _merge(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in top.items():
         below = base.get(key)
-        # Another `type` has other settings, so it replaces the mapping whole.
+        # A different `type` has different settings, so it replaces the section instead of merging.
         if (
             isinstance(value, dict)
             and isinstance(below, dict)

@@ -1,4 +1,4 @@
-"""Ray, MLflow and DeepSpeed take their settings from variables, which a library must not leave."""
+"""Undoing the environment variables that are set to configure Ray, MLflow and DeepSpeed."""
 
 import os
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def restored_environment() -> Iterator[None]:
-    """It touches only what has changed, since other threads may be reading the rest."""
+    """Restore on exit only the variables that changed, as other threads may be reading the rest."""
     before = dict(os.environ)
     try:
         yield

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class UsageError(ValueError):
-    """A mistake that the user can mend. The message names the thing, the cause and the way out."""
+    """Bad input or settings. The message says what is wrong and how to fix it."""
 
 
 class RunError(RuntimeError):
@@ -18,7 +18,7 @@ class DivergedError(RunError):
 
 
 class BlowUpError(RunError):
-    """A rollout left the range in which its frames could mean anything.
+    """A rollout diverged: its values became non-finite or grew far beyond the training range.
 
     Attributes:
         last_sound_step: The number of steps before the first blow-up.
@@ -35,7 +35,7 @@ class BlowUpError(RunError):
 
 
 class TrustWarning(UserWarning):
-    """A prediction goes beyond what its model was trained or validated on."""
+    """A prediction is out of distribution: outside what the model was trained or validated on."""
 
 
 class OutOfMemoryError(RunError):
@@ -43,11 +43,11 @@ class OutOfMemoryError(RunError):
 
 
 class StoppedError(RunError):
-    """The user asked a run to stop, and it saved first."""
+    """The user interrupted a run, and it saved a checkpoint before stopping."""
 
 
 def lacks_memory(error: BaseException) -> bool:
-    """Python, torch's allocators and Ray each have their own way to say so."""
+    """Whether this is an out-of-memory error from Python, torch's allocators or Ray."""
     signs = ("out of memory", "can't allocate memory", "outofmemoryerror", "low on memory")
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
 

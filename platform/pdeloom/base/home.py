@@ -12,17 +12,17 @@ from pdeloom.base.errors import UsageError
 def home() -> Path:
     """`PDELOOM_HOME`, or a folder in the user's data directory. Always absolute."""
     chosen = os.environ.get("PDELOOM_HOME") or user_data_path("pdeloom")
-    return Path(_addressable(str(Path(chosen).expanduser().resolve()), "PDELOOM_HOME"))
+    return Path(_url_safe(str(Path(chosen).expanduser().resolve()), "PDELOOM_HOME"))
 
 
 def storage_root() -> str:
     """Where runs and generated datasets go: `PDELOOM_STORAGE`, which may be a URI, or the home."""
     chosen = os.environ.get("PDELOOM_STORAGE") or str(home())
-    return chosen if "://" in chosen else _addressable(chosen, "PDELOOM_STORAGE")
+    return chosen if "://" in chosen else _url_safe(chosen, "PDELOOM_STORAGE")
 
 
-def _addressable(folder: str, variable: str) -> str:
-    """MLflow reaches its database and its artifacts by URL, where these mean something else."""
+def _url_safe(folder: str, variable: str) -> str:
+    """Reject characters that are special in URLs, since MLflow addresses its files by URL."""
     if odd := re.search(r"[?#]|%[0-9A-Fa-f]{2}", folder):
         raise UsageError(
             f"{variable} is {folder}, and MLflow would read the '{odd[0]}' in it as part of a URL "

@@ -1,4 +1,4 @@
-"""Stores that fsspec reaches, other than S3: a quick verdict at first, and patience later."""
+"""Remote stores other than S3: a quick reachability check, and retries during an outage."""
 
 import time
 from collections.abc import Callable
@@ -14,12 +14,12 @@ from pdeloom.base.outage import is_passing_status, outage
 T = TypeVar("T")
 
 _PROBE_SECONDS = 15
-# Their first folder is a bucket or a container, which writing does not create.
+# Schemes whose first path component is a bucket or container, which must already exist.
 _WITH_BUCKETS = ("gs", "gcs", "az", "abfs", "abfss", "oss")
 
 
 def probe(uri: str, file: str | None) -> None:
-    """Raise unless the store answers for this folder or that file in it, which may be absent."""
+    """Raise unless the store responds for this folder or file. Neither has to exist."""
     outcome: Future[None] = Future()
 
     def ask() -> None:
@@ -48,7 +48,7 @@ def patiently(call: Callable[[], T], redact: Callable[[str], str]) -> T:
         try:
             reply = call()
         except Exception as error:
-            if not _is_passing(error):
+            if not _is_transient(error):
                 raise
             cause = redact(str(error))[:200]
         else:
@@ -57,11 +57,11 @@ def patiently(call: Callable[[], T], redact: Callable[[str], str]) -> T:
         time.sleep(outage.pause("The store", began, cause))
 
 
-def _is_passing(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if isinstance(
         error, ConnectionError | TimeoutError | ClientConnectionError | ClientPayloadError
     ):
         return True
-    # aiohttp's, Azure's and Google's names for it.
+    # aiohttp, Azure and Google each name the HTTP status differently.
     statuses = (getattr(error, key, None) for key in ("status", "status_code", "code"))
     return is_passing_status(next(filter(None, statuses), None))

@@ -1,4 +1,4 @@
-"""Waiting for a store that is down: saying so, and giving up when the user has had enough."""
+"""Retry timing, user messages and the time limit for a storage outage."""
 
 import errno
 import threading
@@ -12,29 +12,29 @@ _SILENT_SECONDS, _REMINDER_SECONDS = 5, 60
 
 
 def is_passing_status(status: object) -> bool:
-    """Of HTTP. What a server has not implemented, it will not have a moment later."""
+    """Whether an HTTP status is transient. "Not implemented" and its like are permanent."""
     return isinstance(status, int) and (status in (408, 429, 500, 502, 503, 504) or status > 510)
 
 
 class Outage:
-    """Shared by all of a process's calls, so that a batch of them gives one message."""
+    """Outage state shared by the whole process, so that parallel requests print one message."""
 
     def __init__(self) -> None:
-        # A worker, whose output nobody reads, tells its driver instead.
+        # Workers replace this to report to the driver, since their own output is not shown.
         self.say: Callable[[str], None] = console.print
         self.abandoned = threading.Event()
-        self._told: float | None = None
+        self._reported_at: float | None = None
 
     def pause(self, store: str, began: float, cause: str) -> float:
-        """How long to wait before a call is made again. Raises once patience is at an end."""
+        """Seconds to wait before the next retry. Raises OSError once the time limit has passed."""
         now = time.monotonic()
         waited = now - began
         if waited > PATIENCE_SECONDS or self.abandoned.is_set():
             raise OSError(errno.EIO, f"{store} has not answered for {waited:.0f} s ({cause})")
         if waited > _SILENT_SECONDS and (
-            self._told is None or now - self._told > _REMINDER_SECONDS
+            self._reported_at is None or now - self._reported_at > _REMINDER_SECONDS
         ):
-            self._told = now
+            self._reported_at = now
             self.say(
                 f"{store} has not answered for {waited:.0f} s ({cause}). Waiting up to "
                 f"{PATIENCE_SECONDS} s for it."
@@ -42,8 +42,8 @@ class Outage:
         return min(0.25 + waited, 2)
 
     def is_over(self, store: str) -> None:
-        if self._told is not None:
-            self._told = None
+        if self._reported_at is not None:
+            self._reported_at = None
             self.say(f"{store} answers again.")
 
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 Kind = Literal["config", "recipe"]
 
-# What begins so is a model or a schedule for configs to extend, and trains nothing by itself.
+# Name prefix of partial configs, such as a model or a schedule, which other configs extend.
 PART = "parts/"
 
 _FOLDERS = {"config": "jobs/configs", "recipe": "datasets"}
@@ -27,7 +27,7 @@ class Preset(NamedTuple):
 
 @cache
 def with_parts(kind: Kind) -> dict[str, Preset]:
-    """By name: from the wheel, or from the checkout that this package sits in."""
+    """All presets by name, partial ones included, from the wheel or the source checkout."""
     package = Path(__file__).resolve().parents[1]
     root = package / "presets" if (package / "presets").is_dir() else package.parents[1]
     found = {}

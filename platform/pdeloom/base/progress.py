@@ -47,7 +47,7 @@ class Progress:
             self._bar.stop()
 
     def start_from(self, done: int) -> None:
-        """Estimate the time left from now on, as after a start-up or a fall back."""
+        """Restart the time estimate from `done`, after start-up or a rollback to a checkpoint."""
         self._first = (time.monotonic(), done)
         self._bar.update(self._task, completed=done)
 

@@ -1,4 +1,4 @@
-"""S3 clients: one that waits out an outage, and one that gives its verdict at once."""
+"""S3 clients: one that retries through an outage, and a fail-fast one for reachability checks."""
 
 import asyncio
 import os
@@ -24,8 +24,8 @@ from pdeloom.base.storage import redact
 _THROTTLED = ("SlowDown", "Throttl", "RequestLimitExceeded", "TooManyRequests", "RequestTimeout")
 
 
-class _Held:
-    """A reply's body that has arrived whole. s3fs reads bodies later, and soon gives up on one."""
+class _BufferedBody:
+    """A fully downloaded response body. s3fs reads bodies lazily, outside our retry loop."""
 
     def __init__(self, content: bytes) -> None:
         self._content = BytesIO(content)
@@ -37,7 +37,7 @@ class _Held:
         self._content.close()
 
 
-class _PatientS3(S3FileSystem):
+class _RetryingS3(S3FileSystem):
     # botocore's retries share a quota, which one batch of parallel reads uses up in an outage.
     async def _call_s3(self, *arguments: Any, **options: Any) -> Any:
         began = time.monotonic()
@@ -47,9 +47,9 @@ class _PatientS3(S3FileSystem):
                 # s3fs drops a longer reply for a whole file, and asks for it block by block.
                 if "Body" in reply and reply.get("ContentLength", inf) <= self.default_block_size:
                     with closing(reply["Body"]) as body:
-                        reply["Body"] = _Held(await body.read())
+                        reply["Body"] = _BufferedBody(await body.read())
             except Exception as error:
-                if not _is_passing(error):
+                if not _is_transient(error):
                     raise
                 cause = redact(str(error))[:200]
             else:
@@ -62,7 +62,7 @@ class _PatientS3(S3FileSystem):
 
 
 def patient_s3() -> S3FileSystem:
-    return _client(_PatientS3, max_pool_connections=32, connect_timeout=5, read_timeout=15)
+    return _client(_RetryingS3, max_pool_connections=32, connect_timeout=5, read_timeout=15)
 
 
 def probe(path: str, file: str | None) -> None:
@@ -97,11 +97,11 @@ def _client(kind: type[S3FileSystem], **config: Any) -> S3FileSystem:
 
 @cache
 def _lacks_credentials(variables: object) -> bool:
-    """Then requests go unsigned, which a public bucket takes."""
+    """Without credentials, requests are sent unsigned, which public buckets accept."""
     return Session().get_credentials() is None
 
 
-def _is_passing(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     unreached = BotoConnectionError | HTTPClientError | ConnectionError | TimeoutError
     if isinstance(error, unreached | ClientPayloadError | IncompleteReadError):
         return True

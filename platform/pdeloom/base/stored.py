@@ -1,4 +1,4 @@
-"""Reading the JSON that heads each stored thing: a dataset, a model or a checkpoint."""
+"""Reading and version-checking the JSON header of a dataset, model or checkpoint."""
 
 import json
 from typing import Any

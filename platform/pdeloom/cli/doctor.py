@@ -19,8 +19,8 @@ def doctor(
     with command(as_json) as output:
         from pdeloom.launch.doctor import examine
 
-        checks, patience = [], "auto" if wait is None else wait
-        asked = {"workers": workers or "auto", "wait_for_workers": patience, "device": device}
+        checks, wait_seconds = [], "auto" if wait is None else wait
+        asked = {"workers": workers or "auto", "wait_for_workers": wait_seconds, "device": device}
         for check in examine(asked):
             output.show(f"{'ok' if check.passed else 'FAILED':7}{check.name}: {check.detail}")
             checks.append(check)

@@ -20,12 +20,15 @@ def export(
         typer.Option(metavar="URI", help="A model's .onnx or .pt2 file, or a dataset's folder."),
     ],
     source: Annotated[
-        str | None, typer.Option(metavar="NAME", help="One source. Of a dataset, by default all.")
+        str | None,
+        typer.Option(metavar="NAME", help="The source to export. Default for data: all."),
     ] = None,
     steps: Annotated[int, typer.Option(help="How many frames a model returns.")] = 1,
-    layout: Annotated[str, typer.Option("--format", metavar="NAME", help="The layout.")] = "well",
+    layout: Annotated[
+        str, typer.Option("--format", metavar="NAME", help="A dataset's layout.")
+    ] = "well",
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace an export that is there.")
+        bool, typer.Option("--overwrite", help="Replace an existing export.")
     ] = False,
     allow_import: AllowImport = None,
     as_json: JsonFlag = False,
@@ -45,7 +48,7 @@ def export(
             output.result = {"out": str(file), "signature": made.signature}
             output.result["difference"] = made.difference
         elif uri.startswith(("models:/", "builtin:")) or (Location.of(uri) / "model.json").exists():
-            raise UsageError("A model's format is the ending of --out. Use .onnx or .pt2.")
+            raise UsageError("The extension of --out chooses a model's format. Use .onnx or .pt2.")
         else:
             _export_dataset(output, uri, out, source, layout, overwrite)
 

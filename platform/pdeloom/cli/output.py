@@ -47,7 +47,7 @@ class Output:
 
 @contextmanager
 def command(as_json: bool) -> Iterator[Output]:
-    """The frame around a command's body. A user's mistake exits 2, a failed run 1."""
+    """Wrap a command's body, handling --json and errors. Bad input exits 2, a failed run 1."""
     os.environ.update(thread_settings())
     try:
         if as_json:

@@ -12,9 +12,9 @@ from pdeloom.cli.output import JsonFlag, command
 
 def presets(
     name: Annotated[
-        str | None, typer.Argument(help="Print this one whole, as a file to start from.")
+        str | None, typer.Argument(help="Print this preset in full, as a file to edit.")
     ] = None,
-    recipes: Annotated[bool, typer.Option("--recipes", help="Recipes of data instead.")] = False,
+    recipes: Annotated[bool, typer.Option("--recipes", help="List data recipes instead.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """List the configs that come with pdeloom, and the parts that they are made of."""

@@ -16,7 +16,7 @@ def verdicts(scores: Mapping[str, "Score"]) -> str:
 
 
 def score_table(scores: Mapping[str, "Score"], split: str) -> Table:
-    """The headline of each source, and below it that of each field if there are several."""
+    """The main scores of each source, followed by those of each field if there are several."""
     headings = (
         "windows",
         "steps",
@@ -31,19 +31,19 @@ def score_table(scores: Mapping[str, "Score"], split: str) -> Table:
     table.caption, table.caption_justify = "rel. L2 is of each trajectory's first window.", "left"
     for name, score in scores.items():
         counts, worst = (str(score.windows), str(score.steps)), f"{score.worst_nrmse:.4g}"
-        against = _against(score.nrmse, score.persistence_nrmse, score.extrapolation_nrmse)
+        against = _beside_baselines(score.nrmse, score.persistence_nrmse, score.extrapolation_nrmse)
         table.add_row(Text(name), *counts, *against, worst, f"{score.rel_l2:.4g}")
         for field, own in score.fields.items() if len(score.fields) > 1 else ():
-            against = _against(
+            against = _beside_baselines(
                 own["nrmse"], own["persistence_nrmse"], own.get("extrapolation_nrmse")
             )
             table.add_row(Text(f"  {field}"), "", "", *against, "", f"{own['rel_l2']:.4g}")
     return table
 
 
-def _against(error: float, still: float, straight: float | None) -> tuple[str, ...]:
-    ratio = f"{error / still:.3f}" if still else "-"
-    return f"{error:.4g}", f"{still:.4g}", ratio, "-" if straight is None else f"{straight:.4g}"
+def _beside_baselines(error: float, persistence: float, linear: float | None) -> tuple[str, ...]:
+    ratio = f"{error / persistence:.3f}" if persistence else "-"
+    return f"{error:.4g}", f"{persistence:.4g}", ratio, "-" if linear is None else f"{linear:.4g}"
 
 
 def measure_table(scores: Mapping[str, "Score"]) -> Table:

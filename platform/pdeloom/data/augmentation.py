@@ -1,4 +1,4 @@
-"""More training clips for free: a mirrored or shifted solution is a solution too."""
+"""Data augmentation by the PDE's symmetries: reflections, rotations and shifts."""
 
 from bisect import bisect_right
 from itertools import accumulate
@@ -9,13 +9,13 @@ import numpy as np
 from pdeloom.fields.description import Description
 from pdeloom.fields.symmetry import Turn, moved, moves_of
 
-# known: the symmetries of a generated source's equation, forcing and boundary.
-# shifts: those, and the user vouches that imported sources may shift along periodic axes.
+# "known" uses the symmetries of a generated source's equation, forcing and boundary conditions.
+# "shifts" also shifts imported sources along their periodic axes.
 Augment = Literal["none", "known", "shifts"]
 
 
 class Symmetries:
-    """The moves that take each trajectory of a source to another. Shifts are `unit` cells long."""
+    """The transforms that map a source's solutions to solutions, with shifts in `unit` cells."""
 
     def __init__(self, source: Description, augment: Augment, unit: int = 1) -> None:
         self._source, self._unit, grid = source, unit, source.grid
@@ -30,7 +30,7 @@ class Symmetries:
             (Turn(False, (False,) * grid.ndim), np.ones(grid.shape, bool))
         ]
         self._turns, self._reach = [turn for turn, _ in allowed], allowed[0][1][reach].shape
-        # For each turn, the positions of its shifts in a flattened array of that shape.
+        # For each rotation or reflection, the flat indices of its allowed shifts.
         self._shifts = [
             range(found.size) if (found := shifts[reach]).all() else np.flatnonzero(found)
             for _, shifts in allowed
@@ -41,7 +41,7 @@ class Symmetries:
         return self._firsts[-1]
 
     def move(self, key: int) -> tuple[Turn, list[int]]:
-        """The turn that `key` picks, and its shift in the stored grid's cells."""
+        """The rotation or reflection that `key` selects, and its shift in stored cells."""
         number = bisect_right(self._firsts, place := key % len(self)) - 1
         steps = np.unravel_index(self._shifts[number][place - self._firsts[number]], self._reach)
         return self._turns[number], [int(step) * self._unit for step in steps]
@@ -49,10 +49,10 @@ class Symmetries:
     def apply(
         self, clip: np.ndarray, key: int, of: Description | None = None, cropped: bool = False
     ) -> np.ndarray:
-        """The move that `key` picks, on frames of the stored grid or of a coarsening of it.
+        """Apply the transform that `key` selects to frames on the stored grid or a coarser one.
 
-        `of` describes frames other than the source's fields, such as those of an input. A crop is
-        only turned: its shift moves its origin.
+        `of` describes frames other than the source's fields, such as an input's. A crop is only
+        rotated or reflected, since its shift is applied to its origin.
         """
         turn, shift = self.move(key)
         factor = self._source.grid.shape[-1] // clip.shape[-1]

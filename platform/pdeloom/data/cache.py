@@ -13,7 +13,7 @@ DEFAULT_MEGABYTES = 1024
 
 class Cache:
     def __init__(self, megabytes: float = DEFAULT_MEGABYTES, disk: DiskCache | None = None) -> None:
-        """`disk` stands behind it, for the readers of remote data."""
+        """`disk` is an optional second level, used by readers of remote data."""
         self.capacity, self.disk = int(megabytes * 2**20), disk
         self.size = 0
         self._arrays: OrderedDict[Hashable, np.ndarray] = OrderedDict()
@@ -28,7 +28,7 @@ class Cache:
     def put(self, key: Hashable, array: np.ndarray) -> None:
         if array.nbytes > self.capacity:
             return
-        # The copy lets go of the larger buffer that the array is a view of.
+        # Copy, so that a view does not keep its larger base buffer alive.
         array = array.copy()
         with self._lock:
             if key in self._arrays:

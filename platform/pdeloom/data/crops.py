@@ -1,4 +1,4 @@
-"""Random boxes of a large grid, read from a copy that is stored in tiles."""
+"""Random crops of a large grid, read from a tiled copy of the data."""
 
 import math
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ from pdeloom.data.reader import FrameReader
 from pdeloom.fields.description import Grid
 from pdeloom.fields.symmetry import Turn
 
-_USUAL_TILE = 16
-# Near a cut, a model lacks its neighbours. This share of a side is left out of the loss there.
+_PREFERRED_TILE = 16
+# Near a crop's edge the model lacks context, so the loss ignores this fraction of each side.
 _MARGIN = 1 / 8
 
 
@@ -36,11 +36,11 @@ class Cropping:
 
     @classmethod
     def of(cls, grid: Grid, side: int, unit: int) -> Self | None:
-        """Tiles are multiples of `unit`. An axis that has none stays whole; None if all do."""
+        """Crops about `side` long, tiled in multiples of `unit`; None if no axis can be cropped."""
         sizes, tiles = [], []
         for length in grid.shape:
             fitting = [n for n in range(unit, side // 2 + 1, unit) if length % n == 0]
-            tile = min(fitting, key=lambda n: abs(math.log(n / _USUAL_TILE)), default=length)
+            tile = min(fitting, key=lambda n: abs(math.log(n / _PREFERRED_TILE)), default=length)
             sizes.append(size := min(length, tile * max(1, round(side / tile))))
             tiles.append(tile if size < length else length)
         return None if tuple(sizes) == grid.shape else cls(grid, tuple(sizes), tuple(tiles))
@@ -51,13 +51,13 @@ class Cropping:
             if wraps and size < length:
                 found.append(tile * int(random.integers(length // tile)))
             else:
-                # Few crops hold a wall, so those count several times over.
+                # Few crops would touch a boundary, so those are oversampled.
                 spare, last = size // tile // 2, (length - size) // tile
                 found.append(tile * int(random.integers(-spare, last + spare + 1).clip(0, last)))
         return found
 
     def moved(self, origin: Sequence[int], turn: Turn, shift: Sequence[int]) -> list[int]:
-        """Where a crop lies once its frame is turned and shifted."""
+        """A crop's origin after its frame is rotated or reflected, and shifted."""
         starts = origin[::-1] if turn.swap else origin
         parts = zip(starts, turn.mirrors, shift, self.grid.shape, self.size, strict=True)
         return [((n - size - at if flips else at) + by) % n for at, flips, by, n, size in parts]
@@ -72,7 +72,7 @@ class Cropping:
         return inside
 
     def cut(self, values: np.ndarray, origins: Sequence[Sequence[int]]) -> np.ndarray:
-        """From whole frames [clip, ..., *grid]."""
+        """Crop full frames [clip, ..., *grid] at the given origins."""
         found = []
         for one, origin in zip(values, origins, strict=True):
             for dim, (at, size) in enumerate(zip(origin, self.size, strict=True), -len(origin)):
@@ -83,7 +83,7 @@ class Cropping:
     def read(
         self, tiled: FrameReader, clips: Sequence[Clip], origins: Sequence[Sequence[int]]
     ) -> np.ndarray:
-        """[clip, time, field, *size], from a level whose frames are the tiles of each frame."""
+        """Read crops [clip, time, field, *size] from a copy that stores each tile as a frame."""
         counts = [length // tile for length, _, tile, _ in self._axes()]
         spans = [size // tile for _, size, tile, _ in self._axes()]
         wanted = []

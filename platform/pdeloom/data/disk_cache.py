@@ -14,16 +14,16 @@ from xxhash import xxh3_128_hexdigest
 from pdeloom.base.errors import UsageError
 from pdeloom.base.home import home
 
-_USUAL_GB, _BLOCK = 200, 4096
-# Making room means looking at every file, so it makes enough for a while.
-_KEPT = 0.9
+_DEFAULT_MAX_GB, _BLOCK = 200, 4096
+# Eviction scans every file, so it trims to this fraction of the capacity and runs rarely.
+_TRIM_TO = 0.9
 
 
 class DiskCache:
-    """The least recently used go first. Whoever reads a file checks it. A full disk is no error."""
+    """An LRU cache of files. Callers verify checksums, and a full disk is silently ignored."""
 
     def __init__(self, folder: Path, gigabytes: float | None = None) -> None:
-        """Without a size, it takes up to half of the space that it finds."""
+        """Without `gigabytes`, it uses up to half of the free disk space."""
         self.folder, self._gigabytes = folder, gigabytes
 
     @classmethod
@@ -36,7 +36,7 @@ class DiskCache:
         if gigabytes is not None and not 0 <= gigabytes < math.inf:
             raise UsageError(f"PDELOOM_CACHE_GB is '{size}'. Give a number, as 50, or 0 for none.")
         root = Path(os.environ.get("PDELOOM_CACHE") or home() / "cache").expanduser()
-        # It deletes from a folder of its own, whatever else the user keeps beside that.
+        # A dedicated subfolder, so that eviction never deletes the user's other files.
         return None if gigabytes == 0 else cls(root / "pdeloom-batches", gigabytes)
 
     def get(self, key: str) -> bytes | None:
@@ -71,14 +71,14 @@ class DiskCache:
         if size > capacity:
             return False
         if used + size > capacity:
-            used = self._trimmed_to(_KEPT * capacity - size)
+            used = self._trimmed_to(_TRIM_TO * capacity - size)
         (self.folder / "used").write_text(str(used + size))
         return True
 
     def _capacity(self, used: int) -> float:
         if self._gigabytes is not None:
             return self._gigabytes * 1e9
-        return min(_USUAL_GB * 1e9, (shutil.disk_usage(self.folder).free + used) / 2)
+        return min(_DEFAULT_MAX_GB * 1e9, (shutil.disk_usage(self.folder).free + used) / 2)
 
     def _trimmed_to(self, limit: float) -> int:
         files = sorted(

@@ -5,24 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-# A trajectory is looked at in quarters. The first may hold a transient, and is left out.
+# A trajectory is split into quarters. The first may hold a transient, and is ignored.
 _SPANS = 4
 # Growth is sustained if each quarter adds at least this share of what the one before it added.
 _SUSTAINED = 0.8
 # It is exponential if each adds this many times more, in a trajectory of at least so many frames.
 _ACCELERATING, _LEAST_FRAMES = 1.05, 8
-# A chaotic trajectory now and then grows like that by chance, but not this share of them.
+# At least this fraction of trajectories must grow, since a chaotic one may do so by chance.
 _SHARE = 0.25
 
 
 class Growth(NamedTuple):
-    """How far the extreme values move outwards in one frame, and by what factor that grows."""
+    """The growth of the extreme values per frame, and the factor by which that rate compounds."""
 
     rate: float = 0.0
     factor: float = 1.0
 
     def over(self, steps: int) -> float:
-        """How far that takes them in so many steps."""
+        """The total growth over this many steps."""
         if self.factor == 1:
             return self.rate * steps
         with np.errstate(over="ignore"):
@@ -57,7 +57,7 @@ def _of_field(gains: np.ndarray, frames: np.ndarray, long: np.ndarray) -> Growth
         return Growth()
     gains, frames, long = gains[grows], frames[grows], long[grows]
     earlier, later = np.log(gains[:, 1:] / gains[:, :-1]).T
-    # A square of the time still passes for exponential. The onset of a saturation does not.
+    # Quadratic growth counts as exponential here; growth that is starting to saturate does not.
     compounds = long & (np.minimum(earlier, later) > np.log(_ACCELERATING)) & (later > earlier / 2)
     rates = np.minimum(earlier, later)[compounds] / frames[compounds]
     factor = float(np.exp(rates.max())) if compounds.mean() > 0.5 else 1.0

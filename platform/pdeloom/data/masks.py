@@ -1,4 +1,4 @@
-"""Telling a trajectory's mask from values that are lost, as its frames go by."""
+"""Detecting masks while frames are streamed, and telling them from invalid values."""
 
 import zlib
 from base64 import b64encode
@@ -7,7 +7,7 @@ import numpy as np
 
 
 class MaskWatch:
-    """The mask is what is NaN in a trajectory's first frame, and must be so in all the others."""
+    """Takes the NaNs of a trajectory's first frame as its mask; later frames must match it."""
 
     def __init__(self, fields: int) -> None:
         self.masked = np.zeros(fields, bool)
@@ -17,12 +17,12 @@ class MaskWatch:
         self._shared = True
 
     def add(self, block: np.ndarray, start: int) -> None:
-        """Take [trajectory, time, field, x(, y)]. With a `start` above 0, it continues the last."""
+        """Add a block [trajectory, time, field, x(, y)] whose first frame has index `start`."""
         if start:
             return
         missing = np.isnan(block[:, :1])
         if missing.any():
-            # A field that has no value anywhere is lost, not masked.
+            # A field that is NaN everywhere is invalid, not masked.
             missing &= ~missing.all(tuple(range(3, block.ndim)), keepdims=True)
             self.masked |= missing.any((0, 1, *range(3, block.ndim)))
         self.valid = ~missing if missing.any() else None

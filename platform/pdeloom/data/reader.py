@@ -28,7 +28,7 @@ class _Batch(NamedTuple):
 
 
 class FrameReader:
-    """Of the trajectories in consecutive shards."""
+    """Reads the frames of trajectories that are stored in consecutive shards."""
 
     def __init__(
         self,
@@ -112,7 +112,7 @@ class FrameReader:
         return fetched
 
     def _messages(self, batches: list[_Batch]) -> Iterator[tuple[_Batch, memoryview]]:
-        """Each batch's bytes. Neighbours in a file share a request."""
+        """Each batch's bytes. Adjacent byte ranges are merged into one request."""
         paths: list[str] = []
         starts: list[int] = []
         ends: list[int] = []
@@ -154,7 +154,7 @@ class FrameReader:
 
 
 class SourceReader(FrameReader):
-    """Of a source's fields, and of its inputs beside them."""
+    """Reads a source's fields, inputs and meshes."""
 
     def __init__(self, root: Location, source: Source, cache: Cache) -> None:
         self.source, self.description = source, source.description
@@ -179,7 +179,7 @@ class SourceReader(FrameReader):
         return {i.name: self.input(i, clips) for i in self.description.inputs if i.name in wanted}
 
     def weights(self, clips: Sequence[Clip]) -> np.ndarray | None:
-        """On a mesh, each point's share of the space as [clip, point]."""
+        """A mesh's quadrature weights [clip, point], which sum to 1. None on a grid."""
         if not self.description.grid.mesh:
             return None
         given = self.description.inputs[self.description.input_names.index(WEIGHT)]

@@ -22,7 +22,7 @@ class Interleaving:
         )
 
     def __getitem__(self, micro_batch: int) -> tuple[int, int]:
-        """The source, and how many micro-batches it has given before this one."""
+        """The source's index, and how many of the earlier micro-batches came from it."""
         cycles, place = divmod(micro_batch, len(self._cycle))
         _, source, turn = self._cycle[place]
         return source, cycles * self._counts[source] + turn

@@ -1,4 +1,4 @@
-"""A source's statistics, combined from per-frame summaries that a writer takes in passing."""
+"""A source's statistics, combined from per-frame summaries computed while it is written."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,12 +9,12 @@ from pdeloom.data.growth import growth
 from pdeloom.data.manifest import Clip, InputStatistics, Statistics
 from pdeloom.fields.description import Description, Input
 
-# Along the last axis of a summary. CHANGE is the mean squared difference from the frame before,
-# and SHARE that of the points which are not masked.
+# Indices along a summary's last axis. CHANGE is the mean squared difference from the previous
+# frame, and SHARE the fraction of points that are not masked.
 MEAN, VARIANCE, CHANGE, MINIMUM, MAXIMUM, SHARE = range(6)
 
-# Frames are taken in runs that stay in the processor's cache through all the passes over them.
-_RUN_BYTES = 512 << 10
+# Frames are processed in chunks small enough to stay in the CPU's cache across all passes.
+_CHUNK_BYTES = 512 << 10
 
 
 def summarise(
@@ -38,7 +38,7 @@ def summarise(
 
 
 def _summary(values: np.ndarray, before: np.ndarray, precision: type) -> np.ndarray:
-    step, points = max(1, _RUN_BYTES // values[0].nbytes), values.shape[-1]
+    step, points = max(1, _CHUNK_BYTES // values[0].nbytes), values.shape[-1]
     ones: np.ndarray = np.ones(points, precision)
     scratch: np.ndarray = np.empty(values[:step].shape, precision)
     sums: np.ndarray = np.empty((6, *values.shape[:2]), precision)
@@ -95,7 +95,7 @@ def combine(
     mean = np.average(frames[..., MEAN], 0, frames[..., SHARE])
     squares = frames[..., VARIANCE] + (frames[..., MEAN] - mean) ** 2
     change = np.average(later[..., CHANGE], 0, later[..., SHARE]) if len(later) else 0 * mean
-    # Frames of the other splits count only towards what verifies a constraint.
+    # The other splits are used only for the statistics that verify physical constraints.
     every, starts = np.concatenate(summaries), np.cumsum([0, *map(len, summaries[:-1])])
     means = every[..., MEAN]
     moves = np.maximum.reduceat(means, starts) - np.minimum.reduceat(means, starts)
@@ -128,7 +128,7 @@ def point_weights(
 
 
 def spatial_means(values: np.ndarray, given: Input, source: Description) -> np.ndarray:
-    """Of an input's values [..., x(, y)]. One that does not vary in space is its own mean."""
+    """Spatial means of an input [..., x(, y)]. A spatially constant one is returned as it is."""
     if not given.in_space:
         return values.astype(float)
     space, areas = tuple(range(-source.grid.ndim, 0)), source.areas
@@ -137,7 +137,7 @@ def spatial_means(values: np.ndarray, given: Input, source: Description) -> np.n
 
 
 def input_statistics(pieces: Iterable[np.ndarray]) -> InputStatistics:
-    """Of all the values in the pieces that are not masked."""
+    """Statistics of an input over all the pieces, ignoring masked values."""
     rows = []
     for piece in pieces:
         if len(values := piece[~np.isnan(piece)].astype(float)):

@@ -1,4 +1,4 @@
-"""One worker's share of each step's samples, fetched ahead of time."""
+"""The training data loader: one worker's part of each batch, with prefetching."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -37,7 +37,7 @@ class Batch(NamedTuple):
         return self._with(lambda tensor: tensor.to(device, non_blocking=True))
 
     def pinned(self) -> "Batch":
-        """A copy to a GPU overlaps its work only from one stretch of pinned memory."""
+        """In contiguous pinned memory, which an asynchronous copy to the GPU needs."""
         return self._with(lambda tensor: tensor.contiguous().pin_memory())
 
     def _with(self, change: Callable[[Tensor], Tensor]) -> "Batch":
@@ -55,7 +55,7 @@ class Feed(NamedTuple):
     trajectories: Sequence[Clip]
     weight: float = 1.0
     symmetries: Symmetries | None = None
-    # With it, `history` and `targets` are tiled.
+    # If set, `history` and `targets` read tiled copies.
     cropping: Cropping | None = None
 
 
@@ -68,7 +68,7 @@ class ClipShape(NamedTuple):
 
     @property
     def read(self) -> int:
-        """The frames that are in the history of some sample."""
+        """The number of frames that are in the history of at least one sample."""
         return self.history + self.windows - 1
 
     @property
@@ -154,11 +154,11 @@ class Stream:
                 inputs[given.name] = augment(as_field, stored.of_input(given)).view(values.shape)
             else:
                 inputs[given.name] = torch.from_numpy(values)
-        crop = _placed(boxes, origins, feed.symmetries, keys) if boxes else None
+        crop = _augmented_crop(boxes, origins, feed.symmetries, keys) if boxes else None
         return Batch(stored.name, history, targets, keys, inputs, crop)
 
 
-def _placed(
+def _augmented_crop(
     boxes: Cropping, origins: list[list[int]], moves: Symmetries | None, keys: Sequence[int]
 ) -> Crop:
     if moves is not None:

@@ -1,6 +1,6 @@
-"""Upgrading what version 1 of the stored formats wrote. Nothing else knows that it existed.
+"""Migrations from version 1 of the stored formats. No other module handles that version.
 
-Each function takes a file's content, and returns that of any later version as it is.
+Each function takes a file's content, and returns content of a later version unchanged.
 """
 
 import math
@@ -16,11 +16,11 @@ from pdeloom.fields.description import Description
 Content = dict[str, Any]
 
 _OF_THE_LATTICE = ("frames", "tokens", "width", "depth", "mlp_ratio", "pointwise_width")
-# A stored section has every setting, which tells it from one that a user wrote.
+# A stored section lists every setting, which distinguishes it from a user's config.
 _OF_A_STORED_LNO = {*_OF_THE_LATTICE, "lattice", "heads", "source_embedding", "latent_rollout"}
 # The recipes of the LNOP paper's data, whose protocol scores from frame 10.
 _PAPERS_RECIPES = ("lnop-mix-", "ns-1e-")
-# The import's notes on what it had to make up.
+# Phrases in an import's notes that show which values were defaults, not read from the file.
 _UNSTATED = {"dt": "holds no times", "domain": "[0, 1] is stored"}
 
 
@@ -82,7 +82,7 @@ def _trained(settings: Content) -> Content:
     if settings["type"] == "munet":
         return settings | {"positions": False}
     if settings["type"] == "hre":
-        # Its decoder has learned what this interpolation misses.
+        # Its decoder was trained to correct this particular interpolation.
         return settings | {"decodes_from": "centres", "positions": False}
     return architecture(settings)
 
@@ -105,7 +105,7 @@ def _source(source: Content) -> Content:
 
 
 def _scales(known: Content) -> Iterator[float]:
-    """A spread below a millionth of the mean counted as none."""
+    """Version 1 treated a standard deviation below 1e-6 of the mean as zero."""
     source, statistics = Description.model_validate(known["description"]), known["statistics"]
     for index, field in enumerate(source.fields):
         members = source.components(field.vector) if field.vector else [index]

@@ -1,1 +1,1 @@
-"""Errors of a rollout, and pictures of it."""
+"""Metrics, plots and reports of autoregressive rollouts."""

@@ -1,4 +1,4 @@
-"""Error bands by split conformal prediction. docs/evaluation.md says what they promise."""
+"""Error bands by split conformal prediction. docs/evaluation.md states their guarantee."""
 
 from collections.abc import Iterable
 
@@ -13,12 +13,12 @@ from pdeloom.evaluation.measures import counted
 from pdeloom.evaluation.rollouts import Rollouts, evenly
 
 _WINDOWS = 256
-# Of all windows together, for one step and field.
+# The number of errors sampled per step and field, over all windows.
 _VALUES = 1 << 17
 
 
 def bands_for(emulator: Emulator, readers: Iterable[SourceReader]) -> dict[str, Bands]:
-    """For each source that has a validation split."""
+    """Calibrate error bands for each source that has a validation split."""
     found = {}
     for case in cases(emulator, [r for r in readers if r.source.clips("validation")], "validation"):
         windows = evenly(case.windows, _WINDOWS)
@@ -38,12 +38,13 @@ def calibrate(batches: Iterable[Rollouts], windows: int) -> Bands:
             weights = None if batch.weights is None else batch.weights[number : number + 1]
             valid = counted(truth[:1].flatten(2), weights)[0].cpu().numpy()
             # With as many values from each window, each has the same weight.
-            picks = [_some(v, _VALUES // windows, random) for v in valid]
+            picks = [_sample_points(v, _VALUES // windows, random) for v in valid]
             parts.append([one[:, at] for one, at in zip(by_field, picks, strict=True)])
     ranked = [np.sort(np.concatenate(field, 1)) for field in zip(*parts, strict=True)]
     found = {}
     for level in LEVELS:
-        # The window to come counts as one more, which the band may miss entirely.
+        # Conformal correction: the test window counts as one more, which the band may miss
+        # entirely.
         if (share := level * (windows + 1) / windows) <= 1 + 1e-9:
             places = [int(np.ceil(share * one.shape[1] - 1e-6)) - 1 for one in ranked]
             widths = np.stack([one[:, at] for one, at in zip(ranked, places, strict=True)], 1)
@@ -52,7 +53,7 @@ def calibrate(batches: Iterable[Rollouts], windows: int) -> Bands:
     return Bands(windows=windows, grid=tuple(grid), half_widths=found)
 
 
-def _some(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+def _sample_points(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     if weights.dtype == bool:
         return np.resize(random.permutation(np.flatnonzero(weights)), count)
     return random.choice(len(weights), count, p=weights / weights.sum())

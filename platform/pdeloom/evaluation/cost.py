@@ -29,14 +29,14 @@ Rollout = Callable[[], Iterator[Tensor]]
 
 
 class Cost(NamedTuple):
-    """For one trajectory in a batch: the slope of time over rollout length, and its intercept."""
+    """Per trajectory in a batch: the slope and intercept of time against rollout length."""
 
     ms_per_step: float
     ms_to_start: float
 
 
 def time_steps(rollout: Rollout, batch: int, device: torch.device) -> Cost:
-    """With one thread on a CPU. The fastest repeat of each step is the least disturbed."""
+    """Time a rollout, on one thread if on a CPU, using the fastest repeat of each step."""
     # A thread's own clock leaves out the time that it waited for a busy core.
     clock = time.thread_time if device.type == "cpu" else time.perf_counter
 
@@ -62,7 +62,7 @@ _TRANSFORMS = dict.fromkeys((torch.ops.aten._fft_r2c, torch.ops.aten._fft_c2r), 
 
 
 def count_mflop(rollout: Rollout) -> float:
-    """Of a step after the first, so without encoding. It does not vary with the machine."""
+    """MFLOP per step, excluding the first step and its encoding. Independent of the machine."""
     frames = rollout()
     next(frames)
     # The counter does not know oneDNN's matrix product, nor the CPU's fused attention.
@@ -76,7 +76,7 @@ def count_mflop(rollout: Rollout) -> float:
 
 
 def random_rollout(stepper: Stepper, history: int, batch: int, factor: int) -> Rollout:
-    """From made-up frames and inputs, which cost a network what any others do."""
+    """A rollout from random frames and typical inputs; a network's cost does not depend on them."""
     grid, known = stepper.description.grid, stepper.known
     noise = torch.randn(
         batch, history, *stepper.description.frame_shape, generator=torch.Generator()
@@ -89,7 +89,7 @@ def random_rollout(stepper: Stepper, history: int, batch: int, factor: int) -> R
 def stored_rollout(
     stepper: Stepper, reader: SourceReader, starts: Sequence[Clip], factor: int | None
 ) -> Rollout:
-    """From true histories, since a solver's steps depend on the state."""
+    """A rollout from stored histories, since a solver's step count depends on the state."""
     frames, inputs = torch.from_numpy(reader.read(starts)), inputs_of(stepper, reader, starts)
     held = torch.arange(frames.shape[1] + TIMED_STEPS).clamp(max=frames.shape[1] - 1)
     inputs |= {
@@ -119,7 +119,7 @@ def step_cost(case: Case) -> dict[str, Any]:
 
 
 def mflop_per_step(emulator: Emulator) -> float:
-    """On the grid that the model steps, as the mean over its sources."""
+    """MFLOP per step at the model's output resolution, averaged over its sources."""
     factor, names = emulator.model.resolutions.writes, emulator.blueprint.trained_on
     return fmean(
         count_mflop(random_rollout(emulator.stepper(name), emulator.history, 1, factor))
@@ -128,7 +128,7 @@ def mflop_per_step(emulator: Emulator) -> float:
 
 
 def ms_per_step(emulator: Emulator, readers: Sequence[SourceReader], factor: int | None) -> float:
-    """From their validation splits, as the mean over the sources."""
+    """Milliseconds per step on validation histories, averaged over the sources."""
     costs, (history, first) = [], (emulator.history, emulator.blueprint.scored_from)
     for reader in readers:
         clips = reader.source.clips("validation")

@@ -37,7 +37,7 @@ __all__ = ["Case", "Score", "cases", "evaluate"]
 
 @dataclass(frozen=True)
 class Case:
-    """One model on one source: all that decides its figures."""
+    """One model on one source, with every setting that affects its scores."""
 
     emulator: Emulator
     stepper: Stepper
@@ -47,7 +47,7 @@ class Case:
     steps: int
     factor: int
     batch_size: int
-    # What to know of these data: how they differ from the model's, and what their audit found.
+    # Warnings: how these data differ from the training data, and what their audit found.
     cautions: list[str]
     band: Band | None = None
 
@@ -60,7 +60,7 @@ class Case:
         return Measured.of(self.rollouts(self.windows), target, self.windows, yardstick, self.band)
 
     def score(self, measured: Measured, free_run: FreeRunRecord | None = None) -> Score:
-        """Without a `free_run` on these data, the verdict takes the one on the model's card."""
+        """Without a `free_run` on these data, the verdict uses the one in the model card."""
         card, known = self.emulator.card, self.stepper.known.description.name
         if free_run is None and known == self.reader.name:
             free_run = card.free_runs.get(known)
@@ -80,7 +80,7 @@ def cases(
     allow: Sequence[str] = (),
     level: float | None = None,
 ) -> list[Case]:
-    """Refuses whatever does not fit before any source is rolled out."""
+    """One case per source. Mismatches with the model raise before any rollout starts."""
     chosen = {reader: clips_of(reader, split) for reader in readers}
     steps = steps or steps_within(chosen.values(), emulator.history, emulator.horizon)
     factor, found = factor or emulator.finest_factor, []
@@ -106,7 +106,7 @@ def cases(
 
 
 def _band(emulator: Emulator, stepper: Stepper, level: float | None) -> Band | None:
-    """Without a level, the usual one if the model has it."""
+    """The error band at `level`, by default at the standard level if the model has that."""
     name = stepper.known.description.name
     bands = emulator.blueprint.bands.get(name)
     if level is None and (bands is None or USUAL_LEVEL not in bands.half_widths):

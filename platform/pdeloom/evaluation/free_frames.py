@@ -1,4 +1,4 @@
-"""Rollouts that run on past the end of their data."""
+"""Free-running rollouts, which continue past the end of the stored trajectories."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,11 +13,11 @@ from pdeloom.emulator.stepper import Stepper
 from pdeloom.evaluation.rollouts import batches, firsts, inputs_of, weights_of
 
 
-class Free(NamedTuple):
-    """A batch of rollouts."""
+class FreeRollouts(NamedTuple):
+    """A batch of free-running rollouts."""
 
     history: Float[Tensor, "rollout time field *grid"]
-    # Each frame, and the rollouts that have blown up by then. They end early once all have.
+    # Each frame, with which rollouts have blown up so far. It stops early once all have.
     frames: Iterator[tuple[Tensor, Bool[Tensor, " rollout"]]]
     weights: Float[Tensor, "rollout point"] | None
 
@@ -29,16 +29,20 @@ def starts_of(windows: Sequence[Clip], history: int, most: int) -> list[Clip]:
 
 def free_rollouts(
     stepper: Stepper, reader: SourceReader, starts: Sequence[Clip], steps: int, factor: int
-) -> Iterator[Free]:
+) -> Iterator[FreeRollouts]:
     timed = [one for one in stepper.known.description.inputs if one.in_time]
     for some in batches(reader, starts, 1 if any(one.in_space for one in timed) else 32):
         history = torch.from_numpy(reader.read(some)).to(stepper.mean.device)
         inputs = inputs_of(stepper, reader, some)
         if timed:
-            each = [_on_and_on(stepper, reader, clip, history.shape[1] + steps) for clip in some]
+            each = [
+                _extended_inputs(stepper, reader, clip, history.shape[1] + steps) for clip in some
+            ]
             inputs |= {one.name: torch.cat([own[one.name] for own in each]) for one in timed}
-        frames = _watched(stepper, history, stepper.frames(history, steps, inputs, factor))
-        yield Free(history, frames, weights_of(reader, some, factor, history.device))
+        frames = _with_blow_up_flags(
+            stepper, history, stepper.frames(history, steps, inputs, factor)
+        )
+        yield FreeRollouts(history, frames, weights_of(reader, some, factor, history.device))
 
 
 def count_blow_ups(
@@ -48,7 +52,7 @@ def count_blow_ups(
     return sum(max(int(lost.sum()) for _, lost in run.frames) for run in runs)
 
 
-def _watched(
+def _with_blow_up_flags(
     stepper: Stepper, history: Tensor, frames: Iterator[Tensor]
 ) -> Iterator[tuple[Tensor, Tensor]]:
     check, lost = stepper.blow_up_check(history), history.new_zeros(len(history), dtype=torch.bool)
@@ -59,10 +63,10 @@ def _watched(
             return
 
 
-def _on_and_on(
+def _extended_inputs(
     stepper: Stepper, reader: SourceReader, start: Clip, frames: int
 ) -> dict[str, Tensor]:
-    """A trajectory's inputs to its end, then backwards and forwards again, so without a jump."""
+    """Extend time-dependent inputs by playing them back and forth, which avoids jumps."""
     length = min(frames, reader.locate(start.trajectory)[0].frames - start.start)
     inputs = inputs_of(stepper, reader, [start._replace(stop=start.start + length)])
     turn = max(1, length - 1)

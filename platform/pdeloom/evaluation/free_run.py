@@ -1,4 +1,4 @@
-"""What long rollouts look like, beside the data and their solver. None of it needs their truth."""
+"""Long-term statistics of free-running rollouts, compared with the data and their solver."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,15 +28,15 @@ from pdeloom.fields.masks import mean
 from pdeloom.fields.resampling import resample
 
 PERCENTILES = (0.1, 1, 5, 10, 25, 50, 75, 90, 95, 99, 99.9)
-_ROLLOUTS, _SOLVED, _LOOKS, _DATA_FRAMES, _POINTS = 64, 8, 100, 1024, 256
-# Fewer frames of a large grid are looked at: this many points in all.
+_ROLLOUTS, _SOLVED, _SNAPSHOTS, _DATA_FRAMES, _POINTS = 64, 8, 100, 1024, 256
+# The limit on grid points over all sampled data frames, so large grids use fewer frames.
 _DATA_POINTS = 1 << 24
 
-# What the solver may take, going by its speed when the data were generated.
+# The time budget for reference solves, estimated from the speed of generating the data.
 _SOLVER_SECONDS = 120
 
-# By measure, [rollout, look, field, ...].
-Looks = dict[str, Tensor]
+# Each statistic by name, as [rollout, snapshot, field, ...].
+Snapshots = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -47,22 +47,23 @@ class FreeRun:
     rollouts: int
     blown_up: int
     first_blow_up_step: int | None
-    # The rest leave out the rollouts that blew up. These two are the worst at any step looked at.
+    # The remaining statistics exclude rollouts that blew up. These two are maxima over the
+    # snapshots.
     drift: float | None
     divergence: float | None
-    # Each by model, data and solver. The model's and solver's are of the run's second half.
+    # Keyed by "model", "data" and "solver". Model and solver use the second half of the rollout.
     distribution: dict[str, dict[str, dict[str, Any]]]
     energy: dict[str, dict[str, float]]
     energy_spectrum: dict[str, Any] | None
-    # Each field's mean and spread, of the model and the solver from the same starts.
+    # Each field's mean and standard deviation, for the model and the solver from the same states.
     by_step: dict[str, Any]
-    # What is wrong with the energies and means, and whether the reference could tell.
+    # Which energies and means are wrong, and whether the reference was precise enough to tell.
     wrong_statistics: list[str] | None
     conclusive: bool
 
     @property
     def record(self) -> FreeRunRecord:
-        """What a verdict and a model's card keep of it."""
+        """The summary that the verdict uses and the model card stores."""
         return FreeRunRecord.model_validate(vars(self))
 
     def warnings(self) -> list[str]:
@@ -79,76 +80,84 @@ def free_run(
 ) -> FreeRun:
     source = coarsen_description(case.reader.description, case.factor)
     starts = starts_of(case.windows, case.emulator.history, most)
-    looked = sorted({-(-steps * n // _LOOKS) for n in range(1, _LOOKS + 1)})
-    model, lost_at = _of_model(case, source, starts, looked)
-    stable, solver = lost_at == 0, _of_solver(case, source, split, starts, looked) if solve else {}
-    runs = {"model": _of(model, stable), "solver": solver}
+    sampled_steps = sorted({-(-steps * n // _SNAPSHOTS) for n in range(1, _SNAPSHOTS + 1)})
+    model, blow_up_steps = _of_model(case, source, starts, sampled_steps)
+    stable, solver = (
+        blow_up_steps == 0,
+        _of_solver(case, source, split, starts, sampled_steps) if solve else {},
+    )
+    runs = {"model": _indexed(model, stable), "solver": solver}
     frames = _data_frames(case)
-    everyone = _second_halves(runs) | {"data": _of_data(case, source, frames)}
+    by_origin = _second_halves(runs) | {"data": _of_data(case, source, frames)}
     if solver and runs["model"]:
         shared = stable[: len(solver["mean"])].nonzero()[:, 0]
-        runs = {"model": _of(model, shared), "solver": _of(solver, shared)}
+        runs = {"model": _indexed(model, shared), "solver": _indexed(solver, shared)}
     late, faults, conclusive = _second_halves(runs), None, False
-    if "model" in everyone:
-        ours = late.get("model", everyone["model"])
+    if "model" in by_origin:
+        ours = late.get("model", by_origin["model"])
         faults, conclusive = judge(
-            source, ours, late.get("solver"), everyone["data"], frames, steps
+            source, ours, late.get("solver"), by_origin["data"], frames, steps
         )
     worst = {key: value[stable].max().item() for key, value in model.items() if stable.any()}
     return FreeRun(
         steps=steps,
         rollouts=len(starts),
         blown_up=int((~stable).sum()),
-        first_blow_up_step=None if stable.all() else int(lost_at[~stable].min()),
+        first_blow_up_step=None if stable.all() else int(blow_up_steps[~stable].min()),
         drift=worst.get("drift"),
         divergence=worst.get("divergence"),
-        distribution={who: _distribution(looks, source) for who, looks in everyone.items()},
-        energy={who: _energy(looks, source) for who, looks in everyone.items()},
-        energy_spectrum=_spectra(everyone, source),
-        by_step={"step": looked} | {who: _curves(run, source) for who, run in runs.items() if run},
+        distribution={
+            who: _distribution(snapshots, source) for who, snapshots in by_origin.items()
+        },
+        energy={who: _energy(snapshots, source) for who, snapshots in by_origin.items()},
+        energy_spectrum=_spectra(by_origin, source),
+        by_step={"step": sampled_steps}
+        | {who: _curves(run, source) for who, run in runs.items() if run},
         wrong_statistics=faults,
         conclusive=conclusive,
     )
 
 
-def _second_halves(runs: dict[str, Looks]) -> dict[str, Looks]:
+def _second_halves(runs: dict[str, Snapshots]) -> dict[str, Snapshots]:
     return {
-        who: _of(run, (slice(None), slice(run["mean"].shape[1] // 2, None)))
+        who: _indexed(run, (slice(None), slice(run["mean"].shape[1] // 2, None)))
         for who, run in runs.items()
         if run
     }
 
 
 def _of_model(
-    case: Case, source: Description, starts: Sequence[Clip], looked: list[int]
-) -> tuple[Looks, Tensor]:
-    """With the step at which each rollout blew up, or 0."""
-    parts, lost_at, wanted = [], [], set(looked)
+    case: Case, source: Description, starts: Sequence[Clip], sampled_steps: list[int]
+) -> tuple[Snapshots, Tensor]:
+    """The model's statistics, and the step at which each rollout blew up, or 0."""
+    parts, blow_up_steps, wanted = [], [], set(sampled_steps)
     for history, frames, weights in free_rollouts(
-        case.stepper, case.reader, starts, looked[-1], case.factor
+        case.stepper, case.reader, starts, sampled_steps[-1], case.factor
     ):
         start = resample(history[:, -1], case.reader.description, 1, case.factor)
-        looks, first = [], torch.zeros(len(history), dtype=torch.long)
+        snapshots, first = [], torch.zeros(len(history), dtype=torch.long)
         for step, (frame, lost) in enumerate(frames, 1):
             first[lost.cpu() & (first == 0)] = step
             if step in wanted:
-                looks.append(_look(frame, start, source, weights))
-        # Where all blew up, the frames ended early, and none of them counts.
-        looks += [_look(start, start, source, weights)] * (len(looked) - len(looks))
-        parts.append(_joined(looks, 1))
-        lost_at.append(first)
-    return _joined(parts, 0), torch.cat(lost_at)
+                snapshots.append(_snapshot(frame, start, source, weights))
+        # Pad if all rollouts blew up and the frames ended early. The padding is discarded later.
+        snapshots += [_snapshot(start, start, source, weights)] * (
+            len(sampled_steps) - len(snapshots)
+        )
+        parts.append(_joined(snapshots, 1))
+        blow_up_steps.append(first)
+    return _joined(parts, 0), torch.cat(blow_up_steps)
 
 
 def _of_solver(
-    case: Case, source: Description, split: str, starts: Sequence[Clip], looked: list[int]
-) -> Looks:
-    """The first trajectories, solved again from their seeds and for longer, as time allows."""
+    case: Case, source: Description, split: str, starts: Sequence[Clip], sampled_steps: list[int]
+) -> Snapshots:
+    """The solver's statistics: the first trajectories re-solved for longer, within the budget."""
     stored = case.reader.source
-    # A longer run of a trajectory that was drawn again could be another one.
+    # With rejection sampling, a longer solve might reject the trajectory that was stored.
     if (recipe := recipe_of(stored)) is None or recipe.pde().discards:
         return {}
-    recipe, wanted = recipe.replace(frames=starts[0].stop + looked[-1]), set(looked)
+    recipe, wanted = recipe.replace(frames=starts[0].stop + sampled_steps[-1]), set(sampled_steps)
     seconds = stored.origin.get("solver_seconds_per_frame", 0) * recipe.times[-1] / recipe.dt
     if seconds > _SOLVER_SECONDS:
         console.print(f"The solver is left out: it would take {seconds:,.0f} s a trajectory.")
@@ -156,12 +165,12 @@ def _of_solver(
     starts = starts[: int(_SOLVER_SECONDS / max(seconds, _SOLVER_SECONDS / _SOLVED))]
     seed, device = stored.origin["recipe"]["seed"], case.emulator.device.type
 
-    def solve(indices: range) -> Iterator[Looks]:
+    def solve(indices: range) -> Iterator[Snapshots]:
         frames = solved_frames(recipe, seed, cast(Split, split), indices, device)
         for step, values in enumerate(islice(frames, starts[0].stop, None), 1):
             if step in wanted:
                 frame = resample(torch.from_numpy(values), stored.description, 1, case.factor)
-                yield _look(frame, None, source)
+                yield _snapshot(frame, None, source)
 
     try:
         with torch.inference_mode():
@@ -172,25 +181,27 @@ def _of_solver(
 
 def _data_frames(case: Case) -> list[Clip]:
     places = [(clip.trajectory, at) for clip in case.clips for at in range(clip.start, clip.stop)]
-    # Evenly chosen places could fall on the same frames of each trajectory.
-    count = min(_DATA_FRAMES, max(_LOOKS, _DATA_POINTS // case.reader.description.grid.points))
+    # At random, since an even spacing could pick the same times in every trajectory.
+    count = min(_DATA_FRAMES, max(_SNAPSHOTS, _DATA_POINTS // case.reader.description.grid.points))
     chosen = sorted(np.random.default_rng(0).permutation(len(places))[:count])
     return [Clip(number, at, at + 1) for number, at in (places[n] for n in chosen)]
 
 
-def _of_data(case: Case, source: Description, singles: Sequence[Clip]) -> Looks:
-    def look(some: Sequence[Clip]) -> Looks:
+def _of_data(case: Case, source: Description, singles: Sequence[Clip]) -> Snapshots:
+    def snapshot(some: Sequence[Clip]) -> Snapshots:
         frame = resample(
             torch.from_numpy(case.reader.read(some)[:, 0]), case.reader.description, 1, case.factor
         )
-        return _look(frame, None, source, weights_of(case.reader, some, case.factor, frame.device))
+        return _snapshot(
+            frame, None, source, weights_of(case.reader, some, case.factor, frame.device)
+        )
 
-    return _joined(map(look, batches(case.reader, singles)), 0)
+    return _joined(map(snapshot, batches(case.reader, singles)), 0)
 
 
-def _look(
+def _snapshot(
     frame: Tensor, start: Tensor | None, source: Description, weights: Tensor | None = None
-) -> Looks:
+) -> Snapshots:
     frame = frame.double()
     values = frame.flatten(2)
     valid = counted(values, weights) if source.masked or weights is not None else None
@@ -216,7 +227,7 @@ def _look(
     return {key: value[:, None].cpu() for key, value in found.items()}
 
 
-def _joined(parts: Iterable[Looks], dim: int) -> Looks:
+def _joined(parts: Iterable[Snapshots], dim: int) -> Snapshots:
     lists = defaultdict(list)
     for part in parts:
         for key, value in part.items():
@@ -224,16 +235,18 @@ def _joined(parts: Iterable[Looks], dim: int) -> Looks:
     return {key: torch.cat(values, dim) for key, values in lists.items()}
 
 
-def _of(looks: Looks, index: Any) -> Looks:
-    """Empty if that leaves nothing."""
-    return {key: part for key, value in looks.items() if (part := value[index]).numel()}
+def _indexed(snapshots: Snapshots, index: Any) -> Snapshots:
+    """Index every statistic. The result is empty if the index selects nothing."""
+    return {key: part for key, value in snapshots.items() if (part := value[index]).numel()}
 
 
-def _distribution(looks: Looks, source: Description) -> dict[str, dict[str, Any]]:
-    means, found = looks["mean"].flatten(0, 1), {}
-    spread = (looks["variance"].mean((0, 1)) + means.var(0, correction=0)).sqrt()
+def _distribution(snapshots: Snapshots, source: Description) -> dict[str, dict[str, Any]]:
+    means, found = snapshots["mean"].flatten(0, 1), {}
+    spread = (snapshots["variance"].mean((0, 1)) + means.var(0, correction=0)).sqrt()
     for index, field in enumerate(source.fields):
-        values = np.nanpercentile(looks["values"][:, :, index].numpy(), PERCENTILES) + field.datum
+        values = (
+            np.nanpercentile(snapshots["values"][:, :, index].numpy(), PERCENTILES) + field.datum
+        )
         found[field.name] = {
             "mean": means[:, index].mean().item() + field.datum,
             "std": spread[index].item(),
@@ -242,25 +255,25 @@ def _distribution(looks: Looks, source: Description) -> dict[str, dict[str, Any]
     return found
 
 
-def _energy(looks: Looks, source: Description) -> dict[str, float]:
+def _energy(snapshots: Snapshots, source: Description) -> dict[str, float]:
     """Half the variance within a frame, which no offset changes."""
-    energies = physics.by_quantity(looks["variance"].mean((0, 1)) / 2, source)
+    energies = physics.by_quantity(snapshots["variance"].mean((0, 1)) / 2, source)
     return {name: energy.item() for name, energy in energies.items()}
 
 
-def _spectra(everyone: dict[str, Looks], source: Description) -> dict[str, Any] | None:
-    if "spectrum" not in everyone["data"]:
+def _spectra(by_origin: dict[str, Snapshots], source: Description) -> dict[str, Any] | None:
+    if "spectrum" not in by_origin["data"]:
         return None
-    shells = np.arange(everyone["data"]["spectrum"].shape[-1])
+    shells = np.arange(by_origin["data"]["spectrum"].shape[-1])
     found: dict[str, Any] = {"wavenumber": (physics.wavenumber_step(source.grid) * shells).tolist()}
-    for who, looks in everyone.items():
-        spectra = physics.by_quantity(looks["spectrum"].mean((0, 1)), source)
+    for who, snapshots in by_origin.items():
+        spectra = physics.by_quantity(snapshots["spectrum"].mean((0, 1)), source)
         found[who] = {name: spectrum.tolist() for name, spectrum in spectra.items()}
     return found
 
 
-def _curves(looks: Looks, source: Description) -> dict[str, dict[str, list[float]]]:
-    means, spreads = looks["mean"].mean(0).T, looks["variance"].mean(0).sqrt().T
+def _curves(snapshots: Snapshots, source: Description) -> dict[str, dict[str, list[float]]]:
+    means, spreads = snapshots["mean"].mean(0).T, snapshots["variance"].mean(0).sqrt().T
     return {
         field.name: {"mean": (level + field.datum).tolist(), "std": spread.tolist()}
         for field, level, spread in zip(source.fields, means, spreads, strict=True)

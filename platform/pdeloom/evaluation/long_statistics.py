@@ -10,47 +10,47 @@ from pdeloom.data.manifest import Clip
 from pdeloom.evaluation.physics import by_quantity
 from pdeloom.fields.description import Description
 
-# By measure, [rollout, look, field, ...].
-Looks = Mapping[str, Tensor]
+# Each statistic by name, as [rollout, snapshot, field, ...].
+Snapshots = Mapping[str, Tensor]
 
 # An energy is wrong if it is off by this factor, and a mean if by this many standard deviations.
 _ENERGY_FACTOR, _MEAN_SHIFT = 1.5, 1.0
-# Energies below this share of the data's have died away, and are all alike.
+# Energies below this fraction of the data's have decayed, and are treated as equal.
 _NEGLIGIBLE = 0.01
 
 
 class Judgement(NamedTuple):
-    # What is wrong, as clauses.
+    # One clause for each statistic that is wrong.
     faults: list[str]
-    # Whether the reference said what the statistics should be, and did not merely bound them.
+    # False if the reference gave only loose bounds on the statistics.
     conclusive: bool
 
 
 def judge(
     source: Description,
-    model: Looks,
-    solver: Looks | None,
-    data: Looks,
+    model: Snapshots,
+    solver: Snapshots | None,
+    data: Snapshots,
     frames: Sequence[Clip],
     steps: int,
 ) -> Judgement:
     """Compare the statistics of a free run's second half with what they should be.
 
-    Data that are not statistically steady only bound them: anything between their own level and
-    the level that their trend would reach passes.
+    Non-stationary data give only bounds: any value between their mean and their extrapolated trend
+    passes.
 
     Args:
-        source: What the frames are.
-        model: The model's second half.
-        solver: The solver's, from the same starts, if there is one.
-        data: Single stored frames.
-        frames: Where each of those lies.
+        source: The description of the frames.
+        model: Statistics of the second half of the model's rollouts.
+        solver: The same for the solver, from the same initial states, if available.
+        data: Statistics of single stored frames.
+        frames: The trajectory and time of each of those frames.
         steps: The length of the run.
     """
     whose, reference = ("the solver's", solver) if solver else ("the data's", data)
     ahead = 0 if solver else steps
     faults, conclusive = [], True
-    energies = [_energies(looks, source) for looks in (model, reference, data)]
+    energies = [_energies(snapshots, source) for snapshots in (model, reference, data)]
     for name in energies[0]:
         ours, theirs, usual = (found[name] for found in energies)
         floor = _NEGLIGIBLE * usual.mean() + 1e-300
@@ -58,7 +58,7 @@ def judge(
         change = ahead and ahead * _trend(np.log(usual + 1e-6 * floor), frames)
         low, high = sorted((level, max(level * np.exp(min(change, 50)), floor)))
         if ahead and change >= 0 and len(rates := _slopes(np.sqrt(usual), frames)):
-            # A part that grows steadily can hide behind one that it first cancels.
+            # A steadily growing component may at first cancel another, which hides the trend.
             high = max(high, (level**0.5 + ahead * np.square(rates).mean() ** 0.5) ** 2)
         conclusive &= high <= _ENERGY_FACTOR**2 * low
         if not low / _ENERGY_FACTOR <= ours.mean() + floor <= high * _ENERGY_FACTOR:
@@ -66,14 +66,16 @@ def judge(
             faults.append(f"the energy of {name} is {_rounded(times)} times {whose}")
     for index, field in enumerate(source.fields):
         ours, theirs, usual = (
-            _values(looks, "mean")[:, index] for looks in (model, reference, data)
+            _values(snapshots, "mean")[:, index] for snapshots in (model, reference, data)
         )
-        variances = (_values(looks, "variance")[:, index].mean() for looks in (reference, data))
+        variances = (
+            _values(snapshots, "variance")[:, index].mean() for snapshots in (reference, data)
+        )
         spread = np.sqrt(max(variances) + usual.var()) + 1e-6 * abs(usual.mean())
         change = ahead and ahead * _trend(usual, frames)
         low, high = sorted((theirs.mean(), theirs.mean() + 2 * change))
         if ahead and len(rates := _slopes(usual, frames)):
-            # Means that move apart leave their average open.
+            # If the trajectories' means drift apart, their average is less certain.
             spread += 2 * ahead * rates.std() / len(rates) ** 0.5
         if not low - _MEAN_SHIFT * spread <= ours.mean() <= high + _MEAN_SHIFT * spread and spread:
             shift = abs(ours.mean() - theirs.mean()) / spread
@@ -83,12 +85,12 @@ def judge(
     return Judgement(faults, bool(conclusive))
 
 
-def _values(looks: Looks, measure: str) -> np.ndarray:
-    return looks[measure].flatten(0, 1).numpy()
+def _values(snapshots: Snapshots, measure: str) -> np.ndarray:
+    return snapshots[measure].flatten(0, 1).numpy()
 
 
-def _energies(looks: Looks, source: Description) -> dict[str, np.ndarray]:
-    by_name = by_quantity(looks["variance"].flatten(0, 1).T, source)
+def _energies(snapshots: Snapshots, source: Description) -> dict[str, np.ndarray]:
+    by_name = by_quantity(snapshots["variance"].flatten(0, 1).T, source)
     return {name: values.numpy() for name, values in by_name.items()}
 
 

@@ -29,8 +29,8 @@ from pdeloom.evaluation.rollouts import Rollouts, firsts
 from pdeloom.fields.description import Description
 from pdeloom.fields.masks import mean
 
-# The Well's guard against constant frames, here a share of the field's usual variance so that
-# the measure does not depend on units.
+# The Well's epsilon for constant frames, here relative to the field's training variance so that
+# VRMSE does not depend on units.
 VARIANCE_FLOOR = 1e-7
 
 ERRORS = ("nrmse", "rel_l2", "rmse", "vrmse", "correlation")
@@ -44,13 +44,13 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True)
 class Measured:
-    """One source's figures. `who` is the model, one of its `baselines`, or the truth."""
+    """Per-window metrics of one source. `who` is "model", "truth" or one of `baselines`."""
 
     # On the target grid.
     source: Description
     windows: list[Clip]
     yardstick: Yardstick
-    # By (measure, who), each with the windows along its first axis.
+    # Keyed by (metric, who), each with the windows along its first axis.
     values: dict[tuple[str, str], Tensor]
     band: Band | None = None
 
@@ -72,13 +72,15 @@ class Measured:
 
     @cached_property
     def first(self) -> "Measured":
-        """The same of each trajectory's first window."""
+        """These metrics restricted to each trajectory's first window."""
         kept = firsts(self.windows)
         values = {key: value[kept] for key, value in self.values.items()}
         return replace(self, windows=[self.windows[place] for place in kept], values=values)
 
     def counted_by(self, measure: str) -> "Measured":
-        """nRMSE takes every window, and the papers' measures one for each trajectory."""
+        """The windows that a metric uses: all for nRMSE, else each trajectory's first, as in
+        papers.
+        """
         return self if measure == "nrmse" else self.first
 
     @property
@@ -90,7 +92,7 @@ class Measured:
         return [w for w in ("persistence", "extrapolation") if ("squared_error", w) in self.values]
 
     def error(self, measure: str, who: str, keep: tuple[str, ...] = ()) -> Tensor:
-        """One of ERRORS as [window(, step)(, field)], taken over the axes that are not kept."""
+        """One of ERRORS as [window(, step)(, field)], reduced over the axes not in `keep`."""
         scales = self.yardstick.scales
 
         def over(x: Tensor) -> Tensor:
@@ -106,7 +108,7 @@ class Measured:
         if measure == "vrmse":
             floor = VARIANCE_FLOOR * scales**2
             return over((squared / (self.values["variance", "truth"] + floor)).sqrt())
-        # Pooled, a field counts by its points that are not masked.
+        # When fields are pooled, each is weighted by its number of unmasked points.
         share = self.values["share", "truth"]
         rmse = (over(squared * share) / over(share)).sqrt()
         if measure == "rmse":
@@ -126,12 +128,12 @@ class Measured:
         return self.blow_up_step == 0
 
     def physics(self, measure: str, who: str) -> Tensor | None:
-        """For the rollouts that did not blow up. None if there are none, or it does not apply."""
+        """A physics metric of the stable rollouts. None if there are none or it does not apply."""
         found = self.values.get((measure, who))
         return found[self.stable] if found is not None and self.stable.any() else None
 
     def spectra(self, who: str) -> dict[str, Float[Tensor, " shell"]]:
-        """By scalar field, or by vector with its components summed."""
+        """The mean energy spectrum of each scalar field, and of each vector as a whole."""
         found = self.physics("spectrum", who)
         return {} if found is None else by_quantity(found.mean(0), self.source)
 
@@ -166,12 +168,12 @@ def _step(
     yield ("share", "truth"), counted(truth, batch.weights).double().mean(-1)
     yield ("mean", "truth"), level
     yield ("variance", "truth"), mean_square(truth - level[..., None], valid)
-    guesses = {"model": batch.prediction[:, step].double(), "persistence": start}
+    predictions = {"model": batch.prediction[:, step].double(), "persistence": start}
     if batch.start.shape[1] > 1:
-        guesses["extrapolation"] = extrapolated(batch.start.double(), step + 1)
-    for who, guess in guesses.items():
-        yield ("squared_error", who), mean_square(guess.flatten(2) - truth, valid)
-        yield ("correlation", who), correlation(guess.flatten(2), truth, valid)
+        predictions["extrapolation"] = extrapolated(batch.start.double(), step + 1)
+    for who, predicted in predictions.items():
+        yield ("squared_error", who), mean_square(predicted.flatten(2) - truth, valid)
+        yield ("correlation", who), correlation(predicted.flatten(2), truth, valid)
     for who, frames in (("model", batch.prediction), ("truth", batch.truth)):
         now, before = frames[:, step].double(), frames[:, step - 1] if step else start
         change = mean((now - before).abs().flatten(1), None if valid is None else valid.flatten(1))

@@ -1,4 +1,4 @@
-"""Errors of predicted frames. Points where the truth is NaN are masked, and play no part."""
+"""Error metrics of predicted frames. Points where the truth is NaN are masked and ignored."""
 
 import math
 from collections.abc import Iterable
@@ -12,17 +12,17 @@ from pdeloom.data.manifest import Source
 from pdeloom.fields.description import Description
 from pdeloom.fields.masks import mean
 
-# A frame whose spread is below this share of its size is constant but for float32's rounding.
+# A frame whose standard deviation is below this fraction of its RMS is constant, up to rounding.
 _FLAT = 1e-6
 
 
 class Yardstick:
-    """What makes one source's RMSE an nRMSE: each field's spread in the train split."""
+    """Turns RMSE into nRMSE, using each field's standard deviation in a source's train split."""
 
     def __init__(self, source: Source) -> None:
         statistics, description = source.statistics, source.description
         self.scales = torch.tensor(statistics.scales(description), dtype=torch.float64)
-        # A constant field has no spread, and predicting it says nothing of a model.
+        # Constant fields are excluded: they have no scale, and are trivial to predict.
         varying = torch.tensor(statistics.varying(description))
         self.counted = varying if varying.any() else ~varying
 
@@ -50,7 +50,7 @@ def rmse_by_field(
 
 
 def over_sources(errors: Iterable[float]) -> float:
-    """The geometric mean, in which an easy source has as much say as a hard one."""
+    """The geometric mean, so that easy and hard sources count equally."""
     return math.exp(fmean(math.log(max(error, 1e-300)) for error in errors))
 
 
@@ -60,9 +60,10 @@ def relative_l2(
     source: Description | None = None,
     weights: Tensor | None = None,
 ) -> Float[Tensor, " window"]:
-    """Over all frames, fields and points; infinite after a blow-up.
+    """Relative L2 error over all frames, fields and points; infinite after a blow-up.
 
-    With `source`, the frames are as it stores them. Without, they are in physical units.
+    With `source`, the frames are stored values, without its float64 offsets. Otherwise they are in
+    physical units.
     """
     truth, valid = truth.double(), counted(truth, weights).flatten(1)
     size = truth if source is None else truth + torch.from_numpy(source.datums).to(truth.device)
@@ -71,14 +72,14 @@ def relative_l2(
 
 
 def ratio(error: Tensor, size: Tensor) -> Tensor:
-    # A truth of zeros has no size, so any error counts as the whole of it.
+    # Against an all-zero truth, any finite non-zero error counts as a relative error of 1.
     return torch.where(size > 0, error / size, torch.where(error.isinf(), error, error.sign()))
 
 
 def mean_square(
     x: Float[Tensor, "... point"], weights: Tensor | None = None
 ) -> Float[Tensor, "..."]:
-    """Infinite where any value that counts is not finite."""
+    """The weighted mean square; infinite where any unmasked value is not finite."""
     return mean(x.square(), weights).nan_to_num(torch.inf, torch.inf)
 
 
@@ -87,7 +88,7 @@ def correlation(
     truth: Float[Tensor, "... point"],
     weights: Tensor | None = None,
 ) -> Float[Tensor, "..."]:
-    """Pearson's. Two constant frames give 1; one constant frame, or one not finite, gives 0."""
+    """Pearson correlation: 1 if both frames are constant, 0 if only one is or one is not finite."""
     a, b = (x - mean(x, weights)[..., None] for x in (prediction, truth))
     spread_a, spread_b, size_a, size_b = (
         mean(x.square(), weights).sqrt() for x in (a, b, prediction, truth)
@@ -98,5 +99,5 @@ def correlation(
 
 
 def extrapolated(start: Float[Tensor, "batch 2 field *grid"], steps: int) -> Tensor:
-    """So many steps along the straight line through two frames."""
+    """Linear extrapolation from two frames, `steps` past the second."""
     return torch.lerp(start[:, 0], start[:, 1], steps + 1)

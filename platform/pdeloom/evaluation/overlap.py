@@ -1,4 +1,4 @@
-"""Recognising training data by its numbers, in whatever dataset or split it turns up."""
+"""Detecting train-test leakage by hashing frames, across datasets and splits."""
 
 from base64 import b64decode, b64encode
 from collections import Counter
@@ -12,15 +12,15 @@ from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.card import Card
 
-# A source gets about this many marks, and each of its trajectories at least the second number.
-_MARKS, _MARKS_PER_TRAJECTORY = 2048, 4
-_MARK_BYTES = 8
+# The target number of hashed frames per source, and the minimum per trajectory.
+_HASHES, _HASHES_PER_TRAJECTORY = 2048, 4
+_HASH_BYTES = 8
 
 
 @dataclass(frozen=True)
 class Overlap:
     model: str
-    # Their numbers in the evaluated source.
+    # Indices in the evaluated source.
     trajectories: list[int]
 
 
@@ -28,33 +28,33 @@ def mark_training_data(sources: Sequence[tuple[SourceReader, Sequence[Clip]]]) -
     """Hashes of evenly spaced frames of each clip, the first and the last among them."""
     trajectories = set()
     for reader, clips in sources:
-        count = max(_MARKS_PER_TRAJECTORY, _MARKS // max(1, len(clips)))
+        count = max(_HASHES_PER_TRAJECTORY, _HASHES // max(1, len(clips)))
         for number, start, stop in clips:
             places = np.linspace(start, stop - 1, min(count, stop - start)).round().astype(int)
             frames = (reader.read([Clip(number, at, at + 1)])[0] for at in places.tolist())
-            trajectories.add(frozenset(mark for frame in frames for mark in _marks(frame)))
+            trajectories.add(frozenset(digest for frame in frames for digest in _hashes(frame)))
     # A frame that different trajectories share, such as a common start, identifies none of them.
-    counts = Counter(mark for marks in trajectories for mark in marks)
-    return b64encode(b"".join(sorted(mark for mark, n in counts.items() if n == 1))).decode()
+    counts = Counter(digest for hashes in trajectories for digest in hashes)
+    return b64encode(b"".join(sorted(digest for digest, n in counts.items() if n == 1))).decode()
 
 
 def find_overlap(card: Card, reader: SourceReader, clips: Sequence[Clip]) -> list[Overlap]:
-    """The clips that hold a frame marked by the model or by one of its ancestors."""
+    """The clips that contain a training frame of the model, or of one it was fine-tuned from."""
     cards = [("this model", card)]
     cards += [(f"its ancestor {parent.reference}", parent.card) for parent in card.ancestors()]
     trained = {name: _unpack(each.trained_frames) for name, each in cards if each.trained_frames}
     found: dict[str, list[int]] = {name: [] for name in trained}
     for clip in clips if trained else ():
-        # Runs of different systems may well start alike.
+        # Skip the initial frame, which different systems may share.
         later = clip._replace(start=max(clip.start, 1))
-        marks = {mark for piece in reader.pieces(later) for mark in _marks(piece)}
+        hashes = {digest for piece in reader.pieces(later) for digest in _hashes(piece)}
         for name, theirs in trained.items():
-            if not marks.isdisjoint(theirs):
+            if not hashes.isdisjoint(theirs):
                 found[name].append(clip.trajectory)
     return [Overlap(name, numbers) for name, numbers in found.items() if numbers]
 
 
-def _marks(frames: np.ndarray) -> Iterator[bytes]:
+def _hashes(frames: np.ndarray) -> Iterator[bytes]:
     for frame in frames.reshape(*frames.shape[:2], -1):
         if (frame != frame[:, :1]).any():
             yield xxh3_64_digest(frame.tobytes())
@@ -62,4 +62,4 @@ def _marks(frames: np.ndarray) -> Iterator[bytes]:
 
 def _unpack(text: str) -> set[bytes]:
     packed = b64decode(text)
-    return {packed[at : at + _MARK_BYTES] for at in range(0, len(packed), _MARK_BYTES)}
+    return {packed[at : at + _HASH_BYTES] for at in range(0, len(packed), _HASH_BYTES)}

@@ -1,4 +1,4 @@
-"""What frames say about their physics, whatever the truth: spectra, divergence and totals."""
+"""Physics diagnostics that need no ground truth: energy spectra, divergence and conservation."""
 
 import math
 
@@ -23,7 +23,7 @@ def energy_spectrum(frames: Frames, grid: Grid) -> Float[Tensor, "batch field sh
     dims, squares = tuple(range(2, frames.ndim)), frames.new_zeros(())
     for dim, spacing, wraps in zip(dims, grid.spacing, grid.periodic, strict=True):
         if not wraps:
-            # Joined to its mirror image, a field has no jump at its ends to fill the spectrum.
+            # Mirroring avoids the spectral leakage from a jump at a non-periodic boundary.
             frames = torch.cat([frames, frames.flip(dim)], dim)
         k = 2 * math.pi * torch.fft.fftfreq(frames.shape[dim], spacing, dtype=frames.dtype)
         squares = squares[..., None] + k.to(frames.device) ** 2
@@ -33,7 +33,7 @@ def energy_spectrum(frames: Frames, grid: Grid) -> Float[Tensor, "batch field sh
 
 
 def by_quantity(values: Float[Tensor, "field ..."], source: Description) -> dict[str, Tensor]:
-    """By scalar field, or by vector with its components summed."""
+    """Values by name: one for each scalar field, and the sum of the components for each vector."""
     found: dict[str, Tensor] = {}
     for field, value in zip(source.fields, values, strict=True):
         name = field.vector or field.name

@@ -46,7 +46,7 @@ class Row(NamedTuple):
 
 
 def rows_of(case: Case, window: Clip, prefix: str = "") -> list[Row]:
-    """Of a slice, in 3D."""
+    """One row per field of a window's rollout. 3D data are shown as a slice."""
     (result,), source = (
         case.rollouts([window]),
         coarsen_description(case.reader.description, case.factor),
@@ -78,11 +78,11 @@ def still(rows: list[Row], title: str, step: int = -1) -> bytes:
 
 
 def animation(rows: list[Row], title: str) -> bytes:
-    """A GIF of 2D fields, on colour scales that hold still."""
+    """A GIF of 2D fields, with fixed colour scales."""
     rows, steps = rows[:_MAX_ROWS], len(rows[0].truth)
     figure, images = _draw(rows, 0)
     canvas, caption = FigureCanvasAgg(figure), figure.suptitle(title, animated=True)
-    with _any_alphabet():
+    with _ignore_missing_glyphs():
         canvas.draw()
     # Only the images and the caption are drawn again: a whole figure takes ten times as long.
     background, frames = canvas.copy_from_bbox(figure.bbox), []
@@ -102,13 +102,13 @@ def animation(rows: list[Row], title: str) -> bytes:
 
 
 def png(figure: Figure) -> bytes:
-    with _any_alphabet():
+    with _ignore_missing_glyphs():
         figure.savefig(content := BytesIO(), format="png")
     return content.getvalue()
 
 
 @contextmanager
-def _any_alphabet() -> Iterator[None]:
+def _ignore_missing_glyphs() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
@@ -141,7 +141,7 @@ def _draw_row(figure: Figure, axes: list[Axes], row: Row, step: int) -> list[Axe
     ):
         place: dict[str, Any] = {
             "aspect": "equal" if to_scale else "auto",
-            # Smoothing would spread the colour of a lost value around the mask.
+            # Smoothing would bleed the colour of non-finite values around the mask.
             "interpolation": "nearest",
             "origin": "lower",
             "extent": (*grid.domain[0], *vertical),

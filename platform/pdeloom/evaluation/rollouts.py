@@ -1,4 +1,4 @@
-"""Rolling a model out over windows of stored trajectories, beside what really happened."""
+"""Autoregressive rollouts over windows of stored trajectories, paired with the ground truth."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,31 +22,31 @@ from pdeloom.fields.description import Description
 from pdeloom.fields.resampling import resample
 
 T = TypeVar("T")
-# Of stored frames; and the points that a model works on at once, which cost it far more each.
+# Limits per batch: bytes of stored frames, and grid points, which bound the model's activations.
 _BATCH_BYTES, _BATCH_POINTS = 64 << 20, 1 << 20
 
 
 class Rollouts(NamedTuple):
-    """As the source stores its frames, on the target grid."""
+    """A batch of rollouts on the target grid, as stored values (without the float64 offsets)."""
 
     # The history's last two frames, or its only one.
     start: Float[Tensor, "window last field *grid"]
     truth: Float[Tensor, "window step field *grid"]
     prediction: Float[Tensor, "window step field *grid"]
     blown_up: Bool[Tensor, "window step"]
-    # On a mesh or a grid with a latitude, each point's share of the space.
+    # Quadrature weights, on a mesh or a grid with a latitude.
     weights: Float[Tensor, "window point"] | None = None
 
 
 class Borrowing(NamedTuple):
-    """What the user lets differ between the data and the model: --as-source and --allow."""
+    """The differences from the training data that the user accepts: --as-source and --allow."""
 
     as_source: str | None = None
     allow: Sequence[str] = ()
 
 
 def emulator_for(emulator: Emulator, reader: SourceReader) -> Emulator:
-    """One that takes any source is introduced to this one, unless it was trained on just that."""
+    """Bind a zero-shot model to this source's fields and grid, unless it was trained on them."""
     known = emulator.sources.get(reader.name)
     if not emulator.takes_any_source or (known and known.description == reader.description):
         return emulator
@@ -56,7 +56,7 @@ def emulator_for(emulator: Emulator, reader: SourceReader) -> Emulator:
 def stepper_for(
     emulator: Emulator, given: Description, borrowing: Borrowing
 ) -> tuple[Stepper, list[str]]:
-    """The weights and statistics for a stored source, and warnings of how it differs from them."""
+    """The stepper for a stored source, and warnings of how it differs from the training data."""
     as_source, allow = (None, KINDS) if emulator.takes_any_source else borrowing
     if as_source is None and given.name not in emulator.sources:
         fitting = [known.description.name for known in fitting_sources(emulator, given)]
@@ -79,7 +79,7 @@ def clips_of(reader: SourceReader, split: str) -> list[Clip]:
 
 
 def steps_within(clips: Iterable[Sequence[Clip]], history: int, horizon: int) -> int:
-    """The horizon, or as much of it as the shortest trajectory of any source has room for."""
+    """The horizon, shortened if needed to fit the shortest trajectory of any source."""
     room = [clip.stop - clip.start - history for some in clips for clip in some]
     return max(1, min([horizon, *room]))
 
@@ -87,7 +87,7 @@ def steps_within(clips: Iterable[Sequence[Clip]], history: int, horizon: int) ->
 def windows(
     source: str, clips: Sequence[Clip], history: int, scored_from: int, steps: int
 ) -> list[Clip]:
-    """Each is a history and `steps` frames to predict, which follow on from the last window's.
+    """Evaluation windows: a history and `steps` target frames each, with consecutive targets.
 
     The first predicts from `scored_from`, or from earlier if the trajectories are too short.
     """
@@ -126,7 +126,7 @@ def rollouts(
     factor: int,
     batch_size: int = 16,
 ) -> Iterator[Rollouts]:
-    """The last `steps` frames of each window are the truth, and those before the history."""
+    """Roll out each window: its last `steps` frames are the truth, and the rest its history."""
     for some in batches(reader, clips, batch_size):
         frames = torch.from_numpy(reader.read(some)).to(stepper.mean.device)
         inputs = inputs_of(stepper, reader, some)
@@ -143,7 +143,7 @@ def rollouts(
 def weights_of(
     reader: SourceReader, clips: Sequence[Clip], factor: int, device: torch.device
 ) -> Float[Tensor, "window point"] | None:
-    """Each point's share of the space, on a coarsening of the grid. None if all are equal."""
+    """Quadrature weights on the grid coarsened by `factor`. None if they are uniform."""
     if (areas := coarsen_description(reader.description, factor).areas) is not None:
         return torch.from_numpy(areas.ravel()).to(device).repeat(len(clips), 1)
     weights = reader.weights(clips)

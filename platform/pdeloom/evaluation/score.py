@@ -1,4 +1,4 @@
-"""A source's figures as plain numbers: what `evaluate --json` prints. See docs/evaluation.md."""
+"""A source's scores as plain numbers, as `evaluate --json` prints them. See docs/evaluation.md."""
 
 from dataclasses import dataclass
 from itertools import compress
@@ -11,13 +11,13 @@ from pdeloom.evaluation.physics import wavenumber_step
 from pdeloom.evaluation.verdict import Evidence, verdict
 
 CORRELATED = 0.8
-# Chance alone seldom takes this much from the coverage of error bands.
+# Warn if coverage is this far below the nominal level, which chance rarely explains.
 _SHORTFALL = 0.1
 
 
 @dataclass(frozen=True)
 class Score:
-    """Persistence repeats the history's last frame. Extrapolation continues its last two."""
+    """Scores of a model and of two baselines: persistence and linear extrapolation."""
 
     # One sentence: whether the model can be relied on for this source, and why.
     verdict: str
@@ -34,7 +34,8 @@ class Score:
     worst_window: dict[str, int]
     nrmse_by_step: list[float]
 
-    # The other errors are means over each trajectory's first window, which predicts from here.
+    # The other errors are means over each trajectory's first window, which starts predicting at
+    # this frame.
     scored_from: int
     rel_l2: float
     persistence_rel_l2: float
@@ -57,11 +58,11 @@ class Score:
     steps_until_decorrelated: int | None
     fields: dict[str, dict[str, float]]
 
-    # The trajectories with a blow-up in any window; those windows, and the nRMSE of the others.
+    # The number of trajectories with a blow-up, the number of windows, and the others' nRMSE.
     blown_up: int
     blown_up_windows: int
     stable_nrmse: float | None
-    # These count the first windows that did not. Each is None if there are none, or it does not
+    # Over the first windows that stayed stable. None if there are none or the metric does not
     # apply.
     stable_rel_l2: float | None
     tendency_by_step: list[float] | None
@@ -72,7 +73,7 @@ class Score:
     drift: float | None
     true_drift: float | None
 
-    # How the model's error bands hold here. None if it has none.
+    # Coverage and width of the model's error bands on these data. None if it has none.
     interval: dict[str, Any] | None
 
     # Trajectories that the model or an ancestor trained on.
@@ -143,13 +144,13 @@ class Score:
         )
 
     def headline(self) -> dict[str, Any]:
-        """The figures that are single numbers."""
+        """The scalar metrics."""
         return {key: value for key, value in vars(self).items() if isinstance(value, int | float)}
 
     def warnings(self) -> list[str]:
         found = [
             f"{len(o.trajectories)} of {self.trajectories} trajectories were training data of "
-            f"{o.model}, so these errors flatter it."
+            f"{o.model}, so these errors are too optimistic."
             for o in self.overlap
         ]
         if self.blown_up:
@@ -168,7 +169,7 @@ class Score:
 
 
 def _interval(measured: Measured) -> dict[str, Any] | None:
-    """The overall width is in units of nRMSE, and each field's in its own."""
+    """Coverage and width. The overall width is in nRMSE units, and each field's in physical units."""
     if measured.band is None:
         return None
     coverage, counted = measured.values["covered", "model"], measured.yardstick.counted

@@ -31,7 +31,7 @@ class Evidence(NamedTuple):
 
 
 def verdict(found: Evidence) -> str:
-    """It opens with the worst of what was found, and gives the figures behind all of it."""
+    """A sentence that opens with the most serious finding, followed by the supporting figures."""
     name, best = min(found.baselines.items(), key=lambda item: item[1])
     ratio, free = found.nrmse / best if best else float("inf"), found.free_run
     against = f"{ratio:.2g} times that of {name}" if best else f"where {name} has no error"
@@ -54,10 +54,10 @@ def verdict(found: Evidence) -> str:
 
 
 def rank(sentence: str) -> int:
-    """A verdict's place from the worst to the best."""
+    """A verdict's rank, where 0 is the worst."""
     return list(_OPENINGS).index(sentence.partition(":")[0])
 
 
 def grade(sentence: str) -> Grade:
-    """Of a verdict, for showing it in a colour."""
+    """A verdict's grade, which decides its colour in reports."""
     return _OPENINGS[sentence.partition(":")[0]]

@@ -1,4 +1,4 @@
-"""Coarsening tensors [..., field, x(, y)] in the way that each field's place on the grid asks."""
+"""Downsampling tensors [..., field, x(, y)] according to each field's staggering."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -25,12 +25,12 @@ def cell_average(x: Tensor, factor: int, ndim: int) -> Tensor:
 
 
 def face_average(vector: Tensor, factor: int, ndim: int) -> Tensor:
-    """The mean over each coarse face, whose divergence is the cell average of the fine one."""
+    """The mean over each coarse face. The coarse divergence is the cell average of the fine one."""
     return _restrict_each(vector, face_offsets(ndim), factor)
 
 
 def coarsen(x: Tensor, description: Description, factor: int, have: int = 1) -> Tensor:
-    """Along each axis, a field on faces keeps those of the coarse grid; any other is averaged.
+    """Downsample by `factor`: subsample along axes where a field lies on faces, else average.
 
     The frames may already be `have` times as coarse as the description, or be a crop of it.
     """
@@ -44,7 +44,7 @@ def coarsen(x: Tensor, description: Description, factor: int, have: int = 1) -> 
 
 
 def coarsen_description(description: Description, factor: int) -> Description:
-    """What `coarsen` returns, claiming only the invariants that survive it."""
+    """The description of `coarsen`'s output, with only the constraints that still hold."""
     check_factor(description, factor)
     if factor == 1:
         return description
@@ -59,7 +59,8 @@ def coarsen_description(description: Description, factor: int) -> Description:
 
     def coarse(field: Field) -> Field:
         averaged = not {LOWER_FACE, UPPER_FACE} & set(field.offset)
-        # Without divergence, the same flow crosses every cut through a periodic domain.
+        # A divergence-free field has the same flux through every cross-section of a periodic
+        # domain.
         keeps_total = averaged or (field.vector in solenoidal and all(grid.periodic))
         conserved = field.conserved and keeps_total and not field.masked and grid.latitude is None
         return field.replace(offset=offset(field), conserved=conserved)

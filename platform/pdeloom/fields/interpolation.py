@@ -19,7 +19,7 @@ def repeat_cells(x: Tensor, factor: int, ndim: int) -> Tensor:
 def interpolate_cells(
     x: Tensor, factor: int, periodic: Sequence[bool], offset: Sequence[float] = (0.5, 0.5, 0.5)
 ) -> Tensor:
-    """Linear between cell centres; level beyond the last centre of an axis that does not wrap.
+    """Linear between cell centres; constant beyond the last centre of a non-periodic axis.
 
     Averaging the result smooths `x` and does not return it. Along an axis whose `offset` is 0 or
     1, the values lie on faces instead.
@@ -27,7 +27,7 @@ def interpolate_cells(
     x = precise(x)
     for dim, wraps in enumerate(periodic, -len(periodic)):
         size = x.shape[dim]
-        # Counted in halves of a fine cell from the first coarse value, places are whole numbers.
+        # Positions are integers in units of half a fine cell, from the first coarse value.
         halves = {0.0: 0, 1.0: 2}.get(offset[dim + len(periodic)], 1)
         place = 2 * torch.arange(size * factor, device=x.device) + halves * (1 - factor)
         lower = place.div(2 * factor, rounding_mode="floor")
@@ -37,7 +37,7 @@ def interpolate_cells(
 
 
 def interpolate_faces(vector: Tensor, factor: int, ndim: int) -> Tensor:
-    """A periodic staggered vector: each component linear along its own axis and level across it.
+    """Upsample a periodic staggered vector: linear along a component's axis, constant across it.
 
     Every fine cell gets its coarse cell's divergence, and face averaging returns `vector`.
     """
@@ -54,10 +54,10 @@ def interpolate_faces(vector: Tensor, factor: int, ndim: int) -> Tensor:
 
 
 def interpolate_waves(x: Tensor, factor: int, dim: int, offset: float) -> Tensor:
-    """Along a periodic axis, exactly for all waves that it resolves. The offset stays the same."""
+    """Fourier interpolation along a periodic axis. The offset within a cell stays the same."""
     size, modes = x.shape[dim], torch.fft.rfft(precise(x).movedim(dim, -1), norm="forward")
     k = torch.arange(modes.shape[-1], device=x.device)
-    # The shortest wave was its own conjugate, and on the finer grid it is not.
+    # The Nyquist mode splits into a conjugate pair on the finer grid.
     share = torch.where(2 * k == size, 0.5, 1.0)
     turned = modes * share * torch.exp(2j * torch.pi * k * offset * (1 / factor - 1) / size)
     return torch.fft.irfft(turned, size * factor, norm="forward").movedim(-1, dim)

@@ -1,4 +1,4 @@
-"""Points that hold no data. In frames they are NaN, which moves with the frames at no cost."""
+"""Masked points, which are stored as NaN in the frames, and means that ignore them."""
 
 import math
 import zlib
@@ -13,7 +13,7 @@ from pdeloom.fields.description import Description
 
 
 def over_valid(linear: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """A weighted mean, such as coarsening, of the valid points alone; NaN where it has none."""
+    """Apply an averaging operator, such as coarsening, to valid points only; NaN if none."""
     valid = ~x.isnan()
     share = linear(valid.to(x.dtype))
     return torch.where(
@@ -22,14 +22,14 @@ def over_valid(linear: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 
 def mean(x: Tensor, weights: Tensor | None) -> Tensor:
-    """Over the last axis. Values of weight 0 play no part, whatever they are."""
+    """The weighted mean over the last axis. Values of weight 0 are ignored, even NaN."""
     if weights is None:
         return x.mean(-1)
     return (torch.where(weights > 0, x, 0) * weights).sum(-1) / weights.sum(-1).clamp(min=1e-30)
 
 
 def spatial_mean(x: Tensor, source: Description) -> Tensor:
-    """Of [..., x(, y)] on the source's grid: by area if it has a latitude, and without NaN."""
+    """The mean of [..., x(, y)] over space, ignoring NaN; area-weighted if there is a latitude."""
     x, areas = x.flatten(-source.grid.ndim), source.areas
     weights = (~x.isnan()).to(x.dtype)
     return mean(x, weights if areas is None else weights * torch.from_numpy(areas.ravel()).to(x))

@@ -35,7 +35,7 @@ def divergence(vector: Tensor, spacing: Sequence[float]) -> Tensor:
 
 
 def without_divergence(vector: Tensor, spacing: Sequence[float]) -> Tensor:
-    """The nearest vector [..., axis, x(, y)] that has none. It has the same means."""
+    """Project a vector [..., axis, x(, y)] onto divergence-free fields, preserving its mean."""
     ndim, vector, unit = len(spacing), precise(vector), spacing[0]
     dims, shape = tuple(range(-ndim, 0)), tuple(vector.shape[-ndim:])
     axes = list(zip(vector.unbind(-ndim - 1), dims, spacing, strict=True))
@@ -55,7 +55,7 @@ def without_divergence(vector: Tensor, spacing: Sequence[float]) -> Tensor:
 def _inverse_laplacian(
     shape: tuple[int, ...], spacing: tuple[float, ...], device: torch.device, dtype: torch.dtype
 ) -> Tensor:
-    """By the differences' own eigenvalues: the exact ones would leave some divergence."""
+    """Uses the discrete Laplacian's eigenvalues; the continuous ones would leave divergence."""
     laplacian = np.zeros(())
     for axis, (size, h) in enumerate(zip(shape, spacing, strict=True), 1):
         turns = np.arange(size // 2 + 1 if axis == len(shape) else size) / size
@@ -65,7 +65,7 @@ def _inverse_laplacian(
 
 
 def curl(potential: Tensor, spacing: Sequence[float]) -> Tensor:
-    """The vector [..., 2, x, y] of a potential [..., 1, x, y]. It has no divergence and no mean."""
+    """The curl [..., 2, x, y] of a potential [..., 1, x, y]: divergence-free, with zero mean."""
     potential = precise(potential)
     hx, hy = spacing
     return torch.cat([difference(potential, -1) / hy, difference(potential, -2) / -hx], -3)
@@ -78,10 +78,10 @@ def vorticity(velocity: Tensor, spacing: Sequence[float]) -> Tensor:
 
 
 def flux_update(x: Tensor, flux: Tensor, periodic: Sequence[bool]) -> Tensor:
-    """Move amounts between neighbouring cells, which keeps each field's total.
+    """A conservative update: move amounts between neighbouring cells, keeping each total.
 
     `flux` is [..., axis * field, x(, y)]: what leaves each cell through its upper face, for all
-    fields along x and then along y. Nothing crosses the ends of an axis that is not periodic.
+    fields along x and then along y. The flux through a non-periodic boundary is zero.
     """
     ndim, x = len(periodic), precise(x)
     for axis, leaving in enumerate(

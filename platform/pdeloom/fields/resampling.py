@@ -32,11 +32,11 @@ def resample(x: Tensor, stored: Description, have: int, want: int) -> Tensor:
 
 
 def refine_description(source: Description, factor: int) -> Description:
-    """Where `refine` puts the values."""
+    """The description of `refine`'s output."""
 
     def offset(stored: tuple[float, ...]) -> list[float]:
-        # Linear interpolation takes a value at any other place for one at the centre.
-        kept = (at in (0, CENTRE, 1) or _by_waves(source) for at in stored)
+        # Linear interpolation treats a value at any other offset as cell-centred.
+        kept = (at in (0, CENTRE, 1) or _uses_fourier(source) for at in stored)
         return [
             at if same else CENTRE + factor * (at - CENTRE)
             for at, same in zip(stored, kept, strict=True)
@@ -51,10 +51,10 @@ def refine_description(source: Description, factor: int) -> Description:
 
 
 def refine(x: Tensor, source: Description, factor: int) -> Tensor:
-    """Frames on a finer grid than the stored one: by Fourier series if it is periodic and whole."""
+    """Upsample frames by `factor`: by Fourier series if periodic and unmasked, else linearly."""
     if factor == 1:
         return x
-    if not _by_waves(source):
+    if not _uses_fourier(source):
         linear = partial(_interpolate, fine=source, factor=factor)
         return over_valid(linear, x) if source.masked else linear(x)
     dim, fields = -source.grid.ndim - 1, []
@@ -65,13 +65,13 @@ def refine(x: Tensor, source: Description, factor: int) -> Tensor:
     return torch.cat(fields, dim)
 
 
-def _by_waves(source: Description) -> bool:
-    """A staggered vector is interpolated across its cells, which keeps its divergence."""
+def _uses_fourier(source: Description) -> bool:
+    """False for staggered vectors, whose linear interpolation preserves their divergence."""
     return all(source.grid.periodic) and not source.masked and not _face_vectors(source)
 
 
 def as_centred(source: Description) -> Description:
-    """With every field at the cells' centres, but for periodic staggered vectors."""
+    """The description with all fields cell-centred, except periodic staggered vectors."""
     faces, centre = _face_vectors(source), (CENTRE,) * source.grid.ndim
     return source.replace(
         fields=[f if f.vector in faces else f.replace(offset=centre) for f in source.fields]

@@ -1,4 +1,4 @@
-"""Mirroring, transposing and shifting arrays [..., field, x(, y)] so that they stay on the grid."""
+"""Grid symmetries: reflections, transposition and shifts of arrays [..., field, x(, y)]."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,10 @@ from pdeloom.fields.description import Description, Symmetry
 
 
 class Turn(NamedTuple):
-    """Swap the first and last axes, then mirror some. Vectors turn too, and scalars take `sign`."""
+    """A rotation or reflection: optionally swap the first and last axes, then mirror some.
+
+    Vector components transform with the axes, and scalars are multiplied by `sign`.
+    """
 
     swap: bool
     mirrors: tuple[bool, ...]
@@ -23,7 +26,7 @@ class Turn(NamedTuple):
 
 
 def turns(source: Description) -> Iterator[Turn]:
-    """Those that take an even grid, and each field's place on it, to themselves."""
+    """The rotations and reflections that preserve a uniform grid and each field's staggering."""
     grid = source.grid
     square = grid.ndim > 1 and all(
         len(set(by_axis)) == 1 for by_axis in (grid.shape, grid.spacing, grid.boundary)
@@ -32,7 +35,7 @@ def turns(source: Description) -> Iterator[Turn]:
         field.offset == source.fields[_swapped(source, index)].offset[::-1]
         for index, field in enumerate(source.fields)
     )
-    # A wall has faces at both of its ends, and a field on faces stores only one of them.
+    # A non-periodic axis has n + 1 faces, of which a face-centred field stores only n.
     mirrorable = [
         all(f.offset[axis] in ((0, 0.5, 1) if wraps else (0.5,)) for f in source.fields)
         for axis, wraps in enumerate(grid.periodic)
@@ -42,7 +45,7 @@ def turns(source: Description) -> Iterator[Turn]:
 
 
 def moved(x: np.ndarray, source: Description, turn: Turn, shift: Sequence[int]) -> np.ndarray:
-    """Turned, then shifted by whole cells. `x` may be on any coarsening of the source's grid."""
+    """Rotate or reflect, then shift by whole cells. `x` may be on a coarsening of the grid."""
     axes, result = tuple(range(-source.grid.ndim, 0)), np.empty_like(x)
     given, made = (np.moveaxis(array, axes[0] - 1, 0) for array in (x, result))
     mirrored = tuple(axis for axis, mirror in zip(axes, turn.mirrors, strict=True) if mirror)
@@ -61,7 +64,7 @@ def moved(x: np.ndarray, source: Description, turn: Turn, shift: Sequence[int]) 
 
 
 def symmetry_of(turn: Turn, shifts: np.ndarray) -> Symmetry:
-    """The shifts that are true in an array of the grid's shape. They must form a coset."""
+    """Encode a boolean array of allowed shifts, which must form a coset, as a `Symmetry`."""
     first = np.argwhere(shifts)[0]
     group = np.roll(shifts, -first, range(shifts.ndim))
     strides = []
@@ -72,7 +75,7 @@ def symmetry_of(turn: Turn, shifts: np.ndarray) -> Symmetry:
 
 
 def moves_of(symmetry: Symmetry, shape: tuple[int, ...]) -> tuple[Turn, np.ndarray]:
-    """The reverse of `symmetry_of`."""
+    """The inverse of `symmetry_of`."""
     shifts = np.zeros(shape, bool)
     shifts[symmetry.shift] = True
     for stride in symmetry.strides:
@@ -82,7 +85,7 @@ def moves_of(symmetry: Symmetry, shape: tuple[int, ...]) -> tuple[Turn, np.ndarr
 
 
 def is_same_everywhere(source: Description) -> bool:
-    """Whether that is known. A file does not say where a forcing or an obstacle lies."""
+    """Whether the source is known to be translation-invariant. Imported data never are."""
     single_cells = tuple(map(tuple, np.eye(source.grid.ndim, dtype=int).tolist()))
     return any(symmetry.strides == single_cells for symmetry in source.symmetries)
 

@@ -12,7 +12,7 @@ _PIXELS, _CANDIDATES = 192, 24
 
 
 class View(NamedTuple):
-    # Of one or two axes.
+    # Describes the 1D or 2D grid that is plotted.
     source: Description
     # From [..., *grid] to [..., x(, y)], with NaN outside a mesh.
     of: Callable[[np.ndarray], np.ndarray]
@@ -41,8 +41,8 @@ def _of_mesh(source: Description, mesh: Mesh, across: int) -> View:
 
     corners = mesh.nodes[mesh.simplices]
     low, high = mesh.nodes.min(0), mesh.nodes.max(0)
-    # A surface in space is seen from above, and a body is cut.
-    is_body = len(mesh.axes) == 3 and corners.shape[1] == 4
+    # A surface mesh is projected along the axis, and a volume mesh is sliced.
+    is_volume = len(mesh.axes) == 3 and corners.shape[1] == 4
     shown = [axis for axis in mesh.axes if len(mesh.axes) < 3 or axis != across]
     sides = (high - low)[shown]
     shape = np.maximum(8, np.round(_PIXELS * sides / sides.max())).astype(int).tolist()
@@ -72,7 +72,7 @@ def _of_mesh(source: Description, mesh: Mesh, across: int) -> View:
         with np.errstate(invalid="ignore", over="ignore"):
             return (values[..., holders] * shares).sum(-1).reshape(*values.shape[:-1], *shape)
 
-    note = _note(across, (low + high)[across] / 2) if is_body else ""
+    note = _note(across, (low + high)[across] / 2) if is_volume else ""
     flat = _on(source, grid, lambda offset: [0.5] * grid.ndim)
     return View(flat, of, tuple(AXES[axis] for axis in shown), note)
 

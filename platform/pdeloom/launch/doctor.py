@@ -1,4 +1,4 @@
-"""Checking a set-up from end to end, before a long run pays for what is wrong with it."""
+"""End-to-end checks of storage, tracking and the cluster, to run before a long job."""
 
 import math
 import platform
@@ -42,7 +42,7 @@ class Check(NamedTuple):
 
 
 def examine(resources: dict[str, Any]) -> Iterator[Check]:
-    """Each check in turn, but none that depends on one that failed.
+    """Run the checks in order, skipping those that depend on one that failed.
 
     `resources` are the config settings that say which workers to ask for.
     """
@@ -64,7 +64,7 @@ def examine(resources: dict[str, Any]) -> Iterator[Check]:
 def _check(name: str, work: Callable[[], str]) -> Check:
     try:
         return Check(name, True, redact(work()))
-    except Exception as error:  # whatever is wrong, the other checks still have something to say
+    except Exception as error:  # report any failure, and go on to the other checks
         return Check(name, False, redact(str(getattr(error, "cause", error))))
 
 
@@ -93,11 +93,11 @@ def _tracking() -> str:
 
 
 def _connect(session: ExitStack, resources: dict[str, Any]) -> str:
-    """It waits for the workers, so that the later checks see their nodes and not the head alone."""
+    """Connect and wait for the workers, so that later checks see their nodes, not just the head."""
     session.enter_context(ray_session())
     from pdeloom.launch.nodes import await_workers, survey
 
-    await_workers(_wish(resources))
+    await_workers(_resource_request(resources))
     nodes = survey()
     cpus, gpus = sum(n.cpus for n in nodes), sum(n.gpus for n in nodes if not n.cuda_problem)
     return f"{len(nodes)} node(s), {cpus:g} CPUs, {gpus:g} GPUs"
@@ -120,7 +120,7 @@ def _nodes(scratch: Location, device: str) -> str:
 
     check_tracking(nodes := survey())
     check_shared([scratch], nodes)
-    # A laptop may have a GPU that is not meant for this, but a cluster's is paid for.
+    # An unusable GPU is acceptable on a laptop, but is a fault on a cluster.
     if device != "cpu" and not is_embedded() and (problems := false_gpus(nodes)):
         raise no_cuda(problems[0])
     own = _versions()
@@ -134,8 +134,8 @@ def _nodes(scratch: Location, device: str) -> str:
     return "each reaches the storage and has " + ", ".join(f"{k} {v}" for k, v in own.items())
 
 
-def _wish(resources: dict[str, Any]) -> Wish:
-    """For every GPU, however little each would have to do."""
+def _resource_request(resources: dict[str, Any]) -> Wish:
+    """Request every GPU, even though the test model is too small to need them."""
     return Wish.of(_config(resources), ())._replace(gflop=lambda: math.inf)
 
 
@@ -158,7 +158,7 @@ def _training(scratch: Location, resources: dict[str, Any]) -> str:
     from pdeloom.launch.ray_train import train_on_ray
 
     dataset, config = generate(_RECIPE, scratch / "data"), _config(resources)
-    given = allocate(_wish(resources), survey())
+    given = allocate(_resource_request(resources), survey())
     config = config.replace(workers=given.workers)
     one, many = (prepared_plan(config, [dataset], scratch / name) for name in ("one", "many"))
     train_here(one)

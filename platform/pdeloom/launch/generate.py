@@ -15,7 +15,7 @@ from pdeloom.data.shard_task import Receipt, ShardTask
 from pdeloom.launch.capacity import Wish
 from pdeloom.launch.cluster import ray_session
 
-# A GPU's process ends with its task, which frees its memory, so it takes several shards at once.
+# A GPU worker exits after each task to free its memory. Grouping shards amortises the restart.
 _TASKS_PER_GPU = 4
 
 

@@ -42,7 +42,7 @@ def _size_variables() -> Iterator[tuple[str, str]]:
 
 
 def _is_started_by_ray() -> bool:
-    """By a node's raylet, or as the entrypoint of `ray symmetric-run`."""
+    """Whether a parent process is a raylet or `ray symmetric-run`."""
     commands = (one.as_dict(["cmdline"])["cmdline"] or [] for one in psutil.Process().parents())
     words = {PurePath(word).name for command in commands for word in command}
     return bool(words & {"raylet", "symmetric-run"})

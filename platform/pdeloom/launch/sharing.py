@@ -1,4 +1,4 @@
-"""On several nodes, a path is of use only if every node finds the same folder there."""
+"""Checks that data, storage and MLflow's records are reachable from every node of a cluster."""
 
 import uuid
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def _seen_by_all(folder: Path, nodes: Sequence[Node]) -> bool:
 
     from pdeloom.launch.nodes import start_on
 
-    # A dataset may be read-only, and its manifest serves as well as a marker would.
+    # A dataset may be read-only, so look for its manifest instead of writing a marker file.
     marker, made = folder / FILE_NAME, not (folder / FILE_NAME).exists()
     if made:
         folder.mkdir(parents=True, exist_ok=True)

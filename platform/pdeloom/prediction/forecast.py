@@ -18,7 +18,7 @@ from pdeloom.fields.mesh import Mesh
 from pdeloom.fields.resampling import refine, refine_description
 from pdeloom.prediction.start import Extra, Start
 
-# Values pass between two grids through one that refines both, by at most this factor.
+# Resampling goes through a common finer grid, at most this many times as fine.
 _MAX_REFINEMENT = 16
 
 
@@ -31,7 +31,7 @@ class Interval:
     bounds: np.ndarray
 
     def around(self, step: int, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and upper ends for a frame, counted from 0. NaN past the calibrated steps."""
+        """The lower and upper limits at `step`, counted from 0. NaN past the calibrated steps."""
         shape = (-1, *[1] * (frame.ndim - 1))
         half = self.half_widths[step].reshape(shape) if step < len(self.half_widths) else np.nan
         low, high = (bound.reshape(shape) for bound in self.bounds)
@@ -54,7 +54,7 @@ class Forecast:
         return ("prediction", "lower", "upper") if self.interval else ("prediction",)
 
     def layered(self) -> Iterator[tuple[np.ndarray, ...]]:
-        """Each frame, with the ends of its interval if there is one."""
+        """Each frame, followed by its lower and upper limits if there is an interval."""
         for step, frame in enumerate(self.frames):
             yield frame, *(self.interval.around(step, frame) if self.interval else ())
 
@@ -66,7 +66,7 @@ class Forecast:
 def forecast(
     emulator: Emulator, start: Start, resolution: int | None, level: float | None = None
 ) -> Forecast:
-    """`resolution` is the number of points along x; y keeps its proportion."""
+    """Set up a lazy rollout. `resolution` is the number of points along x; other axes scale too."""
     emulator = emulator.serving(start.introduced) if start.introduced else emulator
     given, history = start.description, start.frames[None]
     size = given.grid.shape[0]
@@ -89,17 +89,21 @@ def forecast(
     if ratio > 1:
         for one in (one for one in given.inputs if one.in_space):
             as_field, dim = given.of_input(one), -given.grid.ndim - 1
-            # Linearly, since waves would ring around an obstacle and could turn a value negative.
+            # Marking it as masked forces linear interpolation: Fourier interpolation would ring
+            # around an obstacle, and could turn a value negative.
             as_field = as_field.replace(fields=[as_field.fields[0].replace(masked=True)])
-            inputs[one.name] = _moved(inputs[one.name].unsqueeze(dim), as_field, up, down).squeeze(
-                dim
-            )
-        history, stepper = _moved(history, given, up, down), emulator.stepper(start.source, target)
+            inputs[one.name] = _resampled(
+                inputs[one.name].unsqueeze(dim), as_field, up, down
+            ).squeeze(dim)
+        history, stepper = (
+            _resampled(history, given, up, down),
+            emulator.stepper(start.source, target),
+        )
         frames = stepper.frames(history, steps, inputs, 1)
     else:
         stepper = emulator.stepper(start.source, given)
         frames = stepper.frames(history, steps, inputs, down if up == 1 else 1)
-        frames = frames if up == 1 else (_moved(frame, given, up, down) for frame in frames)
+        frames = frames if up == 1 else (_resampled(frame, given, up, down) for frame in frames)
     warnings = [
         *start.warnings,
         *out_of_distribution.of_rollout(
@@ -111,8 +115,8 @@ def forecast(
         limits = _limits(stepper, history, inputs)
         interval = Interval(*_bands(emulator, start, target, level, warnings), limits)
     times = given.start_time + given.dt * np.arange(1, steps + 1)
-    sound = _physical(stepper.blow_up_check(history).stable_frames(frames), target, warnings)
-    return Forecast(target, times, sound, start.extras, warnings, interval, start.mesh)
+    checked = _physical(stepper.blow_up_check(history).stable_frames(frames), target, warnings)
+    return Forecast(target, times, checked, start.extras, warnings, interval, start.mesh)
 
 
 def _limits(stepper: Stepper, history: torch.Tensor, inputs: Inputs) -> np.ndarray:
@@ -138,7 +142,7 @@ def _bands(
     return calibrated, widths
 
 
-def _moved(x: torch.Tensor, source: Description, up: int, down: int) -> torch.Tensor:
+def _resampled(x: torch.Tensor, source: Description, up: int, down: int) -> torch.Tensor:
     return coarsen(refine(x, source, up), refine_description(source, up), down)
 
 
