@@ -12,9 +12,9 @@ from pdeloom.fields.coarsening import coarsen
 from tests.support import describe, wave_dataset
 
 KOLMOGOROV = {"forcing_amplitude": 1, "forcing_wavenumber": 2, "drag": 0.1}
-# With the number of moves that the equation, its forcing and its boundary leave on 16 cells.
+# With the number of symmetries of the equation, forcing and boundary conditions on 16 cells.
 SOURCES = {
-    # Four turns keep the direction of the forcing's diagonal, along which it slides.
+    # Four rotations and reflections preserve the forcing's diagonal, along which it can shift.
     "vorticity": ({"equation": "ns_vorticity", "coefficients": {"viscosity": 1e-3}}, 4 * 16),
     "unforced": ({"equation": "ns_vorticity", "coefficients": {"forcing_amplitude": 0}}, 8 * 256),
     "burgers": ({"equation": "burgers"}, 4 * 256),
@@ -40,12 +40,12 @@ def dataset(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", SOURCES)
-def test_the_moves_are_those_that_theory_counts(dataset, name):
+def test_the_number_of_symmetries_matches_theory(dataset, name):
     assert len(Symmetries(dataset.source(name).description, "known")) == SOURCES[name][1]
 
 
 @pytest.mark.parametrize("name", [name for name in SOURCES if "fields" not in SOURCES[name][0]])
-def test_a_moved_trajectory_is_what_the_solver_makes_of_its_first_frame(dataset, name):
+def test_an_augmented_trajectory_is_the_solution_from_its_first_frame(dataset, name):
     source = dataset.source(name).source
     moves, recipe = Symmetries(source.description, "known"), recipe_of(source)
 
@@ -63,7 +63,7 @@ def test_a_moved_trajectory_is_what_the_solver_makes_of_its_first_frame(dataset,
 
 
 @pytest.mark.parametrize("name", ["vorticity", "kolmogorov", "decaying", "gas", "line"])
-def test_moves_in_whole_coarse_cells_commute_with_coarsening(dataset, name):
+def test_shifts_by_whole_coarse_cells_commute_with_coarsening(dataset, name):
     source, clip = dataset.source(name).source, dataset.trajectories(name)[0]
     moves = Symmetries(source.description, "known", unit=4)
 
@@ -75,14 +75,14 @@ def test_moves_in_whole_coarse_cells_commute_with_coarsening(dataset, name):
         np.testing.assert_allclose(moves.apply(coarse(clip), key), expected, atol=1e-5)
 
 
-def test_imported_data_move_only_if_the_user_vouches_for_them(tmp_path):
+def test_imported_data_are_shifted_only_on_request(tmp_path):
     sources = [describe("ring", (6, 4), equation="burgers"), describe("box", (6, 4), "u", "wall")]
     ring, box = wave_dataset(tmp_path, sources).manifest.sources
     assert [len(Symmetries(s.description, "known")) for s in (ring, box)] == [1, 1]
     assert [len(Symmetries(s.description, "shifts")) for s in (ring, box)] == [24, 1]
 
 
-def test_workers_move_their_clips_as_one_worker_would(dataset):
+def test_augmentation_does_not_depend_on_the_number_of_workers(dataset):
     reader = dataset.source("burgers")
     plain = Feed(reader, reader, reader, reader.source.clips("train"))
     feed = plain._replace(symmetries=Symmetries(reader.description, "known"))

@@ -44,7 +44,7 @@ def test_each_trajectory_is_solved_with_the_coefficient_that_it_stores(tmp_path)
 
 
 @pytest.mark.parametrize(("ends", "middle"), [([1e-4, 1e-2], 1e-3), ([1e-3, 3e-3], 2e-3)])
-def test_a_range_of_decades_is_drawn_evenly_in_the_logarithm(ends, middle):
+def test_a_range_of_decades_is_sampled_log_uniformly(ends, middle):
     source = recipe(ends).sources["w"]
     drawn = [own["viscosity"] for own in source.parameters(0, "train", range(400))]
     assert ends[0] < min(drawn) < max(drawn) < ends[1]
@@ -60,7 +60,7 @@ def test_a_bad_range_is_refused(viscosity, message):
         recipe(viscosity)
 
 
-def test_long_trajectories_go_on_from_the_short_ones(tmp_path):
+def test_long_trajectories_extend_the_short_ones(tmp_path):
     short, long = (
         generate(recipe(0.01, **more), tmp_path / str(len(more))).trajectories()
         for more in ({}, {"long": {"share": 0.25, "frames": 7}})

@@ -1,4 +1,4 @@
-"""Datasets in stores: the cache on disk, public buckets, and which failures are waited out."""
+"""Remote datasets: the disk cache, public buckets, and which failures are retried."""
 
 import json
 import time
@@ -68,14 +68,14 @@ def test_a_cache_that_cannot_be_written_is_no_error(tmp_path):
 
 
 @pytest.mark.parametrize("size", ["50GB", "-1", "nan"])
-def test_a_size_that_is_no_number_is_refused(size, monkeypatch):
+def test_a_cache_size_that_is_not_a_number_is_refused(size, monkeypatch):
     monkeypatch.setenv("PDELOOM_CACHE_GB", size)
     with pytest.raises(UsageError, match="PDELOOM_CACHE_GB"):
         DiskCache.of_this_node()
 
 
 class Public(BaseHTTPRequestHandler):
-    """Lets anyone read a file and nobody list, after failing as it is told to."""
+    """Allows anonymous reads but no listing, after first returning the configured failures."""
 
     def do_GET(self):
         path, _, query = self.path.partition("?")
@@ -139,7 +139,7 @@ def test_a_public_store_is_read_without_credentials_and_through_throttling(publi
 
 
 @pytest.mark.parametrize("root", ["s3:/", ""])
-def test_replies_that_keep_breaking_off_are_waited_out(public, root, monkeypatch):
+def test_truncated_responses_are_retried(public, root, monkeypatch):
     monkeypatch.setattr(outage, "pause", lambda *_: 0)
     dataset = pdeloom.open_dataset(f"{root or public.url}/bucket/data")
     public.cuts = 40
@@ -148,14 +148,14 @@ def test_replies_that_keep_breaking_off_are_waited_out(public, root, monkeypatch
 
 
 @pytest.mark.parametrize("root", ["s3:/", ""])
-def test_what_a_store_has_not_implemented_is_asked_once(public, root):
+def test_a_not_implemented_response_is_not_retried(public, root):
     public.failures += [(501, "NotImplemented")] * 3
     with pytest.raises(Exception, match=r"(?i)not ?implemented"):
         Location.of(f"{root or public.url}/bucket/data/manifest.json").read()
     assert len(public.failures) == 2
 
 
-def test_a_closed_bucket_says_that_credentials_are_missing(public):
+def test_a_private_bucket_says_that_credentials_are_missing(public):
     with pytest.raises(UsageError, match="no credentials were found"):
         Location.of("s3://bucket/runs").check_reachable()
 

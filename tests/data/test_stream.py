@@ -23,7 +23,7 @@ def feeds(tmp_path_factory):
 
 
 @given(step=st.integers(0, 10**6), workers=st.sampled_from([2, 3, 6]), seed=st.integers(0, 99))
-def test_workers_share_out_the_batch_of_one(feeds, step, workers, seed):
+def test_workers_together_read_the_same_batch_as_one_worker(feeds, step, workers, seed):
     def read(rank, size):
         return Stream(feeds, ClipShape(2, 3), seed, 12, 2, rank, size).micro_batches(step)
 
@@ -49,7 +49,7 @@ def test_each_epoch_holds_every_clip_once_in_a_new_order():
 
 
 @given(st.lists(st.floats(0.1, 10), min_size=1, max_size=5))
-def test_sources_take_turns_by_weight(weights):
+def test_sources_are_interleaved_by_weight(weights):
     order, seen = Interleaving(weights), Counter()
     for index in range(3000):
         source, turn = order[index]

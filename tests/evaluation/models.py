@@ -13,7 +13,7 @@ from tests.support import TINY_LNO
 
 
 def untrained(sources, history=2, horizon=3, model=TINY_LNO):
-    """Its statistics are mean 0 and spread 1."""
+    """Its statistics are mean 0 and standard deviation 1."""
     settings = {"data": "none", "steps": 1, "history": history, "horizon": horizon, "model": model}
     config = TrainConfig.parse(settings, "test")
     torch.manual_seed(0)

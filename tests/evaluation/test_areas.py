@@ -40,7 +40,7 @@ def emulator_of(plan):
     return Emulator.with_weights((last := last_checkpoint(plan)).blueprint, last.weights)
 
 
-def test_statistics_and_scores_go_by_area(globe):
+def test_statistics_and_scores_are_area_weighted(globe):
     reader, (train,) = globe.source("q"), globe.trajectories(split="train")
     assert reader.source.statistics.mean == pytest.approx([1])
     assert reader.source.statistics.std == pytest.approx([by_area((train - 1) ** 2).mean() ** 0.5])
@@ -63,7 +63,7 @@ def test_a_conserved_total_is_the_integral_over_the_sphere(globe, tmp_path, name
         np.testing.assert_allclose(by_area(frames), 1, rtol=1e-5)
 
 
-def test_the_loss_goes_by_area(globe, tmp_path):
+def test_the_loss_is_area_weighted(globe, tmp_path):
     settings = {"stages": [{"loss": "mse"}], "relative_noise": 0, "keep_promises": False}
     plan = make_plan(tmp_path, globe, model=affine(), **settings)
     model, (stage,) = emulator_of(plan), plan.config.staged()

@@ -24,7 +24,7 @@ def dataset_with(folder, test, source=LINE, **options):
     return write_arrays(folder, [(source, {"train": waves(source, 2), "test": test})], **options)
 
 
-def test_the_measures_of_a_wave_that_runs_at_half_speed(tmp_path):
+def test_the_metrics_of_a_wave_that_runs_at_half_speed(tmp_path):
     """The true wave moves two cells a step, and the predicted one one."""
     truth = waves(LINE, 5)
     emulator = following(lambda u: u.roll(1, -1), [LINE], horizon=4)
@@ -94,7 +94,7 @@ def test_an_ancestors_training_data_are_recognised_cropped_in_another_dataset(tm
     assert score_of(emulator, old, split="train").seen_in_training == 12
 
 
-def test_a_start_that_all_trajectories_share_is_no_overlap(tmp_path):
+def test_a_shared_initial_state_does_not_count_as_overlap(tmp_path):
     frames = waves(LINE, 6)
     frames[:, 0] = frames[0, 0]
     dataset = write_arrays(tmp_path, [(LINE, {"train": frames[:4], "test": frames[4:]})])
@@ -115,7 +115,7 @@ def test_the_command_picks_known_sources_and_refuses_what_does_not_fit(cli, tmp_
     assert "is a file" in cli.refusal(*words, "--report", tmp_path / "m/model.json")
 
 
-def test_a_recipe_stands_for_its_dataset(cli, tmp_path):
+def test_a_recipe_can_be_given_in_place_of_its_dataset(cli, tmp_path):
     source = {"equation": "kuramoto_sivashinsky", "grid": [32], "dt": 0.1, "frames": 5, "test": 1}
     (recipe := tmp_path / "ks.yaml").write_text(json.dumps({"sources": {"ks": source}}))
     model = saved(untrained([LINE]), tmp_path / "m")

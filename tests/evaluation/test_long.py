@@ -18,7 +18,7 @@ STRIDES = np.array([0.1, 0.001])
 
 
 def random_walks(folder, validation):
-    """Persistence misses step k by a Gaussian of spread √k times the field's stride."""
+    """Persistence's error at step k is Gaussian, with std √k times the field's stride."""
     random, sizes = np.random.default_rng(0), {"train": 4, "validation": validation, "test": 100}
     splits = {
         split: (STRIDES[:, None] * random.normal(size=(n, 5, 2, 64)).cumsum(1)).astype("f4")

@@ -17,7 +17,7 @@ def test_correlation_is_scipys():
     assert found.numpy() == pytest.approx(pearsonr(a, a + b, axis=1).statistic)
 
 
-def test_correlation_of_constant_and_lost_frames_is_a_number():
+def test_correlation_of_constant_and_non_finite_frames_is_not_nan():
     wave, zero = torch.arange(5.0), torch.zeros(5)
     pairs = [(zero, zero), (zero + 0.1, zero), (wave, zero), (zero, wave), (wave / 0, wave)]
     assert [correlation(*pair).item() for pair in pairs] == [1, 1, 0, 0, 0]

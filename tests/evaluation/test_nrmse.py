@@ -84,7 +84,7 @@ def test_the_values_under_a_mask_change_no_weight(tmp_path):
     assert all(weights[1][name].equal(values) for name, values in weights[0].items())
 
 
-def test_a_constant_field_does_not_flatter_the_score(tmp_path):
+def test_a_constant_field_does_not_lower_the_nrmse(tmp_path):
     with pytest.warns(UserWarning, match="constant"):
         _, scores = trained(
             tmp_path, {"u": advected(10), "g": 0 * advected(10) + 9.81}, axes="sample,time,x"
@@ -101,7 +101,7 @@ def test_a_constant_field_does_not_flatter_the_score(tmp_path):
         ("lnop-transformer-quick", (), (10, 10, 10)),
     ],
 )
-def test_history_is_what_the_model_reads_and_the_papers_frames_stay(
+def test_the_history_length_does_not_change_which_frames_are_scored(
     preset, overrides, expected, tmp_path
 ):
     config = read_config(preset, Typed(overrides=overrides))
@@ -109,7 +109,7 @@ def test_history_is_what_the_model_reads_and_the_papers_frames_stay(
     assert (fitted.history, fitted.scored_from, fitted.horizon) == expected
 
 
-def test_fields_go_by_name_and_other_points_or_boundaries_are_refused(cli, tmp_path):
+def test_fields_are_matched_by_name_and_other_points_or_boundaries_are_refused(cli, tmp_path):
     a, b = (STX, advected(10)), (STX, 5 + 3 * advected(10, seed=1))
 
     def imported(name, variables, boundary="periodic", **coordinates):

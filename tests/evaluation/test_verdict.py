@@ -1,4 +1,4 @@
-"""The verdict says no where it should. Each model's error and energy follow from its rule."""
+"""Verdicts on simple models whose error and energy are known analytically."""
 
 import numpy as np
 import pytest
@@ -48,7 +48,7 @@ def test_a_bounded_run_with_39_times_the_energy_is_not_called_accurate(tmp_path)
     assert f"the energy of u is {expected:.0f} times the data's" in found
 
 
-def test_data_that_decay_do_not_condemn_a_run_that_decays_too(tmp_path):
+def test_a_decaying_rollout_passes_when_the_data_decay_too(tmp_path):
     right = verdict_of(tmp_path / "a", lambda u: 0.95 * u.roll(1, -1), decay=0.95)
     assert right.startswith("Accurate")
     assert "too far from steady" in right
@@ -56,7 +56,7 @@ def test_data_that_decay_do_not_condemn_a_run_that_decays_too(tmp_path):
     assert wrong.startswith("For short rollouts only")
 
 
-def test_a_forced_part_that_first_cancels_the_start_is_no_wrong_energy(tmp_path):
+def test_energy_growth_from_forcing_passes_even_if_it_first_cancels_the_initial_state(tmp_path):
     start, forcing = waves(LINE, 6, 1), 0.05 * waves(LINE, 6, 1, seed=1)
     forcing[::2] *= -1
     runs = start + forcing * np.arange(8, dtype="f4")[:, None, None]

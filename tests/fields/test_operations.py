@@ -131,7 +131,7 @@ def test_a_grid_that_cannot_be_coarsened_is_refused():
 
 
 @pytest.mark.parametrize("offset", [0, 0.5, 1])
-def test_a_ramp_comes_back_from_a_coarser_grid_wherever_its_values_lie(offset):
+def test_a_ramp_survives_coarsening_and_interpolation_at_any_offset(offset):
     source = describe("a", (16,), boundary="wall")
     source = source.replace(fields=[source.fields[0].replace(offset=(offset,))])
     ramp = torch.from_numpy(source.grid.positions(0, offset))[None]

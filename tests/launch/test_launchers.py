@@ -28,7 +28,7 @@ def exported(monkeypatch, variables):
         ("mpirun", {"PMI_SIZE": "4"}),
     ],
 )
-def test_one_of_several_copies_is_refused_with_the_way_out(launcher, variables, monkeypatch):
+def test_one_of_several_copies_is_refused_with_advice(launcher, variables, monkeypatch):
     exported(monkeypatch, variables)
     with pytest.raises(UsageError, match=f"{launcher} started 4 copies.*--workers 4"):
         check_single_process()
@@ -44,7 +44,7 @@ def test_one_of_several_copies_is_refused_with_the_way_out(launcher, variables, 
         pytest.param({"OMPI_COMM_WORLD_SIZE": "1", "PMI_SIZE": ""}, id="mpirun with one process"),
     ],
 )
-def test_a_command_that_runs_once_is_let_through(variables, monkeypatch):
+def test_a_command_that_runs_once_is_accepted(variables, monkeypatch):
     exported(monkeypatch, variables)
     assert check_single_process() is None
 

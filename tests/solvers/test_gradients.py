@@ -50,7 +50,7 @@ def test_fixed_steps_have_the_gradients_of_finite_differences(name, coefficients
 
 
 @pytest.mark.parametrize(("name", "coefficients", "options"), CASES)
-def test_solve_has_them_too_and_gives_each_trajectory_its_coefficients(name, coefficients, options):
+def test_solve_is_differentiable_with_per_trajectory_coefficients(name, coefficients, options):
     def solved(u, *values):
         return solve(
             name, u, [0, 0.17, 0.41], **dict(zip(coefficients, values, strict=True)), **options

@@ -13,7 +13,7 @@ def draw(name, shape, seed=0, domain=None, **settings):
     return SYSTEMS[name].initial(**settings).draw(np.random.default_rng(seed), equation, grid)
 
 
-def test_the_random_field_has_the_spread_of_the_fno_benchmark():
+def test_the_random_field_has_the_standard_deviation_of_the_fno_benchmark():
     fields = np.stack([draw("reaction_diffusion", (32, 32), seed) for seed in range(600)])
     assert fields.std() == pytest.approx(0.262, rel=0.02)
     assert np.abs(fields.mean((2, 3))).max() < 1e-15

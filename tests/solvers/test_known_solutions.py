@@ -1,4 +1,4 @@
-"""Solutions from pencil and paper, mostly on grids and domains that are not square."""
+"""Analytical solutions, mostly on grids and domains that are not square."""
 
 import numpy as np
 import pytest

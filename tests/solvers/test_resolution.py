@@ -25,7 +25,9 @@ def ks(*settings):
 
 
 @given(st.floats(0.1, 3), st.floats(-100, 100), st.floats(1e-6, 1e6), st.booleans())
-def test_the_tail_is_the_short_waves_share_of_the_variance(short, level, unit, walls):
+def test_the_spectral_tail_is_the_high_wavenumber_fraction_of_the_variance(
+    short, level, unit, walls
+):
     grid = describe("a", (32, 8), boundary="wall" if walls else "periodic").grid
     x = torch.from_numpy(grid.positions(0, 0.5))[:, None].expand(32, 8)
     # Between walls, half a period fits too.
@@ -34,7 +36,7 @@ def test_the_tail_is_the_short_waves_share_of_the_variance(short, level, unit, w
     assert found == pytest.approx(short**2 / (1 + short**2), rel=1e-3)
 
 
-def test_rounding_on_an_even_state_is_no_tail():
+def test_rounding_noise_on_a_uniform_state_is_not_a_spectral_tail():
     u = 3 + 3e-7 * torch.randn(1, 1, 16, generator=torch.Generator().manual_seed(0))
     assert tail_share(torch.cat([u, 0 * u]), describe("a", (16,)).grid).max() < 1e-5
 
@@ -46,7 +48,7 @@ def test_an_unresolved_recipe_is_refused_before_its_first_frame(grid, tmp_path):
     assert not list(tmp_path.rglob("*.arrow"))
 
 
-def test_the_way_out_works_in_the_same_place(tmp_path):
+def test_a_refused_recipe_succeeds_in_the_same_folder_once_refined(tmp_path):
     with pytest.raises(UsageError, match="Double `refine`"):
         generate(read_recipe("ks-quick", ks("grid=[128]")), tmp_path / "data")
     dataset = generate(read_recipe("ks-quick", ks("grid=[128]", "refine=2")), tmp_path / "data")
@@ -67,7 +69,7 @@ def test_turbulence_that_piles_up_at_the_grid_scale_is_refused(source, tmp_path)
         generate(recipe(dt=2, frames=40, **source), tmp_path / "data")
 
 
-def test_a_rough_start_that_smooths_out_is_not_refused(tmp_path):
+def test_a_rough_initial_state_that_smooths_out_is_not_refused(tmp_path):
     source = {"equation": "reaction_diffusion", "grid": [32, 32], "initial": {"alpha": 1.01}}
     dataset = generate(recipe(dt=0.02, frames=4, **source), tmp_path / "data")
     frames = torch.from_numpy(dataset.trajectories()[0])

@@ -24,7 +24,7 @@ def noisy(name, shape, size=0.1, seed=0):
 
 
 @pytest.mark.parametrize("name", SYSTEMS)
-def test_a_trajectory_does_not_depend_on_its_batch_mates(name):
+def test_a_trajectory_does_not_depend_on_the_rest_of_its_batch(name):
     sizes = (0.01, 0.6, 0.2) if name in RESTING else (0.01, 12, 3)
     batch = np.stack([noisy(name, (16, 12), size, seed) for seed, size in enumerate(sizes)])
     times = [0, 0.11, 0.4]
@@ -68,7 +68,7 @@ def test_solvers_make_every_tensor_on_the_device_of_the_state(name):
     assert (result.device, result.dtype, result.shape) == (u0.device, u0.dtype, u0.shape)
 
 
-def test_the_result_is_of_the_kind_that_was_given():
+def test_the_result_has_the_array_type_and_dtype_of_the_input():
     u0 = noisy("burgers", (8, 6))
     assert solve("burgers", u0, [0]).shape == (1, 1, 8, 6)
     assert solve("burgers", u0[:, ::-1].astype("f4"), [0, 1]).dtype == np.float32

@@ -67,7 +67,7 @@ def test_speed_and_length_scale_time_and_distance():
         ({"difusion": 1}, "Did you mean 'diffusion'"),
         ({"reaction_uu": 1}, "with its field"),
         ({"advection_y": 1}, "may end in _x"),
-        ({"dispersion": 1, "walls": "zero"}, "third condition"),
+        ({"dispersion": 1, "walls": "zero"}, "third boundary condition"),
         ({"diffusion": "fast"}, "valid number"),
     ],
 )
@@ -99,7 +99,7 @@ def test_each_trajectory_solves_the_terms_that_it_drew(tmp_path):
     np.testing.assert_allclose(list(hidden.trajectories()), list(dataset.trajectories()), atol=1e-5)
 
 
-def test_what_grows_without_bound_is_drawn_again_and_counted(tmp_path, capfd):
+def test_unbounded_trajectories_are_resampled_and_counted(tmp_path, capfd):
     dataset = made(tmp_path, {"u_reaction_u": {"low": 0, "high": 5}})
     assert max(one["u_reaction_u"] for one in dataset.inputs()) < 3.5
     assert all(abs(u[-1]).max() <= 10 * max(1, abs(u[0]).max()) for u in dataset.trajectories())
@@ -108,6 +108,6 @@ def test_what_grows_without_bound_is_drawn_again_and_counted(tmp_path, capfd):
     assert 8 < lost < 60
 
 
-def test_a_recipe_whose_shocks_no_grid_resolves_fails_with_the_way_out(tmp_path):
+def test_a_recipe_with_unresolved_shocks_fails_and_suggests_a_fix(tmp_path):
     with pytest.raises(RunError, match="Raise `refine`"):
         made(tmp_path, {"convection": 3}, train=2)

@@ -83,7 +83,7 @@ def finished(recipe: Recipe, root: Location) -> Dataset | None:
 
 
 def plan(recipe: Recipe, draft: Draft) -> Iterator[ShardTask]:
-    """The shards in the manifest's order. They follow from the recipe, never from the workers."""
+    """The shard tasks in manifest order. They depend on the recipe, not on the worker count."""
     for number, source in enumerate(recipe.sources.values()):
         shards = count()
         for split, indices, own in source.batches():
@@ -95,7 +95,7 @@ def plan(recipe: Recipe, draft: Draft) -> Iterator[ShardTask]:
 
 
 def _collect(name: str, tasks: Sequence[ShardTask], run: Runner) -> dict[str, Receipt]:
-    present = _paths_beside(tasks[0])
+    present = _sibling_paths(tasks[0])
     earlier = (task.earlier_receipt() for task in tasks if task.path in present)
     receipts = {receipt.shard.path: receipt for receipt in earlier if receipt}
     missing = [task for task in tasks if task.path not in receipts]
@@ -109,13 +109,13 @@ def _collect(name: str, tasks: Sequence[ShardTask], run: Runner) -> dict[str, Re
     return receipts
 
 
-def _paths_beside(task: ShardTask) -> set[str]:
+def _sibling_paths(task: ShardTask) -> set[str]:
     folder = task.path.rpartition("/")[0]
     return {f"{folder}/{name}" for name in (task.root / folder).children()}
 
 
 def _check_visible(draft: Draft, tasks: Sequence[ShardTask]) -> None:
-    if lost := {task.path for task in tasks} - _paths_beside(tasks[0]):
+    if lost := {task.path for task in tasks} - _sibling_paths(tasks[0]):
         raise RunError(
             f"{draft.root}: {len(lost)} finished shards are not there, as happens when workers "
             "write to their own disks. Generate to a place that all nodes share, such as s3://."
@@ -160,7 +160,7 @@ def _source(
 
 
 def _described(source: SourceRecipe, statistics: Statistics) -> Description:
-    """Picking every few points of a conserved field keeps its total too, if it is resolved."""
+    """The stored description. A subsampled field stays conserved if its measured drift is nil."""
     stored = source.description()
     solved = {field.name for field in source.solver_description().fields if field.conserved}
     fields = [

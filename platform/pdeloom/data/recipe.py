@@ -30,16 +30,18 @@ from pdeloom.solvers.symmetries import symmetries_of
 
 
 class Drawn(Settings):
-    """The range of a coefficient that each trajectory draws for itself."""
+    """The distribution of a coefficient that is sampled anew for each trajectory."""
 
     low: float
+    """The lower limit of the range."""
     high: float
-    # Evenly in the logarithm. The default is on for a positive range of a decade or more.
+    """The upper limit of the range."""
     log: bool
-    # Give half of the values a minus sign.
+    """Sample log-uniformly. Default: true for a positive range that spans a decade or more."""
     signed: bool = False
-    # Of the trajectories. The others have 0.
+    """Negate each value with probability one half."""
     share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The probability that a trajectory samples a value. Otherwise the coefficient is 0."""
 
     @model_validator(mode="before")
     @classmethod
@@ -75,39 +77,54 @@ class Drawn(Settings):
 
 
 class Long(Settings):
-    """Train trajectories that run on, and so show a model where its own rollouts will go."""
+    """Longer training trajectories, which cover the states that long rollouts reach."""
 
     share: Annotated[float, Field(gt=0, le=1)]
+    """The fraction of the training trajectories that are longer."""
     frames: PositiveInt
+    """The number of frames in each of them."""
 
 
 class SourceRecipe(Settings):
     """Trajectories of one equation. `Recipe` fills in the name, from its key in `sources`."""
 
     name: Name
+    """The source's name, which is its key in `sources`."""
     equation: str
+    """The equation's name, as for `pdeloom.solve`."""
     coefficients: dict[str, Any] = {}  # noqa: RUF012
+    """The equation's settings. A range such as {low: 1e-4, high: 1e-2} is sampled per trajectory.
+    """
     initial: dict[str, Any] = {}  # noqa: RUF012
+    """The settings of the equation's random initial condition."""
     domain: tuple[tuple[float, float], ...] | None = None
-    # The stored grid. The solver's has `refine` times as many points along each axis.
+    """One [low, high] per axis. Default: the equation's standard domain."""
     grid: tuple[PositiveInt, ...]
+    """The number of stored points along each axis."""
     refine: PositiveInt = 1
-    # The fields to store; None is all of them.
+    """How many times finer the solver's grid is than the stored one, along each axis."""
     fields: tuple[str, ...] | None = None
-    # The solver starts at time 0, and the first frame is stored at `start_time`.
+    """The fields to store. Default: all."""
     start_time: NonNegativeFloat = 0.0
+    """The time of the first stored frame. The solver starts at 0, so this is the burn-in."""
     dt: PositiveFloat
+    """The time between stored frames. The solver chooses its own steps."""
     frames: PositiveInt
+    """The number of frames in each trajectory."""
     train: NonNegativeInt = 0
+    """The number of training trajectories."""
     validation: NonNegativeInt = 0
+    """The number of validation trajectories."""
     test: NonNegativeInt = 0
+    """The number of test trajectories."""
     long: Long | None = None
-    # Keep the drawn coefficients out of the dataset, for a model to tell from its history.
+    """Make some training trajectories longer, as in {share: 0.05, frames: 100}."""
     hidden: bool = False
-    # The most trajectories in a shard, which is one worker's task and a GPU's batch.
+    """Do not store the sampled coefficients, so that a model must infer them from its history."""
     per_shard: PositiveInt = 32
-    # The first frame that a published protocol scores.
+    """The most trajectories in a shard, which is one worker's task and a GPU's batch."""
     scored_from: PositiveInt | None = None
+    """The first frame to score, if a published evaluation protocol fixes one."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -116,7 +133,7 @@ class SourceRecipe(Settings):
         pde = self.pde()
         for name, drawn in self.drawn.items():
             if not isinstance(getattr(pde, name), float):
-                raise ValueError(f"coefficients.{name} is no real number, so it cannot be drawn.")
+                raise ValueError(f"coefficients.{name} is not a real number, so cannot be drawn.")
             for end in drawn.extremes:
                 pde.parse({**dict(pde), name: end}, "coefficients")
         if self.fields is not None and not self.fields:
@@ -125,7 +142,7 @@ class SourceRecipe(Settings):
             if name not in known:
                 raise ValueError(f"{self.equation} has no field '{name}'. {suggest(name, known)}")
         if self.frames < 2:
-            raise ValueError("one frame shows no change. Set frames to 2 or more.")
+            raise ValueError("a trajectory needs at least two frames. Set frames to 2 or more.")
         if not any(self.sizes.values()):
             raise ValueError("it has no trajectories. Set train, validation or test above 0.")
         return self
@@ -135,7 +152,7 @@ class SourceRecipe(Settings):
         return {split: getattr(self, split) for split in SPLITS}
 
     def batches(self) -> Iterator[tuple[Split, range, Self]]:
-        """The trajectories of each split by their length, with the recipe that has that length."""
+        """Groups of equally long trajectories: the split, their indices and their recipe."""
         for split, count in self.sizes.items():
             longer = int(self.long.share * count) if self.long and split == "train" else 0
             if count > longer:
@@ -157,7 +174,7 @@ class SourceRecipe(Settings):
         }
 
     def pde(self, parameters: Mapping[str, float] | None = None) -> Equation:
-        """A drawn coefficient that is not given is the larger end of its range, so it is not 0."""
+        """The equation. A sampled coefficient that is not given takes its limit farthest from 0."""
         ends = {name: max(one.low, one.high, key=abs) for name, one in self.drawn.items()}
         coefficients = {**self.coefficients, **ends, **(parameters or {})}
         return find_system(self.equation).equation.parse(coefficients, "coefficients")
@@ -165,7 +182,7 @@ class SourceRecipe(Settings):
     def parameters(
         self, seed: int, split: Split, indices: Iterable[int], *attempt: str
     ) -> list[dict[str, float]]:
-        """Each has a stream of its own, so drawing one changes no other, and no initial state."""
+        """Each trajectory's sampled coefficients, each from an independent random stream."""
         drawn = self.drawn.items()
         return [
             {name: one.draw(self.random(seed, split, index, name, *attempt)) for name, one in drawn}
@@ -209,7 +226,7 @@ class SourceRecipe(Settings):
     def symmetries(self) -> tuple[Symmetry, ...]:
         whole, stored = self.replace(fields=None).description(), self.description()
         found = tuple(symmetries_of(self.pde(), whole))
-        # A component that is stored without the others no longer knows its direction.
+        # A vector component stored without the others cannot be rotated or reflected.
         lost = set(whole.fields) - set(stored.fields)
         return found[:1] if any(f.vector and f.name in stored.field_names for f in lost) else found
 
@@ -226,15 +243,20 @@ class SourceRecipe(Settings):
         }
 
     def random(self, seed: int, split: Split, index: int, *purpose: str) -> np.random.Generator:
-        """One trajectory's randomness, which depends on nothing but these and the name."""
+        """A trajectory's random generator, seeded by these arguments and the source's name."""
         key = json.dumps([seed, self.name, split, index, *purpose]).encode()
         return np.random.default_rng(int.from_bytes(hashlib.sha256(key).digest()))
 
 
 class Recipe(Settings):
+    """A dataset to generate, made of one or more sources."""
+
     name: Name
+    """The recipe's name. Default: that of its file."""
     seed: NonNegativeInt = 0
+    """The seed of all initial conditions and sampled coefficients."""
     sources: dict[str, SourceRecipe]
+    """The sources by name. A null removes one that is inherited through `extends`."""
 
     @model_validator(mode="before")
     @classmethod

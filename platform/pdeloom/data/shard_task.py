@@ -1,4 +1,4 @@
-"""Solving one shard of a recipe: the unit of work that is sent to a worker, and is kept."""
+"""Solving one shard of a recipe: the unit of work for a worker, and of resuming."""
 
 import math
 import time
@@ -15,18 +15,18 @@ from pdeloom.base.storage import Location
 from pdeloom.base.threads import one_thread
 from pdeloom.data.manifest import Shard, Split
 from pdeloom.data.recipe import SourceRecipe
-from pdeloom.data.redrawing import by_name, sound_trajectories
+from pdeloom.data.redrawing import by_name, stable_trajectories
 from pdeloom.data.shards import ShardWriter, write_shard
 from pdeloom.data.statistics import summarise
 from pdeloom.fields.coarsening import coarsen
 from pdeloom.solvers.equation import march, solver_version
 
-# Values in a batch's state. A CPU wants them in its cache, and a GPU wants enough to be busy.
+# Values per batch: few enough to fit a CPU's cache, and enough to keep a GPU busy.
 _BATCH_VALUES = {"cpu": 1 << 16, "cuda": 1 << 25}
 
 
 class Receipt(Settings):
-    """What the manifest needs to know of a shard. It is written after it, as proof of its end."""
+    """A finished shard's metadata. It is written after the shard, and so marks it as complete."""
 
     shard: Shard
     # [trajectory, time, field, 6], as `summarise` gives them.
@@ -41,7 +41,7 @@ class Receipt(Settings):
     discarded: int = 0
 
 
-class _Notes(NamedTuple):
+class _Metadata(NamedTuple):
     summaries: list
     parameters: list[dict[str, float]]
     discarded: list[int]
@@ -61,7 +61,7 @@ class ShardTask:
         return self.root / f"{self.path}.json"
 
     def earlier_receipt(self) -> Receipt | None:
-        """The receipt of a run that has finished this shard with today's solvers, if one has."""
+        """The receipt, if an earlier run finished this shard with the current solver code."""
         try:
             receipt = Receipt.model_validate_json(self.receipt_file.read())
         except (FileNotFoundError, ValueError):
@@ -78,10 +78,10 @@ class ShardTask:
             return receipt
         source, discards = self.source, self.source.pde().discards
         size = max(1, _BATCH_VALUES[device] // math.prod(source.solver_description().frame_shape))
-        # Trajectories that are given up leave a batch smaller.
+        # Start with a larger batch, since rejected trajectories drop out of it.
         size = 4 * size if discards else size
         started, shape = time.perf_counter(), source.description().frame_shape
-        notes = _Notes([], [], [])
+        metadata = _Metadata([], [], [])
         # Threads split sums and transforms differently, and so would change the last bits.
         with (
             one_thread(),
@@ -89,12 +89,12 @@ class ShardTask:
             write_shard(self.root, self.path, shape, source.frames) as writer,
         ):
             for first in range(0, len(self.indices), size):
-                self._write_batch(writer, self.indices[first : first + size], device, notes)
+                self._write_batch(writer, self.indices[first : first + size], device, metadata)
         receipt = Receipt(
             shard=writer.shard,
-            summaries=notes.summaries,
-            parameters=[] if source.hidden else notes.parameters,
-            discarded=sum(notes.discarded),
+            summaries=metadata.summaries,
+            parameters=[] if source.hidden else metadata.parameters,
+            discarded=sum(metadata.discarded),
             solver=solver_version(),
             device=device,
             seconds=time.perf_counter() - started,
@@ -102,17 +102,19 @@ class ShardTask:
         self.receipt_file.write(receipt.model_dump_json().encode())
         return receipt
 
-    def _write_batch(self, writer: ShardWriter, indices: range, device: str, notes: _Notes) -> None:
+    def _write_batch(
+        self, writer: ShardWriter, indices: range, device: str, metadata: _Metadata
+    ) -> None:
         try:
             if self.source.pde().discards:
-                kept = sound_trajectories(self.source, self.seed, self.split, indices, device)
+                kept = stable_trajectories(self.source, self.seed, self.split, indices, device)
                 writer.write(kept.trajectories)
-                notes.summaries.extend(summarise(one).tolist() for one in kept.trajectories)
-                notes.parameters.extend(kept.parameters)
-                notes.discarded.append(kept.discarded)
+                metadata.summaries.extend(summarise(one).tolist() for one in kept.trajectories)
+                metadata.parameters.extend(kept.parameters)
+                metadata.discarded.append(kept.discarded)
             else:
-                notes.summaries.extend(self._write(writer, indices, device))
-                notes.parameters.extend(self.source.parameters(self.seed, self.split, indices))
+                metadata.summaries.extend(self._write(writer, indices, device))
+                metadata.parameters.extend(self.source.parameters(self.seed, self.split, indices))
         except UsageError as error:
             raise UsageError(f"Source '{self.source.name}': {error}") from None
         except RunError as error:
@@ -128,7 +130,7 @@ class ShardTask:
             trajectories = np.stack(list(frames), 1)
             writer.write(trajectories)
             return [summarise(trajectory).tolist() for trajectory in trajectories]
-        # A trajectory large enough to be solved alone goes out frame by frame.
+        # A trajectory that fills a batch by itself is written frame by frame, to bound memory.
         summary, previous = [], None
         for frame in frames:
             writer.write(frame)

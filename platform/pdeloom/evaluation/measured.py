@@ -78,9 +78,7 @@ class Measured:
         return replace(self, windows=[self.windows[place] for place in kept], values=values)
 
     def counted_by(self, measure: str) -> "Measured":
-        """The windows that a metric uses: all for nRMSE, else each trajectory's first, as in
-        papers.
-        """
+        """The windows that a metric uses: all for nRMSE, otherwise each trajectory's first."""
         return self if measure == "nrmse" else self.first
 
     @property

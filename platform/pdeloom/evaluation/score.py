@@ -169,7 +169,7 @@ class Score:
 
 
 def _interval(measured: Measured) -> dict[str, Any] | None:
-    """Coverage and width. The overall width is in nRMSE units, and each field's in physical units."""
+    """Coverage and width. The overall width is in nRMSE units, and each field's in its own."""
     if measured.band is None:
         return None
     coverage, counted = measured.values["covered", "model"], measured.yardstick.counted

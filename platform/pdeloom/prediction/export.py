@@ -21,7 +21,7 @@ from pdeloom.emulator.geometry import own_geometry
 from pdeloom.emulator.stepper import Stepper
 from pdeloom.prediction.onnx_operators import OnnxOperators
 
-# Every step is written out in the file.
+# The rollout is unrolled in the exported graph, which grows with the number of steps.
 MAX_STEPS = 100
 # The largest difference from the model, in units of a field's scale.
 TOLERANCE = 1e-4
@@ -36,7 +36,7 @@ class Export(NamedTuple):
     difference: float
 
 
-class _Physical(nn.Module):
+class _PhysicalRollout(nn.Module):
     def __init__(self, stepper: Stepper, steps: int, fixed: Arguments) -> None:
         super().__init__()
         self.stepper, self.steps, self.fixed = stepper, steps, fixed
@@ -50,7 +50,7 @@ class _Physical(nn.Module):
 
 
 def export_model(emulator: Emulator, source: str | None, steps: int, ending: str) -> Export:
-    """Checked against the model on other frames, and other batch sizes, than it was traced on."""
+    """Export a rollout, and verify it on other frames and batch sizes than it was traced with."""
     _check_request(emulator, source, steps, ending)
     known, kind = emulator.known(source), emulator.blueprint.model
     stepper = emulator.stepper(source)
@@ -60,7 +60,7 @@ def export_model(emulator: Emulator, source: str | None, steps: int, ending: str
         found = _arguments(stepper, emulator.history, steps, batch)
         return {name: one for name, one in found.items() if name not in fixed}
 
-    model, traced = _Physical(stepper, steps, fixed).eval(), arguments(2)
+    model, traced = _PhysicalRollout(stepper, steps, fixed).eval(), arguments(2)
     try:
         with torch.no_grad(), _quiet():
             shapes = _in_order({name: {0: Dim.DYNAMIC} for name in traced})
@@ -91,7 +91,7 @@ def export_model(emulator: Emulator, source: str | None, steps: int, ending: str
             f"field's scale, and {TOLERANCE:g} is allowed. Nothing was written. Try fewer --steps."
         )
     shown = results[0][0] | {"frames": results[0][1]}
-    return Export(content, {name: _spelled(one) for name, one in shown.items()}, difference)
+    return Export(content, {name: _format_type(one) for name, one in shown.items()}, difference)
 
 
 def _in_order(named: dict[str, Any]) -> tuple[Any, ...]:
@@ -117,7 +117,7 @@ def _check_request(emulator: Emulator, source: str | None, steps: int, ending: s
 
 
 def _arguments(stepper: Stepper, history: int, steps: int, batch: int) -> Arguments:
-    """Gentle waves about the mean, since a model may blow up on noise."""
+    """Example arguments: smooth waves around the mean, since a model may blow up on noise."""
     known, source = stepper.known, stepper.description
     random, grid = torch.Generator().manual_seed(batch), source.grid
     lines = torch.meshgrid(*(torch.arange(side) / side for side in grid.shape), indexing="ij")
@@ -128,10 +128,10 @@ def _arguments(stepper: Stepper, history: int, steps: int, batch: int) -> Argume
     ends = np.reshape(
         [known.statistics.minimum, known.statistics.maximum], (2, *stepper.mean.shape)
     )
-    # Beyond its data, a state may be one that a hybrid's solver cannot step, such as a depth of 0.
+    # Clamp to the training range: a hybrid's solver may fail outside it, as at a depth of 0.
     frames = stepper.restore(0.3 * torch.as_tensor(waves))
     frames = frames.clamp(*torch.tensor(ends - source.datums).float())
-    # One sample brings a mask of its own, and the others take the model's if it has one.
+    # The first sample has its own mask; the others use the model's, if it has one.
     frames[0].flatten(2)[:, [field.masked for field in source.fields], 0] = torch.nan
     if source.datums.any():
         frames = frames + torch.from_numpy(source.datums)
@@ -145,7 +145,7 @@ def _arguments(stepper: Stepper, history: int, steps: int, batch: int) -> Argume
 
 
 def _pt2(program: ExportedProgram) -> tuple[bytes, Callable[[Arguments], Tensor]]:
-    # They would carry the paths of this machine's files.
+    # Stack traces would leak this machine's file paths into the export.
     for module in program.graph_module.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
             node.meta.pop("stack_trace", None)
@@ -179,19 +179,19 @@ def _onnx(
 def _difference(got: Tensor, wanted: Tensor, stepper: Stepper) -> float:
     if got.shape != wanted.shape or not got.isnan().equal(wanted.isnan()):
         return torch.inf
-    # Beyond the rounding of the values themselves.
+    # Differences within floating-point rounding do not count.
     excess = (got - wanted).abs() - 2 * torch.finfo(got.dtype).eps * wanted.abs()
     return (excess / stepper.scale).nan_to_num(0).clamp(min=0).max().item()
 
 
-def _spelled(values: Tensor) -> str:
+def _format_type(values: Tensor) -> str:
     sides = ", ".join(["batch", *map(str, values.shape[1:])])
     return f"{str(values.dtype).removeprefix('torch.')} [{sides}]"
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporters print their graphs and their worries, none of which are the user's."""
+    """Silence the exporters' graph dumps and warnings, which users cannot act on."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

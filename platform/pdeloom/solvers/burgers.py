@@ -19,12 +19,13 @@ class Burgers(Equation):
     tail_limit = None
 
     diffusivity: NonNegativeFloat = 0.001 / torch.pi
+    """The coefficient of Δu."""
 
     def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
         return _Scheme(grid, self.coefficient("diffusivity", given).to(like))
 
     def sign_under(self, turn: Turn) -> int | None:
-        # u is a velocity along the diagonal, which one mirror would turn into the other diagonal.
+        # u is a velocity along the diagonal, so only the reflection of both axes is a symmetry.
         return {0: 1, 2: -1}.get(sum(turn.mirrors))
 
 

@@ -1,4 +1,4 @@
-"""A compressible ideal gas on a periodic grid, in the variables that it conserves."""
+"""A compressible ideal gas on a periodic grid, in conservative variables."""
 
 from typing import Annotated
 
@@ -27,8 +27,11 @@ class Compressible(Equation):
     tail_limit = None
 
     gamma: Annotated[float, pydantic.Field(gt=1)] = 5 / 3
+    """The ratio of specific heats."""
     shear_viscosity: NonNegativeFloat = 0.0
+    """The dynamic (shear) viscosity. With both viscosities at 0 the flow is inviscid."""
     bulk_viscosity: NonNegativeFloat = 0.0
+    """The bulk viscosity, which resists compression."""
 
     def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
         gamma, shear, bulk = (self.coefficient(n, given)[:, 0] for n in type(self).model_fields)
@@ -66,12 +69,14 @@ class _Scheme(HancockScheme):
             return FiniteVolumeScheme.step(self, state, dt)
         return super().step(state, dt)
 
-    def add_pressure_terms(self, fall: Frames, w: Frames, along_x: Frames, along_y: Frames) -> None:
+    def add_pressure_terms(
+        self, minus_dwdt: Frames, w: Frames, along_x: Frames, along_y: Frames
+    ) -> None:
         expansion = along_x[:, 1] + along_y[:, 2]
-        fall[:, 0].addcmul_(w[:, 0], expansion)
-        fall[:, 1].addcdiv_(along_x[:, 3], w[:, 0])
-        fall[:, 2].addcdiv_(along_y[:, 3], w[:, 0])
-        fall[:, 3].addcmul_(w[:, 3], expansion * self._gamma)
+        minus_dwdt[:, 0].addcmul_(w[:, 0], expansion)
+        minus_dwdt[:, 1].addcdiv_(along_x[:, 3], w[:, 0])
+        minus_dwdt[:, 2].addcdiv_(along_y[:, 3], w[:, 0])
+        minus_dwdt[:, 3].addcmul_(w[:, 3], expansion * self._gamma)
 
     def face_flux(self, below: Frames, above: Frames, axis: int) -> Frames:
         # HLLC, which unlike Rusanov's flux does not smear shear layers at the speed of sound.

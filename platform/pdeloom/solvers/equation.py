@@ -1,4 +1,4 @@
-"""What every equation provides, and the loops that take any of them from frame to frame."""
+"""The interfaces of equations and numerical schemes, and the time-stepping loops they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,25 +21,25 @@ from pdeloom.solvers.resolution import tail_share
 
 Frames = Float[Tensor, "batch field *grid"]
 PerTrajectory = Float[Tensor, " batch"]
-# Coefficients by name, in the place of the equation's own. Gradients reach them.
+# Coefficient tensors by name, which override the equation's settings and receive gradients.
 Given = Mapping[str, PerTrajectory]
 
-# Between two frames. No sound solve comes near it, and one that blows up soon passes it.
+# The limit on steps between two frames. Only a solution that is blowing up comes near it.
 MAX_STEPS = 10_000_000
-# Steps have collapsed once they are this many times as short as the first, and two frames are
-# more than this many of them apart. A flow that spins up from rest stays well short of that.
+# The time step has collapsed if it has shrunk by the first factor and more than the second number
+# of steps separate two frames. A flow that spins up from rest stays well within this.
 _SHRINKAGE, _MANY_STEPS = 1000, 1000
-# The steps between two looks at a solve that is on its way to a frame.
+# The number of steps between stability checks.
 _CHECK_EVERY = 100
 
 
 class Scheme(ABC):
     """An equation discretised on one grid. Its state has the batch on the first axis.
 
-    A step leaves its arguments as they are, and overwrites nothing that its gradient needs.
+    A step must not modify its arguments, or any tensor that its backward pass needs.
     """
 
-    # The attributes whose first axis is the batch, or has one entry for all trajectories.
+    # Names of the attributes whose first axis is the batch, or has size 1 and is broadcast.
     per_trajectory: ClassVar[tuple[str, ...]] = ()
 
     def to_state(self, u: Frames) -> Tensor:
@@ -49,14 +49,14 @@ class Scheme(ABC):
         return state
 
     def restricted(self, rows: Tensor) -> Self:
-        """For those trajectories of the batch alone."""
+        """A copy of the scheme for only these rows of the batch."""
         some, own = copy(self), ((name, getattr(self, name)) for name in self.per_trajectory)
         vars(some).update({name: values[rows] for name, values in own if len(values) > 1})
         return some
 
     @abstractmethod
     def step_rate(self, state: Tensor) -> PerTrajectory:
-        """The steps per unit of time that each trajectory needs; not finite if it is lost."""
+        """The steps per unit time that each trajectory needs; not finite if it has blown up."""
 
     @abstractmethod
     def step(self, state: Tensor, dt: Tensor) -> Tensor:
@@ -71,10 +71,10 @@ class Equation(Settings, ABC):
     default_domain: ClassVar[tuple[tuple[float, float], ...]]
     boundary: ClassVar[Boundary] = "periodic"
     divergence_free: ClassVar[tuple[str, ...]] = ()
-    # Some of its trajectories may be unsound, and a recipe draws others in their place.
+    # Whether recipes reject and resample trajectories that blow up or are under-resolved.
     discards: ClassVar[bool] = False
-    # The most of a solution's variance that a recipe lets move to the shortest waves of its grid.
-    # None for a scheme that captures shocks, which no grid resolves.
+    # The largest fraction of the variance that a recipe lets move to the grid's highest
+    # wavenumbers. None for shock-capturing schemes, since no grid resolves a shock.
     tail_limit: ClassVar[float | None] = 0.1
 
     @abstractmethod
@@ -82,23 +82,23 @@ class Equation(Settings, ABC):
         """The scheme on this grid, with the device and precision of `like`."""
 
     def coefficient(self, name: str, given: Given) -> Float[Tensor, "#batch 1 *ones"]:
-        """In float64 on the CPU, where a scheme's constants are made."""
+        """A coefficient as a float64 CPU tensor that broadcasts against a batch of frames."""
         values = torch.as_tensor(given.get(name, getattr(self, name)), dtype=torch.float64)
         return values.cpu().reshape(-1, 1, *[1] * len(self.default_domain))
 
     def check(self, u0: Frames) -> None:
-        """Raise a UsageError if the equation has no meaning for this state."""
+        """Raise a UsageError if the state is unphysical, such as a negative density."""
 
     def forcing_has_mean(self, grid: Grid) -> bool:
         """Whether a forcing changes the totals of the fields that are otherwise conserved."""
         return False
 
     def forcing_by_field(self, grid: Grid) -> Float[Tensor, "field *grid"]:
-        """The terms that depend on position alone. They broadcast against a frame."""
+        """The forcing terms that depend only on position. They broadcast against a frame."""
         return torch.zeros((), dtype=torch.float64)
 
     def sign_under(self, turn: Turn) -> int | None:
-        """The sign with which scalars solve the unforced equation when turned, if there is one."""
+        """The sign that scalars take if `turn` is a symmetry of the unforced equation, or None."""
         return 1
 
 
@@ -116,23 +116,23 @@ def march(
     more than `tail_limit` of its variance has moved to the grid's shortest waves.
     """
     equation.check(u0)
-    # Having freed a block this large, glibc keeps its memory between steps. Otherwise it may
-    # return and fault in every temporary, which made the vorticity solver 1.6 times as slow.
+    # Freeing one large block raises glibc's threshold for returning memory to the system. Otherwise
+    # every temporary may page-fault, which made the vorticity solver 1.6 times as slow.
     torch.empty(30 << 20, dtype=torch.uint8)
     scheme = equation.discretise(grid, u0, given or {})
     state = scheme.to_state(u0)
-    guard = _Guard(equation.name, scheme, state, grid, tail_limit)
-    everyone = torch.arange(len(state), device=state.device)
+    guard = _StabilityCheck(equation.name, scheme, state, grid, tail_limit)
+    all_rows = torch.arange(len(state), device=state.device)
     yield u0
     for start, stop in pairwise(times):
         check = partial(guard.check, start, stop)
         state = advance(scheme, state, stop - start, check=check)
-        check(state, everyone)
+        check(state, all_rows)
         yield scheme.to_fields(state)
 
 
-class _Guard:
-    """Ends a solve that has gone wrong, by comparing its states with the first."""
+class _StabilityCheck:
+    """Stops a solve that blows up, becomes under-resolved or whose time step collapses."""
 
     @torch.no_grad()
     def __init__(
@@ -140,7 +140,7 @@ class _Guard:
     ) -> None:
         self._name, self._scheme, self._grid = name, scheme, grid
         self._fastest = _SHRINKAGE * scheme.step_rate(first)
-        # The tail that it starts with does not count, since one may start from noise.
+        # The limit is on top of the initial spectral tail, since the initial state may be noise.
         self._tails = (
             None if tail_limit is None else tail_limit + tail_share(scheme.to_fields(first), grid)
         )
@@ -174,7 +174,7 @@ class _Guard:
 
 @cache
 def solver_version() -> str:
-    """It changes with any scheme or initial state, so that no dataset mixes two of them."""
+    """A digest of the solvers' code, so that a dataset never mixes shards from two versions."""
     return source_digest(Path(__file__).parent)
 
 
@@ -183,7 +183,7 @@ def largest(x: Tensor) -> PerTrajectory:
 
 
 def stepped(scheme: Scheme, state: Tensor, duration: float, substeps: int) -> Tensor:
-    """By equal steps, stable or not. Nothing here looks at the state's values."""
+    """Advance by equal substeps, with no stability check and no data-dependent control flow."""
     real = state.dtype.to_real()
     dt = torch.full([1] * state.ndim, duration / substeps, dtype=real, device=state.device)
     for _ in range(substeps):
@@ -198,16 +198,16 @@ def advance(
     most: int = MAX_STEPS,
     check: Callable[[Tensor, Tensor], None] | None = None,
 ) -> Tensor:
-    """Each trajectory takes its own steps and drops out on arrival, so none affects another.
+    """Advance by `duration`, with independent adaptive time steps for each trajectory.
 
-    One that is lost, or needs more than `most` steps, comes out as NaN. Now and then,
-    `check` is called with the states that are still under way, and their rows in the batch.
+    A trajectory that blows up, or needs more than `most` steps, is returned as NaN. `check` is
+    called periodically with the unfinished states and their rows in the batch.
     """
     arrived = torch.full_like(state, torch.nan)
     moving = torch.arange(len(state), device=state.device)
     remaining = torch.full_like(moving, duration, dtype=torch.float64)
     for taken in range(most):
-        # The allowance keeps rounding from adding a step when the rate divides the time exactly.
+        # The 1e-6 stops rounding from adding a step when the rate divides the time exactly.
         with torch.no_grad():
             steps = (remaining * scheme.step_rate(state) * (1 - 1e-6)).ceil().clamp(min=1)
         going = [1 < count <= most - taken for count in steps.tolist()]

@@ -9,12 +9,12 @@ from pdeloom.fields.description import Grid
 from pdeloom.solvers.equation import Frames, PerTrajectory, Scheme, largest
 from pdeloom.solvers.runge_kutta import heun
 
-# Of the Courant numbers summed over the axes: 0.4 per axis on a square 2D grid.
+# The limit on the Courant numbers summed over the axes: 0.4 per axis on a square 2D grid.
 COURANT = 0.8
 
 
 def pad(x: Tensor, dim: int, width: int, periodic: bool) -> Tensor:
-    """Add ghost cells at both ends: from the other end, or else copies of the edge cell."""
+    """Add ghost cells at both boundaries: periodic, or else copies of the edge cell."""
     size = x.shape[dim]
     if periodic:
         return torch.cat([x.narrow(dim, size - width, width), x, x.narrow(dim, 0, width)], dim)
@@ -28,7 +28,7 @@ def neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 
 
 def half_slopes(padded: Tensor, dim: int) -> Tensor:
-    """From the centre to the upper face of each cell but the outermost two, MC-limited."""
+    """MC-limited change from centre to upper face, for every cell but the outermost two."""
     behind, ahead = neighbours(padded.diff(dim=dim), dim)
     floor = torch.maximum(behind, ahead).clamp_(max=0)
     ceiling = torch.minimum(behind, ahead).clamp_(min=0)
@@ -85,22 +85,24 @@ class HancockScheme(FiniteVolumeScheme):
     Hancock's method needs half the fluxes of Heun's, and smears fronts less.
     """
 
-    # Among the primitive variables.
+    # Indices of the primitive variables that must stay positive.
     positive: tuple[int, ...] = (0,)
 
     @abstractmethod
-    def add_pressure_terms(self, fall: Frames, w: Frames, along_x: Frames, along_y: Frames) -> None:
-        """To -dw/dt, which holds the advection, given the derivatives of `w`."""
+    def add_pressure_terms(
+        self, minus_dwdt: Frames, w: Frames, along_x: Frames, along_y: Frames
+    ) -> None:
+        """Add the pressure terms to -dw/dt, which already holds advection, from `w`'s slopes."""
 
     def step(self, state: Frames, dt: Tensor) -> Frames:
         w, (hx, hy) = self.primitive(state), self.spacing
         slopes = [half_slopes(pad(w, 2 + a, 1, self.periodic[a]), 2 + a) for a in range(2)]
-        # Each cell advances half a step by its own slopes, and the fluxes follow from there.
+        # Predictor: advance each cell by half a step from its own slopes, then compute the fluxes.
         along_x, along_y = slopes[0], slopes[1] if hx == hy else slopes[1] * (hx / hy)
-        fall = (along_x * w[:, 1:2]).addcmul_(along_y, w[:, 2:3])
-        self.add_pressure_terms(fall, w, along_x, along_y)
+        minus_dwdt = (along_x * w[:, 1:2]).addcmul_(along_y, w[:, 2:3])
+        self.add_pressure_terms(minus_dwdt, w, along_x, along_y)
         floors = [0.01 * w[:, index] for index in self.positive]
-        w, result = torch.addcmul(w, fall, dt, value=-1 / hx), state
+        w, result = torch.addcmul(w, minus_dwdt, dt, value=-1 / hx), state
         for axis, (slope, h) in enumerate(zip(slopes, self.spacing, strict=True)):
             dim, upper, lower = 2 + axis, w + slope, w - slope
             # At the foot of a tall front, half a step can overshoot zero.

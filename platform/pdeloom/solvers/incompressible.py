@@ -29,11 +29,15 @@ class Incompressible(Equation):
     divergence_free = ("velocity",)
 
     viscosity: NonNegativeFloat = 1e-3
+    """The kinematic viscosity."""
     drag: NonNegativeFloat = 0.0
+    """The coefficient of linear drag."""
     forcing_amplitude: float = 0.0
+    """The amplitude A of the Kolmogorov forcing. 0 gives decaying turbulence."""
     forcing_wavenumber: float = 4.0
-    # Upwind fluxes from limited slopes, for grids too coarse for the viscosity to smooth them.
+    """The angular wavenumber k of the forcing."""
     limiter: bool = False
+    """Use slope-limited upwind fluxes, for grids too coarse to resolve the viscous scale."""
 
     def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
         return _Scheme(self, grid, like, given)
@@ -84,7 +88,7 @@ class _Scheme(Scheme):
         return projected_rk4(tendency, self.to_state, state, dt)
 
     def _central(self, velocity: Frames) -> Frames:
-        """Up to a gradient, which the projection removes. That leaves three fluxes of six."""
+        """The tendency up to a gradient, which the projection removes. This halves the fluxes."""
         (u, v), (hx, hy), viscosity = velocity.unbind(1), self._spacing, self._viscosity[:, 0]
         north, east = u.roll(-1, 2), v.roll(-1, 1)
         # Without divergence, the Laplacian of a velocity is minus the curl of its vorticity.

@@ -1,4 +1,4 @@
-"""Random initial states: float64 [field, x(, y)], drawn with NumPy so that no device matters.
+"""Random initial conditions: float64 [field, x(, y)], drawn with NumPy, so alike on any device.
 
 The same generator gives the same state on every grid, as far as the grid resolves it. A solve can
 therefore be compared with a finer one.
@@ -30,7 +30,9 @@ class RandomField(InitialState):
     """The Gaussian random field of the FNO benchmark, drawn independently for each field."""
 
     tau: PositiveFloat = 7.0
+    """The inverse correlation length: the covariance is proportional to (-Δ + tau²)^-alpha."""
     alpha: PositiveFloat = 2.5
+    """The exponent of the covariance's spectral decay. Larger values give smoother fields."""
 
     def draw(self, random: Generator, equation: Equation, grid: Grid) -> np.ndarray:
         def amplitude(m: np.ndarray, n: np.ndarray) -> np.ndarray:
@@ -45,7 +47,9 @@ class DamBreak(InitialState):
     """Still water of depth 1, with a deeper disc of random radius in the middle."""
 
     radius: tuple[PositiveFloat, PositiveFloat] = (0.3, 0.7)
+    """The range [low, high] from which the disc's radius is drawn uniformly."""
     depth: PositiveFloat = 2.0
+    """The depth of the water inside the disc."""
 
     @field_validator("radius")
     @classmethod
@@ -66,8 +70,11 @@ class SineWaves(InitialState):
     """A sum of long sine waves with random amplitudes and phases."""
 
     terms: PositiveInt = 5
+    """The number of sine waves."""
     amplitude: NonNegativeFloat = 0.5
+    """Each wave's amplitude is drawn uniformly between plus and minus this value."""
     highest_mode: PositiveInt = 2
+    """The largest number of periods that a wave has across the domain."""
 
     def draw(self, random: Generator, equation: Equation, grid: Grid) -> np.ndarray:
         amplitudes = random.uniform(-self.amplitude, self.amplitude, (self.terms, 1))
@@ -78,10 +85,12 @@ class SineWaves(InitialState):
 
 
 class FilteredNoise(InitialState):
-    """A staggered velocity without divergence or mean, whose spectrum is log-normal."""
+    """A divergence-free, zero-mean staggered velocity with a log-normal spectrum."""
 
     peak_wavenumber: PositiveFloat = 4.0
+    """The angular wavenumber at which the energy spectrum peaks."""
     max_speed: PositiveFloat = 4.2
+    """The velocity is scaled to have this maximum speed."""
 
     def draw(self, random: Generator, equation: Equation, grid: Grid) -> np.ndarray:
         width, height = (high - low for low, high in grid.domain)
@@ -97,10 +106,12 @@ class FilteredNoise(InitialState):
 
 
 class StirredGas(InitialState):
-    """Uniform density and pressure, and long waves of flow: no divergence, mean speed 1."""
+    """Uniform density and pressure, and a large-scale divergence-free velocity of mean speed 1."""
 
     mach: PositiveFloat = 0.4
+    """The Mach number at the mean speed, which sets the pressure."""
     highest_mode: PositiveInt = 4
+    """The largest number of periods that a wave has across the domain, along each axis."""
 
     def draw(self, random: Generator, equation: Equation, grid: Grid) -> np.ndarray:
         assert isinstance(equation, Compressible)
@@ -140,7 +151,7 @@ def _gaussian(
 
 @lru_cache(maxsize=4)
 def _modes_by_ring(highest: int) -> tuple[np.ndarray, np.ndarray]:
-    """All wavevectors but zero, from the inside out, so that a finer grid only adds to the draw."""
+    """All non-zero wavevectors, lowest first, so that a finer grid only appends to the draw."""
     m, n = np.mgrid[-highest : highest + 1, -highest : highest + 1].reshape(2, -1)
     order = np.argsort(np.maximum(np.abs(m), np.abs(n)), kind="stable")[1:]
     return m[order], n[order]

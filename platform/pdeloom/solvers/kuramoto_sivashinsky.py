@@ -16,13 +16,14 @@ class KuramotoSivashinsky(Equation):
     """u_t + (u²/2)_x + u_xx + nu u_xxxx = 0."""
 
     name = "kuramoto_sivashinsky"
-    # The equation is the same everywhere, so its points may as well be the cells' centres.
+    # The equation is translation-invariant, so the collocation points can count as cell centres.
     fields = (Field(name="u", offset=(0.5,), conserved=True),)
     default_domain = ((0, 256),)
-    # Only short waves take out what the long ones gain, so without them it grows for ever.
+    # Only high wavenumbers dissipate energy, so an under-resolved solution grows without bound.
     tail_limit = 0.03
 
     nu: PositiveFloat = 1.0
+    """The hyperviscosity, the coefficient of u_xxxx."""
 
     def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
         return _Scheme(self.coefficient("nu", given), grid, like)
@@ -47,6 +48,7 @@ class _Scheme(ExponentialRK4):
         return self.modes.forward(u * u).mul_(self._derivative)
 
     def step_rate(self, state: Tensor) -> PerTrajectory:
-        # Times scale with nu and amplitudes with 1/√nu. Powers of two keep the step sizes few.
+        # Time scales with nu and amplitude with 1/√nu. Rounding to powers of two reuses the
+        # weights.
         excess = largest(self.to_fields(state).abs_()) * self._nu.sqrt() / _AMPLITUDE
         return (excess.clamp(min=1).log2() * 4 / 3).ceil().exp2() / (_STEP * self._nu)

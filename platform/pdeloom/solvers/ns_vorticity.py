@@ -24,7 +24,9 @@ class NavierStokesVorticity(Equation):
     default_domain = ((0, 1), (0, 1))
 
     viscosity: NonNegativeFloat = 1e-5
+    """The kinematic viscosity."""
     forcing_amplitude: float = 0.1
+    """The amplitude of the steady forcing. 0 gives decaying turbulence."""
 
     def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
         viscosity, amplitude = (self.coefficient(n, given) for n in type(self).model_fields)

@@ -1,4 +1,4 @@
-"""FitzHugh-Nagumo reaction and diffusion between walls that nothing crosses."""
+"""FitzHugh-Nagumo reaction-diffusion with no-flux boundary conditions."""
 
 import torch
 from pydantic import NonNegativeFloat
@@ -21,8 +21,11 @@ class ReactionDiffusion(Equation):
     boundary = "wall"
 
     D1: NonNegativeFloat = 1e-3
+    """The diffusivity of the activator u."""
     D2: NonNegativeFloat = 5e-3
+    """The diffusivity of the inhibitor v."""
     k: float = 5e-3
+    """The constant in the reaction of u."""
 
     def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
         *both, k = (self.coefficient(name, given).to(like) for name in ("D1", "D2", "k"))

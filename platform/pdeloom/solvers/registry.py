@@ -27,7 +27,7 @@ MIN_POINTS = 4
 
 
 class System(NamedTuple):
-    """An equation, and the random states that recipes start it from."""
+    """An equation, and the kind of random initial condition that recipes use for it."""
 
     equation: type[Equation]
     initial: type[initial_states.InitialState]
@@ -77,12 +77,23 @@ def grid_for(equation: Equation, shape: Sequence[int], domain: Any = None) -> Gr
 
 
 def solve(equation: str, u0: Any, times: Any, domain: Any = None, **coefficients: Any) -> Any:
-    """The solution at `times` as [time, field, x(, y)], from the state `u0` at `times[0]`.
+    """Solve a built-in equation numerically, differentiably and on the device of `u0`.
 
-    `u0` is [field, x(, y)]; a batch axis in front of it stays in front of the result. A tensor
-    gives a tensor on the same device, and anything else a NumPy array. Float64 is solved in
-    float64 and all else in float32. A coefficient may be a tensor, with one value or one for each
-    trajectory. Gradients reach `u0` and such coefficients.
+    Args:
+        equation: The equation's name, such as "burgers". docs/solvers.md lists them.
+        u0: The state at `times[0]` as [field, x(, y)], optionally with a leading batch axis.
+            Float64 is solved in float64, and any other type in float32.
+        times: The increasing times at which to return the solution.
+        domain: One [low, high] per axis. Default: the equation's standard domain.
+        **coefficients: The equation's settings, such as `viscosity`. A real-valued one may be a
+            tensor, with one value or one per trajectory. Gradients reach it, and `u0`.
+
+    Returns:
+        [(batch,) time, field, x(, y)], starting with `u0`. It is a tensor if `u0` is one or a
+        coefficient requires gradients, and otherwise a NumPy array.
+
+    Raises:
+        RunError: If the solution blows up or its time step collapses.
     """
     given = {k: v.flatten() for k, v in coefficients.items() if isinstance(v, Tensor)}
     pde = _checked(find_system(equation).equation, coefficients, given)
@@ -96,19 +107,19 @@ def solve(equation: str, u0: Any, times: Any, domain: Any = None, **coefficients
             f"{name} has {len(given[name])} values for {len(state)} initial state(s). "
             "Give one, or one for each."
         )
-    frames = march(pde, grid, state, _instants(times), given)
+    frames = march(pde, grid, state, _checked_times(times), given)
     solution = torch.stack(list(frames), 1)
     solution = solution if batched else solution[0]
     return solution if isinstance(u0, Tensor) or solution.requires_grad else solution.numpy()
 
 
 def _checked(kind: type[Equation], coefficients: dict[str, Any], given: Given) -> Equation:
-    """With each tensor at its least and at its greatest, which must both be allowed."""
+    """Build the equation, validating both the minimum and the maximum of each tensor."""
     for end in (min, max):
         ends = {name: end(values.tolist(), default=None) for name, values in given.items()}
         pde = kind.parse(coefficients | ends, kind.name)
     for name in (name for name in given if not isinstance(getattr(pde, name), float)):
-        raise UsageError(f"{kind.name}: {name} is no real number, so it cannot be a tensor.")
+        raise UsageError(f"{kind.name}: {name} is not a real number, so it cannot be a tensor.")
     return pde
 
 
@@ -131,7 +142,7 @@ def _initial_state(equation: Equation, u0: Any) -> Tensor:
     return precise(u0).contiguous()
 
 
-def _instants(times: Any) -> list[float]:
+def _checked_times(times: Any) -> list[float]:
     try:
         values = np.array(times.tolist() if isinstance(times, Tensor) else times, float)
     except (TypeError, ValueError):

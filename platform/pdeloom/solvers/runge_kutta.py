@@ -9,14 +9,14 @@ Operator = Callable[[Tensor], Tensor]
 
 
 def heun(tendency: Operator, u: Tensor, dt: Tensor) -> Tensor:
-    """Second order, and a mean of Euler steps, so it keeps the bounds that they keep."""
+    """Heun's method (SSP-RK2), which preserves any bounds that forward Euler preserves."""
     first = tendency(u)
     both = tendency(torch.addcmul(u, first, dt)).add_(first)
     return torch.addcmul(u, both, dt / 2)
 
 
 def projected_rk4(tendency: Operator, project: Operator, u: Tensor, dt: Tensor) -> Tensor:
-    """The classical method. Projecting states, not tendencies, lets no rounding error build up."""
+    """Classical RK4. Projecting states, not tendencies, stops rounding from building up."""
     total = slope = tendency(u)
     for reach, weight in ((0.5, 2), (0.5, 2), (1.0, 1)):
         slope = tendency(project(torch.addcmul(u, slope, dt * reach)))

@@ -1,4 +1,4 @@
-"""The shallow-water equations over a flat bottom, with edges that let waves out."""
+"""The shallow-water equations over a flat bottom, with outflow boundary conditions."""
 
 import torch
 from pydantic import PositiveFloat
@@ -28,6 +28,7 @@ class ShallowWater(Equation):
     tail_limit = None
 
     gravity: PositiveFloat = 1.0
+    """The gravitational acceleration."""
 
     def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
         return _Scheme(grid, self.coefficient("gravity", given).to(like))
@@ -53,13 +54,16 @@ class _Scheme(HancockScheme):
     def primitive(self, q: Frames) -> Frames:
         return torch.cat([q[:, :1], q[:, 1:] / q[:, :1]], 1)
 
-    def add_pressure_terms(self, fall: Frames, w: Frames, along_x: Frames, along_y: Frames) -> None:
-        fall[:, 0].addcmul_(w[:, 0], along_x[:, 1] + along_y[:, 2])
-        fall[:, 1:2].addcmul_(along_x[:, :1], self._gravity)
-        fall[:, 2:].addcmul_(along_y[:, :1], self._gravity)
+    def add_pressure_terms(
+        self, minus_dwdt: Frames, w: Frames, along_x: Frames, along_y: Frames
+    ) -> None:
+        minus_dwdt[:, 0].addcmul_(w[:, 0], along_x[:, 1] + along_y[:, 2])
+        minus_dwdt[:, 1:2].addcmul_(along_x[:, :1], self._gravity)
+        minus_dwdt[:, 2:].addcmul_(along_y[:, :1], self._gravity)
 
     def face_flux(self, below: Frames, above: Frames, axis: int) -> Frames:
-        # Rusanov's flux, as the sum of what each side sends: q (u ± speed) / 2, and its pressure.
+        # Rusanov's flux, split into a contribution from each side: q (u ± speed) / 2, plus
+        # pressure.
         (h_below, u_below), (h_above, u_above) = (
             (side[:, :1], side[:, 1 + axis : 2 + axis]) for side in (below, above)
         )
@@ -72,7 +76,7 @@ class _Scheme(HancockScheme):
         return torch.cat([upward + downward, momentum], 1)
 
     def wave_speed(self, q: Frames) -> Tensor:
-        """The mean over the axes, by their shares of the Courant number."""
+        """The wave speed averaged over the axes, weighted by their parts of the Courant number."""
         hx, hy = self.spacing
         momentum = torch.lerp(q[:, 1:2].abs(), q[:, 2:].abs(), hx / (hx + hy))
         return self._signal(q[:, :1], momentum / q[:, :1])

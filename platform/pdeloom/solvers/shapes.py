@@ -1,4 +1,4 @@
-"""Random initial states of several kinds, for an equation made of terms."""
+"""Random initial conditions of several kinds, for the `terms_*` equations."""
 
 import math
 from typing import Annotated, Any, Literal, Self
@@ -15,24 +15,31 @@ from pdeloom.solvers.terms import Terms
 Kind = Literal["field", "waves", "bumps", "fronts"]
 
 
-def _both_ends(given: Any) -> Any:
+def _as_range(given: Any) -> Any:
     return (given, given) if isinstance(given, int | float) else given
 
 
-Span = Annotated[tuple[float, float], BeforeValidator(_both_ends)]
+Span = Annotated[tuple[float, float], BeforeValidator(_as_range)]
 PerField = Span | dict[Literal["u", "v", "w"], Span]
 
 _MODES, _AMPLITUDE, _LEVEL = 24, (0.5, 1.0), (0.0, 0.0)
 
 
 class Shapes(InitialState):
-    """Each field draws a kind, and from each range a value. It meets the walls' condition."""
+    """For each field, a random shape that satisfies the boundary conditions.
+
+    A range is [low, high], or one number for a fixed value.
+    """
 
     kinds: Annotated[tuple[Kind, ...], Field(min_length=1)] = ("field", "waves", "bumps", "fronts")
-    # In units of the equation's `length`. The default is a quarter of the domain up to all of it.
+    """The shapes to choose from: a random field, a few waves, isolated bumps or sharp fronts."""
     wavelength: Span | None = None
+    """The range of wavelengths, in units of `length`. Default: a quarter of the domain to all."""
     amplitude: PerField = _AMPLITUDE
+    """The range of amplitudes, or a mapping from field names to ranges."""
     level: PerField = _LEVEL
+    """The range of the constant added to a field, or one range by field. Unused by `walls: zero`.
+    """
 
     @model_validator(mode="after")
     def _check(self) -> Self:

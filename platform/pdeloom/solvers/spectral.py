@@ -36,7 +36,7 @@ class Modes:
         return torch.fft.irfftn(u_hat, self._shape, self._dims)
 
     def summed(self, amplitudes: Tensor) -> Tensor:
-        """The inverse, less the pass that divides by the number of points."""
+        """The inverse transform without the division by the number of points."""
         return torch.fft.irfftn(amplitudes, self._shape, self._dims, "forward")
 
     def constant(self, values: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ class Modes:
         return values.to(self._device, self._real.to_complex())
 
     def paired(self, values: Tensor) -> Tensor:
-        """Real values, once for the real part of each mode and once for the imaginary."""
+        """Real values repeated on a last axis of 2, to multiply a spectrum stored as real pairs."""
         return torch.stack([values, values], -1).to(self._device, self._real)
 
 
@@ -69,7 +69,7 @@ class SpectralScheme(Scheme):
 
 
 class IntegratingFactorRK4(SpectralScheme):
-    """Lawson's method, for a mild, real L. A new step size costs it one exponential."""
+    """Lawson's method, for a real, non-stiff L. A new step size costs one exponential."""
 
     per_trajectory: ClassVar[tuple[str, ...]] = ("_linear",)
 
@@ -90,19 +90,19 @@ class IntegratingFactorRK4(SpectralScheme):
 
 
 class ExponentialRK4(SpectralScheme):
-    """Cox and Matthews' ETDRK4, for a stiff L. Its weights are dear: keep to a few step sizes."""
+    """Cox and Matthews' ETDRK4, for a stiff L. Each new step size needs costly new weights."""
 
     per_trajectory: ClassVar[tuple[str, ...]] = ("_linear", "_dt", "_weights")
 
     def __init__(self, modes: Modes, linear: Tensor, like: Tensor) -> None:
         super().__init__(modes)
         self._linear = linear.to(like.device)
-        self._dt = self._weights = self._asked = like.new_zeros(0)
+        self._dt = self._weights = self._last_dt = like.new_zeros(0)
 
     def step(self, state: Tensor, dt: Tensor) -> Tensor:
-        # Equal steps pass the very same tensor, whose values an export could not compare.
-        if dt is not self._asked:
-            self._asked, self._weights = dt, self._weights_for(dt.flatten())
+        # Compared by identity: fixed substeps pass one tensor, and an export cannot compare values.
+        if dt is not self._last_dt:
+            self._last_dt, self._weights = dt, self._weights_for(dt.flatten())
         whole, half, reach, first, middle, last = self._weights.unbind(1)
         midway, at_start = _times(half, state), self._slope(state)
         a = _plus(midway, reach, at_start)
@@ -113,18 +113,20 @@ class ExponentialRK4(SpectralScheme):
         return _plus(result, last, at_c)
 
     def _weights_for(self, dt: Tensor) -> Tensor:
-        """Those of the last step serve each trajectory whose step has kept its size."""
+        """The ETDRK4 weights, recomputed only for trajectories whose step size has changed."""
         shared = len(self._linear) == 1 and (len(dt) == 1 or bool((dt == dt[0]).all()))
         dt = dt[:1] if shared else dt.expand(max(len(dt), len(self._linear)))
         linear = self._linear.expand(len(dt), *self._linear.shape[1:])
         if dt.shape != self._dt.shape:
-            self._dt, self._weights = dt, self._made(linear, dt)
+            self._dt, self._weights = dt, self._compute_weights(linear, dt)
         elif (new := (dt - self._dt).abs() > 8 * torch.finfo(dt.dtype).eps * dt).any():
             self._dt = torch.where(new, dt, self._dt)
-            self._weights = self._weights.index_put((new,), self._made(linear[new], dt[new]))
+            self._weights = self._weights.index_put(
+                (new,), self._compute_weights(linear[new], dt[new])
+            )
         return self._weights
 
-    def _made(self, linear: Tensor, dt: Tensor) -> Tensor:
+    def _compute_weights(self, linear: Tensor, dt: Tensor) -> Tensor:
         weights = _exponential_weights(linear.to(torch.complex128), dt)
         return (
             self.modes.constant(weights) if linear.is_complex() else self.modes.paired(weights.real)
@@ -144,7 +146,7 @@ def _plus(total: Tensor, weight: Tensor, pairs: Tensor) -> Tensor:
 
 
 def _exponential_weights(linear: Tensor, dt: Tensor) -> Tensor:
-    """[batch, 6, field, ...]. Near 0 the formulas cancel, and a series serves."""
+    """ETDRK4 weights [batch, 6, field, ...]. Near 0, a Taylor series avoids cancellation."""
     dt = dt.double().view(-1, *[1] * (linear.ndim - 1))
     z = dt * linear
     # The floor keeps the most damped modes out of denormal numbers, which are slow.

@@ -1,4 +1,4 @@
-"""The moves that an equation, its forcing and its boundary all allow."""
+"""The symmetries of an equation together with its forcing and boundary conditions."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from pdeloom.solvers.equation import Equation
 
 
 def symmetries_of(equation: Equation, source: Description) -> Iterator[Symmetry]:
-    """Each of the equation's turns, with the shifts after which the forcing is as it was."""
+    """Each rotation or reflection of the equation, with the shifts that restore the forcing."""
     forcing = np.broadcast_to(equation.forcing_by_field(source.grid).numpy(), source.frame_shape)
     axes, energy = tuple(range(1, forcing.ndim)), np.square(forcing).sum()
     spectrum = np.fft.rfftn(forcing, axes=axes)
@@ -18,7 +18,7 @@ def symmetries_of(equation: Equation, source: Description) -> Iterator[Symmetry]
         if (sign := equation.sign_under(turn)) is not None:
             turn = turn._replace(sign=sign)
             turned = np.fft.rfftn(moved(forcing, source, turn, [0] * len(axes)), axes=axes)
-            # A correlation reaches the energy only where the two are equal.
+            # The cross-correlation equals the energy only at shifts where the two fields coincide.
             overlap = np.fft.irfftn(spectrum * turned.conj(), source.grid.shape, axes).sum(0)
             if (shifts := overlap >= energy * (1 - 1e-10)).any():
                 yield symmetry_of(turn, shifts)

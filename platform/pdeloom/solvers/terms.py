@@ -13,7 +13,7 @@ from pdeloom.fields.symmetry import Turn
 from pdeloom.solvers.equation import Equation, Given, Scheme
 
 FIELDS = "uvw"
-# How many derivatives each has.
+# The total order of the derivatives in each term.
 ORDERS = {
     "advection": 1,
     "diffusion": 2,
@@ -28,7 +28,7 @@ _NAME = re.compile(rf"(?:([{FIELDS}])_)?({'|'.join(ORDERS)})(?:_(\w+))?")
 
 
 class Term(NamedTuple):
-    # None is every field.
+    # None applies the term to every field.
     field: str | None
     kind: str
     # An axis, or none for all of them; for a reaction, its factors.
@@ -47,12 +47,15 @@ class Terms(Equation):
     discards: ClassVar[bool] = True
 
     walls: Literal["none", "no_flux", "zero"] = "none"
+    """The boundary condition: "none" is periodic, "no_flux" Neumann and "zero" Dirichlet."""
     speed: PositiveFloat = 1.0
+    """A factor on every term, which rescales time."""
     length: PositiveFloat = 1.0
-    # A recipe takes a trajectory to have blown up if it needs more steps between two frames, or if
-    # a value grows to this many times the largest at its start, or 1.
+    """A factor on every spatial derivative, which rescales space."""
     most_steps: PositiveInt = 10_000
+    """A recipe rejects a trajectory that needs more steps than this between two frames."""
     most_growth: PositiveFloat = 10.0
+    """A recipe rejects a trajectory whose peak exceeds this times its initial peak, or times 1."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -74,7 +77,9 @@ class Terms(Equation):
                 endings = " or ".join(f"_{axis}" for axis in axes) * (kind in ALONG_AN_AXIS)
                 raise ValueError(f"'{name}': {kind} may end in {endings or 'nothing more'}.")
             elif kind == "dispersion" and self.walls != "none" and names[name]:
-                raise ValueError("dispersion needs a third condition at walls. Set walls: none.")
+                raise ValueError(
+                    "dispersion needs a third boundary condition at walls. Set walls: none."
+                )
         return self
 
     def terms(self) -> Iterator[Term]:

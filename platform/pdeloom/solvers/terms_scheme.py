@@ -1,6 +1,6 @@
 """A pseudo-spectral ETDRK4 for a batch in which each trajectory has its own terms.
 
-Between walls a field is continued by its mirror image, which is turned over where it must be zero.
+With walls, fields are extended to twice the domain: evenly for no flux, and oddly for zero.
 """
 
 import math
@@ -42,7 +42,7 @@ class TermsScheme(ExponentialRK4):
         c = {kind: values[spread] for kind, values in table.items()}
         squared = (k**2).sum(0)
         linear = 1j * c["dispersion"] * k**3 - c["diffusion"] * k**2
-        # A slope has the wrong parity for the mirror image, so it is then taken point by point.
+        # A first derivative flips the extension's parity, so with walls advection is explicit.
         linear = linear if self._parity else linear - 1j * c["advection"] * k
         super().__init__(modes, linear.sum(2) - c["hyperdiffusion"][:, :, 0] * squared**2, like)
         self._advection = (c["advection"] * bool(self._parity)).to(like)
@@ -80,11 +80,11 @@ class TermsScheme(ExponentialRK4):
 
     def is_resolved(self, state: Tensor, duration: float) -> Bool[Tensor, " batch"]:
         energy = _energy(state := torch.view_as_complex(state))
-        # What the modes that are left out would gain in that time counts too.
+        # Also count the energy that the dealiased modes would gain over `duration`.
         dropped = self._products(state) * (1 - self._kept) / (self._linear.abs() + 1 / duration)
         tail = (energy * self._tail + _energy(dropped)).flatten(2).sum(2)
         variance = (energy * self._variance).flatten(2).sum(2)
-        # A field that has evened out holds rounding alone.
+        # The floor lets a uniform field pass, whose variance is only rounding noise.
         return (tail <= _TAIL * variance + 1e-12 * energy.flatten(1).sum(1, True)).all(1)
 
     def step_rate(self, state: Tensor) -> PerTrajectory:
@@ -101,11 +101,11 @@ class TermsScheme(ExponentialRK4):
                 for m in map(list, self._monomials)
             ]
             rate = rate + 2 * largest(self._reaction.abs() @ torch.stack(steepest, 1)[..., None])
-        # The other terms must follow the changes that the linear ones make, which are exact.
+        # The linear terms are integrated exactly, but the explicit terms must resolve their pace.
         energy = (_energy(state) * self._variance).flatten(1)
         pace = (energy * self._linear.abs().flatten(1)).sum(1) / energy.sum(1).clamp(min=1e-30)
         rate = torch.where(rate == 0, 0, rate + 2 * pace.to(rate))
-        # Powers of two keep the step sizes few.
+        # Rounding to powers of two lets the ETDRK4 weights be reused.
         return rate.log2().ceil().exp2()
 
     def nonlinear(self, u_hat: Tensor) -> Tensor:
@@ -126,10 +126,10 @@ class TermsScheme(ExponentialRK4):
         return self._spectrum(total)
 
 
-def sound_solutions(
+def stable_solutions(
     equation: Terms, grid: Grid, u0: Frames, times: Sequence[float], first: int, given: Given
-) -> tuple[Tensor, Float[Tensor, "sound time field *grid"]]:
-    """Which stay bounded and resolved at all `times`, and their frames from number `first` on."""
+) -> tuple[Tensor, Float[Tensor, "stable time field *grid"]]:
+    """The rows that stay bounded and resolved, and their frames from index `first` on."""
     scheme, alive = TermsScheme(equation, grid, u0, given), torch.arange(len(u0), device=u0.device)
     state, frames = scheme.to_state(u0), u0.new_empty(len(u0), len(times) - first, *u0.shape[1:])
     limits = equation.most_growth * largest(u0.abs()).clamp(min=1)
@@ -139,8 +139,8 @@ def sound_solutions(
         if number >= first:
             frames[alive, number - first] = u
         bounded = largest(u.abs()) <= limits[alive]
-        if not (sound := bounded & scheme.is_resolved(state, times[-1] - times[-2])).all():
-            scheme, state, alive = scheme.restricted(sound), state[sound], alive[sound]
+        if not (stable := bounded & scheme.is_resolved(state, times[-1] - times[-2])).all():
+            scheme, state, alive = scheme.restricted(stable), state[stable], alive[stable]
         if not len(alive):
             break
     return alive, frames[alive]
