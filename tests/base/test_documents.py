@@ -50,10 +50,10 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for 
         (b"a:\n\tb: 1\n", "line 2"),
         (b"a: !!python/name:os.getcwd\n", "line 1"),
         (b"a: 2020-13-45\n", "month"),
-        (b"extends: c.yaml\n", "circle"),
+        (b"extends: c.yaml\n", "cycle"),
         (BOMB.encode(), "100,000 values"),
     ],
-    ids=["empty", "cp1252", "tab", "python tag", "date", "circle", "aliases"],
+    ids=["empty", "cp1252", "tab", "python tag", "date", "cycle", "aliases"],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
     (tmp_path / "c.yaml").write_bytes(content)
