@@ -1,4 +1,4 @@
-"""A mesh's geometry as a model's inputs: its own, the caller's, or a stand-in."""
+"""A mesh's geometry as a model's inputs: that of its training mesh, or the caller's."""
 
 import zlib
 from base64 import b64decode, b64encode
@@ -6,11 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from pdeloom.base import tracing
 from pdeloom.base.errors import UsageError
 from pdeloom.emulator.blueprint import KnownSource
-from pdeloom.fields.description import Grid
+from pdeloom.fields.description import POSITIONS, WEIGHT, Grid
 from pdeloom.fields.mesh import Mesh
+from pdeloom.models.interface import Points
 
 
 def packed(grid: Grid, inputs: Mapping[str, np.ndarray]) -> str:
@@ -26,6 +30,22 @@ def own_geometry(known: KnownSource) -> dict[str, np.ndarray]:
     size = 8 * len(grid.geometry) * grid.points
     values = np.frombuffer(zlib.decompressobj().decompress(b64decode(known.geometry), size), "<f8")
     return dict(zip(grid.geometry, values.reshape(-1, grid.points).copy(), strict=True))
+
+
+def points_of(known: KnownSource, inputs: Mapping[str, Tensor]) -> Points | None:
+    """A batch's mesh as a model is given it. None on a grid."""
+    if (mesh := known.description.grid.mesh) is None:
+        return None
+    axes = zip(POSITIONS, mesh.extent, strict=False)
+    positions = [(inputs[name].double() - low) / (high - low) for name, (low, high) in axes]
+    weights = inputs[WEIGHT].double().nan_to_num()
+    weights = weights / weights.sum(1, keepdim=True)
+    return Points(torch.stack(positions, -1).nan_to_num().float(), weights.float())
+
+
+def check_weights(inputs: Mapping[str, Tensor]) -> None:
+    if WEIGHT in inputs and tracing.found(inputs[WEIGHT] <= 0):
+        raise UsageError(f"The input '{WEIGHT}' must be above 0. Mask a point with NaN instead.")
 
 
 def with_geometry(given: Mapping[str, Any], known: KnownSource, points: int) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A model bound to one source. Training, evaluation, prediction and serving all run this."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -15,21 +15,17 @@ from torch.utils.checkpoint import checkpoint
 
 from pdeloom.base import tracing
 from pdeloom.base.cuda import tf32
-from pdeloom.base.errors import UsageError
 from pdeloom.data.growth import Growth
 from pdeloom.emulator.blow_up import BlowUpCheck
 from pdeloom.emulator.blueprint import KnownSource
+from pdeloom.emulator.input_features import Forcing, Inputs, at_step, usable_inputs, with_inputs
 from pdeloom.fields.coarsening import coarsen_description
-from pdeloom.fields.description import POSITIONS, WEIGHT, Description, Input
+from pdeloom.fields.description import Description
 from pdeloom.fields.masks import mean as mean_over
 from pdeloom.fields.promises import Corrector
 from pdeloom.fields.resampling import resample
-from pdeloom.models.interface import Context, Model, Points, Units
+from pdeloom.models.interface import Context, Model, Units
 from pdeloom.models.noise import Noise
-
-# By name, [batch(, time)(, x(, y))] in physical units on the stored grid. Time counts the frames
-# of the history, then the predicted ones.
-Inputs = Mapping[str, Tensor]
 
 # A large batch goes through the model this many points at a time: on a CPU, what its cache holds.
 _POINTS_AT_ONCE = {"cpu": 1 << 16, "cuda": 1 << 21}
@@ -40,8 +36,7 @@ class Start(NamedTuple):
 
     history: Float[Tensor, "batch time field *grid"]
     context: Context
-    # The inputs that vary in time, from the history's last frame on.
-    drive: Float[Tensor, "batch time *grid input"] | None
+    forcing: Forcing | None
     # In training, the noise that is injected into the first state.
     noise: Noise | None = None
     # Each rollout's, as frames are stored. Training has none, since a model that trains behind a
@@ -94,43 +89,18 @@ class Stepper(nn.Module):
         bounds: Tensor | None = None,
     ) -> Start:
         """From normalised frames on the grid that the model reads, which are NaN where masked."""
-        context, source = self.context, self.context.description
-        (reads, writes, _), grid = self.model.resolutions, history.shape[3:]
+        reads, writes, _ = self.model.resolutions
         corrector = self.corrector(history[:, -1], reads, writes, bounds, origins is not None)
         restorers = {name: scaling.restored for name, scaling in self.known.scalings.items()}
         units = Units(self.mean, self.scale, restorers)
-        points = self._points(inputs) if source.grid.mesh else None
-        context = replace(context, corrector=corrector, units=units, points=points, origins=origins)
-        fixed = [
-            self._feature(given, inputs[given.name], grid)
-            for given in source.inputs
-            if not given.in_time and given.name != WEIGHT
-        ]
-        if source.masked:
+        context = replace(self.context, corrector=corrector, units=units, origins=origins)
+        context, forcing = with_inputs(context, self.known, inputs, history, reads)
+        if context.description.masked:
             valid = ~history[:, -1].isnan()
             written = corrector.valid if corrector else None
             context = replace(context, valid=valid, valid_written=written)
             history = torch.where(valid[:, None], history, 0)
-            fields = enumerate(self.known.description.fields)
-            fixed += [(~valid[:, index]).float() for index, field in fields if field.masked]
-        timed = [
-            self._feature(given, inputs[given.name][:, history.shape[1] - 1 :], grid)
-            for given in source.inputs
-            if given.in_time
-        ]
-        if channels := [*fixed, *(values[:, 0] for values in timed * 2)]:
-            context = replace(context, inputs=torch.stack(channels, -1))
-        drive = torch.stack(timed, -1) if timed else None
-        return Start(history, context, drive, bounds=bounds)
-
-    def _points(self, inputs: Inputs) -> Points:
-        mesh = self.known.description.grid.mesh
-        assert mesh is not None
-        axes = zip(POSITIONS, mesh.extent, strict=False)
-        positions = [(inputs[name].double() - low) / (high - low) for name, (low, high) in axes]
-        weights = inputs[WEIGHT].double().nan_to_num()
-        weights = weights / weights.sum(1, keepdim=True)
-        return Points(torch.stack(positions, -1).nan_to_num().float(), weights.float())
+        return Start(history, context, forcing, bounds=bounds)
 
     def areas(self, factor: int) -> Float[Tensor, "*grid"] | None:
         """On a grid with a latitude, each cell's share of the surface, at a coarsening of it."""
@@ -220,11 +190,11 @@ class Stepper(nn.Module):
         if pushforward:
             with torch.no_grad():
                 for number in range(pushforward):
-                    state = self.model.step(state, *_told(start, number))
+                    state = self.model.step(state, *_context_of(start, number))
             # Autocast would reuse the weights that it has just converted without gradients.
             torch.clear_autocast_cache()
         for number in range(pushforward, pushforward + steps):
-            state = step(state, *_told(start, number))
+            state = step(state, *_context_of(start, number))
             yield state
 
     @torch.no_grad()
@@ -232,7 +202,7 @@ class Stepper(nn.Module):
         self, history: Tensor, steps: int, inputs: Inputs | None = None, factor: int | None = None
     ) -> Iterator[Float[Tensor, "batch field *target"]]:
         """Predictions one by one, on the stored grid coarsened by `factor`."""
-        yield from self._exactly(self.unwatched(history, steps, inputs or {}, factor))
+        yield from self._in_full_precision(self.unwatched(history, steps, inputs or {}, factor))
 
     def forward(
         self,
@@ -250,7 +220,7 @@ class Stepper(nn.Module):
         if len(parts) > 1:
             # Once glibc has freed a block of this size, it keeps smaller ones for the next step.
             torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
-        frames = self._exactly(map(torch.cat, zip(*parts, strict=True)))
+        frames = self._in_full_precision(map(torch.cat, zip(*parts, strict=True)))
         return self.blow_up_check(history).stacked(frames)
 
     def blow_up_check(self, history: Float[Tensor, "batch time field *grid"]) -> BlowUpCheck:
@@ -276,7 +246,7 @@ class Stepper(nn.Module):
         """What it has had to infer from `history`, for the user to know."""
         return []
 
-    def _exactly(self, frames: Iterator[Tensor]) -> Iterator[Tensor]:
+    def _in_full_precision(self, frames: Iterator[Tensor]) -> Iterator[Tensor]:
         """In whole float32 on a GPU too. Between frames, the caller's own setting holds."""
         # Fused attention has no second or forward derivative.
         derives = torch.is_grad_enabled() or tracing.is_transformed()
@@ -296,7 +266,7 @@ class Stepper(nn.Module):
         factor, history = factor or decodes or writes, history.to(self.mean.device)
         history = history if self._order is None else history[:, :, self._order]
         newest = history[:, -1].detach()
-        inputs = {i.name: self._checked(i, inputs[i.name], newest) for i in source.inputs}
+        inputs = usable_inputs(self.known, source, inputs, newest)
         bounds = self.bounds_of(history, inputs)
         start = self.start(
             self.normalise(resample(history, source, 1, reads)), inputs, None, bounds
@@ -328,46 +298,7 @@ class Stepper(nn.Module):
         moved = torch.where(lost.view(-1, *[1] * (frame.ndim - 1)), torch.inf, moved)
         return torch.where(wanted, torch.nan, moved)
 
-    def _checked(self, given: Input, values: Tensor, newest: Tensor) -> Tensor:
-        """NaN where no field has data, as a dataset stores it, and usable everywhere else."""
-        values = usable = values.to(newest.device)
-        if given.in_space and self.context.description.masked:
-            empty = newest.isnan().all(1, keepdim=given.in_time)
-            values, usable = torch.where(empty, torch.nan, values), torch.where(empty, 1, values)
-        if tracing.found(~usable.isfinite()):
-            raise UsageError(f"The input '{given.name}' holds NaN or infinity. Pass real numbers.")
-        if given.name == WEIGHT and tracing.found(usable <= 0):
-            raise UsageError(
-                f"The input '{WEIGHT}' must be above 0. Mask a point with NaN instead."
-            )
-        if self.known.scalings[given.name].logarithmic and tracing.found(usable <= 0):
-            seen = self.known.statistics.inputs[given.name]
-            raise UsageError(
-                f"The input '{given.name}' must be above 0, since the model reads its logarithm. "
-                f"It was trained from {seen.minimum:.4g} to {seen.maximum:.4g}."
-            )
-        return values
 
-    def _feature(self, given: Input, values: Tensor, grid: torch.Size) -> Tensor:
-        """Normalised [batch(, time), x(, y)] on the grid that the model reads; 0 where masked."""
-        scaling, values = self.known.scalings[given.name], values.double()
-        if not given.in_space:
-            values = values[(..., *[None] * len(grid))]
-        elif (reads := self.model.resolutions.reads) > 1:
-            as_field, dim = self.context.description.of_input(given), -len(grid) - 1
-            values = resample(values.unsqueeze(dim), as_field, 1, reads).squeeze(dim)
-        missing = values.isnan()
-        values = torch.where(missing, 1, values)
-        values = (
-            (values.log() if scaling.logarithmic else values) - scaling.centre
-        ) / scaling.scale
-        return torch.where(missing, 0, values).float().expand(*values.shape[: -len(grid)], *grid)
-
-
-def _told(start: Start, step: int) -> tuple[Context, ...]:
+def _context_of(start: Start, step: int) -> tuple[Context, ...]:
     """What a step takes beside the state: its own context, if some input varies in time."""
-    if start.drive is None or start.context.inputs is None:
-        return ()
-    fixed = start.context.inputs[..., : -2 * start.drive.shape[-1]]
-    inputs = torch.cat([fixed, start.drive[:, step], start.drive[:, step + 1]], -1)
-    return (replace(start.context, inputs=inputs),)
+    return () if start.forcing is None else (at_step(start.context, start.forcing, step),)

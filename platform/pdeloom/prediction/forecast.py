@@ -11,7 +11,8 @@ from pdeloom.base.errors import BlowUpError, UsageError
 from pdeloom.emulator import out_of_distribution
 from pdeloom.emulator.bands import half_widths
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.emulator.stepper import Inputs, Stepper
+from pdeloom.emulator.input_features import Inputs
+from pdeloom.emulator.stepper import Stepper
 from pdeloom.fields.coarsening import coarsen, coarsen_description
 from pdeloom.fields.description import Description
 from pdeloom.fields.mesh import Mesh
