@@ -20,8 +20,11 @@ class DivergedError(RunError):
 class BlowUpError(RunError):
     """A rollout diverged: its values became non-finite or grew far beyond the training range.
 
+    Args:
+        message: The text of the error.
+        last_sound_step: The number of steps before the first blow-up. Also an attribute.
+
     Attributes:
-        last_sound_step: The number of steps before the first blow-up.
         blown_up: From `rollout`, the positions in the batch of all that blew up.
         rollouts: From `rollout`, its result, with NaN from each blow-up on. It ends where the last
             rollout blew up, and is None if that was at the first step.
