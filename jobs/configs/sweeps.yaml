@@ -22,7 +22,7 @@ space:
 # Every pair of latent channels and coarsening, for a whole heat map in minutes on two cores.
 extends: hre-ks-quick
 name: sweep-latents-quick
-steps: 600
+steps: 360
 trials: 12
 space:
   model.latents: [0, 2, 4, 8]

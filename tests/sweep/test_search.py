@@ -157,6 +157,31 @@ def test_the_winner_has_the_lowest_mean_and_its_lead_is_set_against_the_spread(
     assert words in verdict(ranked)
 
 
+@pytest.mark.parametrize(("limit", "factor"), [("null", 8), (3, 16)])
+def test_the_first_trial_is_the_costliest_within_the_limit(tmp_path, limit, factor):
+    space = "space={model.latents: [0, 8, 2], model.factor: [32, 8, 16]}"
+    request = request_of(space, f"max_mflop={limit}")
+    study = SweepStudy(Database(Location.of(tmp_path)), "s", request.settings.space, request.pruner)
+    first = next(request.search.remaining(study))
+    assert first.params == {"model.latents": 8, "model.factor": factor}
+
+
+def test_factors_with_no_common_grid_of_any_use_are_scored_on_the_coarser_one(tmp_path):
+    dataset_of(tmp_path / "data", [conserving((70,))])
+    request = request_of("space={model.factor: [5, 7]}", data=str(tmp_path / "data"))
+    assert request.base.config.validation_factor == 7
+
+
+def test_a_study_that_other_tools_have_changed_goes_on(tmp_path):
+    request = request_of("space={seed: [0, 1, 2]}", "trials=2")
+    study = SweepStudy(Database(Location.of(tmp_path)), "s", request.settings.space, request.pruner)
+    ended = next(request.search.remaining(study))
+    study.optuna.tell(ended.number, state=optuna.trial.TrialState.FAIL)
+    study.optuna.enqueue_trial({"seed": 2})
+    again, new = request.search.remaining(study)
+    assert again.params == ended.params != new.params
+
+
 @given(st.lists(st.tuples(st.integers(1, 6), st.integers(1, 6)), min_size=1, unique=True))
 def test_the_front_is_what_nothing_dominates(points):
     trials = [trial(number, *point) for number, point in enumerate(points)]

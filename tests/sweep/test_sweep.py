@@ -213,6 +213,16 @@ def test_seeds_repeat_the_leaders_of_a_finished_sweep(cli, words, trained_steps)
     assert Path(repeated["heatmap"]).read_bytes().startswith(b"\x89PNG")
 
 
+def test_seeds_take_a_runner_up_that_was_cut_to_its_end(cli, words, trained_steps):
+    words += GOOD_THEN_BAD
+    assert [trial["state"] for trial in cli.json(*words)["trials"]] == ["finished", "cut"]
+    result = cli.json(*words, "seeds=2")
+    assert [(t["state"], t["steps"]) for t in result["trials"]] == [("finished", 12)] * 2
+    assert [len(leader["scores"]) for leader in result["leaders"]] == [2, 2]
+    assert cli.json(*words, "seeds=2") == result
+    assert len(trained_steps) == 4 * 12
+
+
 def test_a_stored_sweep_runs_no_code_that_the_user_has_not_named(cli, words, home):
     result = cli.json(*words, "engine=plain", "space={seed: [0]}")
     record = json.loads((file := home / f"sweeps/{result['run_id']}/sweep.json").read_text())

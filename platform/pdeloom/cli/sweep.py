@@ -1,6 +1,5 @@
 """`pdeloom sweep`, and the script in jobs/ that is `sweep` with a default config."""
 
-import shlex
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated
 
@@ -74,6 +73,7 @@ def _table(result: "SweepResult") -> Table:
 
 
 def _lines(result: "SweepResult") -> Iterator[str]:
+    from pdeloom.sweep.database import dashboard_command
     from pdeloom.sweep.seeds import verdict
     from pdeloom.tracking.server import ui_hint
 
@@ -87,5 +87,5 @@ def _lines(result: "SweepResult") -> Iterator[str]:
         yield f"Heat map:    {result.heatmap}"
     yield f"Picture:     {result.picture}"
     yield f"Table:       {result.table}"
-    yield f"Study:       optuna-dashboard {shlex.quote(result.storage_url)}"
+    yield f"Study:       {dashboard_command(result.storage_url)}"
     yield f"Browse runs: {ui_hint(result.run_id)}"

@@ -38,6 +38,7 @@ class Ended(NamedTuple):
     record: SweepRecord
     shared: Shared
     storage_url: str
+    trials: list[Trial]
     repeats: list[Trial]
     result_grid: Any
 
@@ -45,8 +46,8 @@ class Ended(NamedTuple):
 def conclude(
     request: SweepRequest, ended: Ended, parent: Run, datasets: Sequence[Dataset]
 ) -> SweepResult:
-    config, storage, study = request.base.config, request.base.storage, ended.shared.study
-    folder, trials = sweep_folder(storage, ended.record.id), study.trials()
+    config, storage = request.base.config, request.base.storage
+    folder, trials = sweep_folder(storage, ended.record.id), ended.trials
     table, picture = folder / "trials.csv", folder / "pareto.png"
     table.write(trials_csv(trials))
     if not (ranked := leaders(trials, ended.repeats)):
@@ -67,7 +68,7 @@ def conclude(
     result = SweepResult(
         run_id=parent.id,
         config=config,
-        study=study.optuna,
+        study=ended.shared.study.optuna,
         storage_url=ended.storage_url,
         result_grid=ended.result_grid,
         trials=[trial.replace(run_id=runs.get(trial.number)) for trial in trials],

@@ -1,5 +1,6 @@
 """The SQLite file of a sweep's studies, on the driver's disk and in storage."""
 
+import shlex
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,6 +11,10 @@ from filelock import FileLock
 from pdeloom.base.errors import UsageError
 from pdeloom.base.home import home
 from pdeloom.base.storage import Location
+
+
+def dashboard_command(url: str) -> str:
+    return f"optuna-dashboard {shlex.quote(url)}"
 
 
 class Database:

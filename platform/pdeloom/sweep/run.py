@@ -14,13 +14,13 @@ from pdeloom.launch.capacity import Wish
 from pdeloom.launch.launchers import check_single_process
 from pdeloom.launch.run import experiment_of, open_data, workers_for
 from pdeloom.sweep.conclusion import Ended, conclude
-from pdeloom.sweep.database import Database
+from pdeloom.sweep.database import Database, dashboard_command
 from pdeloom.sweep.mlflow_runs import create_parent, find_run
 from pdeloom.sweep.record import SweepRecord, identity_of, sweep_folder
 from pdeloom.sweep.request import SweepRequest
 from pdeloom.sweep.result import SweepResult
 from pdeloom.sweep.resume import Found, find_sweep
-from pdeloom.sweep.seeds import remaining_repeats, repeat_space
+from pdeloom.sweep.seeds import completed, remaining_repeats, repeat_space
 from pdeloom.sweep.study import SweepStudy, Trial
 from pdeloom.sweep.trial import Shared, run_trial
 from pdeloom.tracking.run import Run
@@ -49,14 +49,15 @@ def run_sweep(request: SweepRequest, named: Found | None = None) -> SweepResult:
                 f"Sweep {parent.id}: {settings.trials} trials, in "
                 f"{sweep_folder(base.storage, record.id)}"
             )
+            console.print(f"To watch it: {dashboard_command(database.url)}")
             if settled := sum(trial.is_settled for trial in study.trials()):
                 console.print(f"{settled} are done already. For a new sweep, change name or seed.")
             # A cluster's nodes have the package but not its recipes.
             document = request.document | {"data": [dataset.root.uri for dataset in datasets]}
             shared = Shared(settings, document, study, parent.id)
             result_grid = _run_trials(request, shared, request.search.remaining(study))
-            repeats = _repeat_leaders(request, shared, database)
-            ended = Ended(record, shared, database.url, repeats, result_grid)
+            trials, repeats = _repeat_leaders(request, shared, database)
+            ended = Ended(record, shared, database.url, trials, repeats, result_grid)
             return conclude(request, ended, parent, datasets)
 
 
@@ -94,17 +95,22 @@ def _open(
     return Found(request, record.replace(config=config), old)
 
 
-def _repeat_leaders(request: SweepRequest, shared: Shared, database: Database) -> list[Trial]:
-    """In a study of their own, so that the sweep's holds each combination once."""
-    settings, first = request.settings, request.base.config.seed
+def _repeat_leaders(
+    request: SweepRequest, shared: Shared, database: Database
+) -> tuple[list[Trial], list[Trial]]:
+    """The sweep's trials, and its leaders' runs on further seeds.
+
+    Those have a study of their own, so that the sweep's holds each combination once.
+    """
+    settings, own, trials = request.settings, request.base.config.seed, shared.study.trials()
     if settings.seeds == 1:
-        return []
+        return trials, []
     name = f"{shared.study.optuna.study_name}-seeds"
-    repeats = SweepStudy(database, name, repeat_space(settings), NopPruner())
-    seeds = range(first + 1, first + settings.seeds)
-    remaining = remaining_repeats(repeats, shared.study.trials(), seeds)
-    _run_trials(request, replace(shared, study=repeats), remaining)
-    return [trial for trial in repeats.trials() if trial.params["seed"] in seeds]
+    study = SweepStudy(database, name, repeat_space(settings), NopPruner())
+    seeds = range(own, own + settings.seeds)
+    _run_trials(request, replace(shared, study=study), remaining_repeats(study, trials, seeds))
+    repeats = study.trials()
+    return completed(trials, repeats, own), [r for r in repeats if r.params["seed"] in seeds[1:]]
 
 
 def _run_trials(request: SweepRequest, shared: Shared, remaining: Iterator[Trial]) -> Any:

@@ -1,5 +1,6 @@
 """Which trial comes next: those left open by an earlier command, then the sampler's proposals."""
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
@@ -51,6 +52,8 @@ class Search:
             if (proposal := self.propose(trials)) is None:
                 console.print(f"The space holds no more than these {len(trials)} combinations.")
                 return
+            if not trials and not isinstance(study.optuna.pruner, NopPruner):
+                proposal = self._at_highest_cost(proposal)
             yield study.add(proposal)
 
     def propose(self, trials: Sequence[Trial]) -> Trial | None:
@@ -85,6 +88,17 @@ class Search:
             f"max_mflop is {limit:g}, but the cheapest combination costs {min(costs):.3g} "
             "MFLOP a step. Raise the limit, or add smaller models to the space."
         )
+
+    def _at_highest_cost(self, first: Trial) -> Trial:
+        """The first trial has no rival and trains to its end, so it had best be a hard one to beat.
+
+        After a weak start, each better trial would train to its end as well.
+        """
+        params = self._space.costliest(first.params, self._settings.max_mflop or math.inf)
+        if params != first.params and (drawn := self._asked.pop(first.number, None)):
+            with warnings.catch_warnings(action="ignore"):
+                self._guided.tell(drawn, state=TrialState.FAIL)
+        return first.replace(params=params, mflop_per_step=self._affordable(params))
 
     def _affordable(self, params: Params) -> float | None:
         found, limit = self._space.check(params), self._settings.max_mflop
@@ -134,6 +148,6 @@ class Search:
         while True:
             try:
                 drawn = study.ask(self._distributions.all())
-            except (ValueError, ImportError) as error:
+            except (TypeError, ValueError, ImportError) as error:
                 raise UsageError(f"sampler: it does not suit this sweep. {error}") from None
             yield drawn, self._distributions.decode(drawn.params)

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import product
 from statistics import fmean, variance
 from typing import NamedTuple
 
+from pdeloom.sweep.importance import standing
 from pdeloom.sweep.settings import Range, SweepSettings
 from pdeloom.sweep.study import SweepStudy, Trial
 
@@ -26,22 +28,39 @@ def repeat_space(settings: SweepSettings) -> dict[str, object]:
 
 
 def remaining_repeats(
-    repeats: SweepStudy, trials: Sequence[Trial], seeds: Sequence[int]
+    repeats: SweepStudy, trials: Sequence[Trial], seeds: range
 ) -> Iterator[Trial]:
+    """`seeds` begins with the sweep's own, on which a leader that was cut goes on to its end."""
     yield from repeats.reopened()
-    for seed in seeds:
-        for leader in _best(trials):
-            params, cost = leader.params | {"seed": seed}, leader.mflop_per_step
-            if all(params != done.params for done in repeats.trials()):
-                yield repeats.add(
-                    Trial(params=params, mflop_per_step=cost, repeat_of=leader.number)
-                )
+    candidates = sorted(completed(trials, repeats.trials(), seeds[0]), key=standing)
+    chosen = [trial for trial in candidates if trial.state in ("finished", "cut")][:_LEADERS]
+    for seed, leader in product(seeds, chosen):
+        params = leader.params | {"seed": seed}
+        if any(params == done.params for done in repeats.trials()):
+            continue
+        if seed != seeds[0]:
+            cost = leader.mflop_per_step
+            yield repeats.add(Trial(params=params, mflop_per_step=cost, repeat_of=leader.number))
+        elif leader.state == "cut":
+            again = {"state": "running", "cut_at": None, "retry_of": None}
+            yield repeats.add(leader.replace(params=params, repeat_of=leader.number, **again))
+
+
+def completed(trials: Sequence[Trial], repeats: Sequence[Trial], seed: int) -> list[Trial]:
+    """The trials, with the outcome of each cut one that has since gone on to its end."""
+    ended = {r.repeat_of: r for r in repeats if r.params["seed"] == seed and r.is_settled}
+    return [
+        ended[t.number].replace(number=t.number, params=t.params, repeat_of=None)
+        if t.number in ended
+        else t
+        for t in trials
+    ]
 
 
 def leaders(trials: Sequence[Trial], repeats: Sequence[Trial]) -> list[Leader]:
     """The winner first: the one with the lowest mean error over its seeds."""
-    found = []
-    for trial in _best(trials):
+    found, finished = [], [trial for trial in trials if trial.state == "finished"]
+    for trial in sorted(finished, key=standing)[:_LEADERS]:
         runs = [trial, *(r for r in repeats if r.repeat_of == trial.number and r.is_settled)]
         found.append(Leader(trial, [math.inf if r.score is None else r.score for r in runs]))
     return sorted(found, key=lambda leader: leader.mean)
@@ -51,7 +70,8 @@ def verdict(ranked: Sequence[Leader]) -> str:
     winner, *others = ranked
     name = f"Trial {winner.trial.number}"
     if not others:
-        return f"{name} is the only one that finished."
+        hint = " Add seeds=3 to set it against the runner-up." * (len(winner.scores) == 1)
+        return f"{name} is the only one that finished.{hint}"
     (second,) = others
     if math.isinf(second.mean):
         also = f", and so did trial {winner.trial.number}" * math.isinf(winner.mean)
@@ -65,8 +85,3 @@ def verdict(ranked: Sequence[Leader]) -> str:
     if lead > spread:
         return f"{ahead} over {count} seeds, which exceeds {between}."
     return f"{ahead} over {count} seeds, which is within {between}, so they are tied."
-
-
-def _best(trials: Sequence[Trial]) -> list[Trial]:
-    finished = (trial for trial in trials if trial.state == "finished")
-    return sorted(finished, key=lambda trial: (trial.score, trial.mflop_per_step))[:_LEADERS]

@@ -23,6 +23,8 @@ from pdeloom.training.stand_ins import unit_emulator
 
 # How many combinations are tried in looking for one that a given value fits into.
 _ATTEMPTS = 200
+# Scores on a grid this much coarser than the coarsest trial's would say too little about any.
+_MOST_COARSENING = 4
 
 
 class Candidate(NamedTuple):
@@ -74,6 +76,8 @@ class Space:
             factors |= {fit.factor for _, fit in good}
         # Every trial reaches this grid by averaging alone, so none is judged on interpolation.
         self.common_factor = math.lcm(*factors)
+        if self.common_factor > _MOST_COARSENING * max(factors):
+            self.common_factor = max(factors)
 
     def check(self, params: Params) -> Candidate | UsageError:
         """What a combination costs, or why it cannot be trained."""
@@ -88,6 +92,20 @@ class Space:
             except UsageError as error:
                 self._checked[key] = error
         return self._checked[key]
+
+    def costliest(self, params: Params, limit: float) -> Params:
+        """`params` with each key in turn at its costliest choice within the limit."""
+
+        def cost(option: Params) -> float:
+            found = self.check(option)
+            mflop = found.mflop_per_step if isinstance(found, Candidate) else 0
+            return mflop if mflop <= limit else 0
+
+        # Twice, since one key's value may rule out another's until it has changed.
+        for key, values in 2 * list(self.values.items()):
+            choices = values if isinstance(values, list) else []
+            params = max([params, *(params | {key: value} for value in choices)], key=cost)
+        return params
 
     def _around(self, key: str, config: TrainConfig) -> list[int]:
         """Three values at and beside the config's own."""

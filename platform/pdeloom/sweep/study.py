@@ -1,6 +1,7 @@
 """A sweep's trials, kept as an Optuna study."""
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -92,10 +93,14 @@ class SweepStudy:
                 direction="minimize",
                 load_if_exists=True,
             )
+            if not self.optuna.metric_names:
+                with warnings.catch_warnings(action="ignore"):
+                    self.optuna.set_metric_names(["validation_nrmse"])
 
     def trials(self) -> list[Trial]:
-        """Without the failed ones that a later trial has taken over."""
-        found = [self._read(frozen) for frozen in self.optuna.get_trials(deepcopy=False)]
+        """Without the failed ones that were tried again, and those that other tools added."""
+        ours = (t for t in self.optuna.get_trials(deepcopy=False) if "state" in t.user_attrs)
+        found = [self._read(frozen) for frozen in ours]
         retried = {trial.retry_of for trial in found}
         return [trial for trial in found if trial.number not in retried]
 
@@ -167,6 +172,8 @@ class SweepStudy:
         stored = {key: frozen.user_attrs[key] for key in _ATTRIBUTES if key in frozen.user_attrs}
         if frozen.state == TrialState.RUNNING:
             stored["state"] = "running"
+        elif stored["state"] == "running":
+            stored |= {"state": "failed", "error": "Another tool ended it."}
         curve = dict(sorted(frozen.intermediate_values.items()))
         last = next(reversed(curve.values()), math.nan)
         score = frozen.values[0] if frozen.state == TrialState.COMPLETE else last
