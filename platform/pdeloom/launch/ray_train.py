@@ -16,6 +16,7 @@ from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
 from pdeloom.base.errors import RunError, StoppedError, lacks_memory
+from pdeloom.base.source_code import code_in_memory
 from pdeloom.base.storage import Location, redact
 from pdeloom.base.threads import thread_settings
 from pdeloom.launch.capacity import GROWTH_SECONDS, Allocation, Wish
@@ -79,6 +80,7 @@ def train_on_ray(plan: Plan, reporter: Reporter) -> None:
 def _attempt(plan: Plan, given: Allocation, relay: Any, reporter: Reporter) -> BaseException | None:
     """One start of the workers, whose events are passed on as they come. Returns what ended it."""
     arguments = {"plan": plan.model_dump_json(), "relay": relay, "threads": max(1, int(given.cpus))}
+    arguments["code"] = code_in_memory(plan.config.imports)
     # One worker that shards nothing needs no process group, and starts in a fraction of the time.
     alone = given.workers == 1 and plan.config.zero_stage == 0
     with (_as_task if alone else _under_ray_train)(plan, given, arguments) as outcome:

@@ -7,6 +7,7 @@ import torch
 
 from pdeloom.base.errors import RunError, UsageError
 from pdeloom.base.outage import outage
+from pdeloom.base.source_code import bind_code
 from pdeloom.launch.relay import RemoteReporter
 from pdeloom.training.engines.plain import Engine
 from pdeloom.training.events import Event
@@ -29,6 +30,7 @@ def work_alone(arguments: dict[str, Any], device: str) -> None:
 
 
 def _train(arguments: dict[str, Any], engine: type[Engine], device: torch.device) -> None:
+    bind_code(arguments["code"])
     torch.set_num_threads(arguments["threads"])
     keep_freed_memory()
     relay, group = arguments["relay"], Group(device)

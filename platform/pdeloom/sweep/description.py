@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pdeloom.sweep.result import SweepResult
 from pdeloom.sweep.seeds import verdict
 from pdeloom.sweep.space import format_params
-from pdeloom.tracking.model_card import _text as markdown_text
+from pdeloom.tracking.model_card import markdown_text
 from pdeloom.tracking.server import VIEW
 
 # The width of MLflow's column for a tag, in its older databases.

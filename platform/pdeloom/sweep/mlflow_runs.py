@@ -16,7 +16,7 @@ from pdeloom.sweep.request import SweepRequest
 from pdeloom.sweep.settings import EXTENSIBLE
 from pdeloom.sweep.space import format_params, trial_request
 from pdeloom.sweep.study import Trial
-from pdeloom.tracking.run import Run, _flattened
+from pdeloom.tracking.run import Run, flattened
 from pdeloom.training.config import OPERATIONAL, TrainConfig
 
 SWEEP_TAG, WINNER_TAG = "pdeloom.sweep", "pdeloom.winner"
@@ -109,5 +109,5 @@ def create_parent(
 def log_winner(parent: Run, config: TrainConfig) -> None:
     known = parent.client.get_run(parent.id).data.params
     settings = config.model_dump(mode="json", exclude={*OPERATIONAL, "register_model"})
-    new = [Param(key, value) for key, value in _flattened(settings) if key not in known]
+    new = [Param(key, value) for key, value in flattened(settings) if key not in known]
     parent.client.log_batch(parent.id, params=new)

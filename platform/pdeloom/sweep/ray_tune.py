@@ -17,7 +17,8 @@ from pdeloom.base.home import home, storage_root
 from pdeloom.base.progress import console
 from pdeloom.launch.capacity import Node, Wish, allocate
 from pdeloom.launch.nodes import survey
-from pdeloom.models.custom import ALLOW_VARIABLE
+from pdeloom.base.source_code import ALLOW_VARIABLE, bind_code, code_in_memory
+from pdeloom.sweep.settings import named_code
 from pdeloom.sweep.study import SweepStudy, Trial
 from pdeloom.sweep.trial import Shared, failure, run_trial
 from pdeloom.training.hardware import keep_freed_memory
@@ -86,8 +87,9 @@ def tune_trials(
     environment |= {"PDELOOM_HOME": str(home()), "PDELOOM_STORAGE": storage_root()}
     # A trial's driver takes no CPU from its workers, and stays beside the study and the outbox.
     here = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
+    code = code_in_memory(named_code([shared.document, shared.settings.space]))
     # These go through Ray's memory, and so into none of the files that Tune writes.
-    trainable = tune.with_parameters(sweep_trial, shared=shared, environment=environment)
+    trainable = tune.with_parameters(sweep_trial, shared=shared, environment=environment, code=code)
     proposals = _Proposals(chain([first], trials), shared.study)
     result_grid = tune.Tuner(
         tune.with_resources(trainable, here),
@@ -112,8 +114,9 @@ def tune_trials(
 
 
 def sweep_trial(
-    config: dict[str, Any], shared: Shared, environment: dict[str, str]
+    config: dict[str, Any], shared: Shared, environment: dict[str, str], code: dict[str, Any]
 ) -> dict[str, Any]:
+    bind_code(code)
     os.environ.update(environment)
     keep_freed_memory()
     try:

@@ -8,11 +8,12 @@ from typing import Any, Self
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.settings import Settings
+from pdeloom.base.source_code import code_digest
 from pdeloom.base.storage import Location, redact
 from pdeloom.base.stored import read_header
 from pdeloom.data.dataset import Dataset
 from pdeloom.sweep.request import SweepRequest
-from pdeloom.sweep.settings import EXTENSIBLE
+from pdeloom.sweep.settings import EXTENSIBLE, named_code
 
 FORMAT, VERSION, FILE_NAME = "pdeloom-sweep", 1, "sweep.json"
 
@@ -59,4 +60,6 @@ def identity_of(request: SweepRequest, datasets: Sequence[Dataset], experiment: 
         [dataset.digest for dataset in datasets],
         experiment,
     ]
+    if varied := named_code(request.settings.space):
+        decisive.append(code_digest(varied))
     return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:16]

@@ -8,14 +8,14 @@ from mlflow import MlflowClient
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.home import storage_root
-from pdeloom.base.source_code import REFERENCE
+from pdeloom.base.source_code import check_imports
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
 from pdeloom.models.custom import ALLOW_VARIABLE
 from pdeloom.sweep.mlflow_runs import SWEEP_TAG, find_run
 from pdeloom.sweep.record import SweepRecord, stored_records
 from pdeloom.sweep.request import SweepRequest, sweep_request_for
-from pdeloom.sweep.settings import EXTENSIBLE
+from pdeloom.sweep.settings import EXTENSIBLE, named_code
 from pdeloom.sweep.version_2 import OldSweep, find_old_sweep
 from pdeloom.training.config import OPERATIONAL
 from pdeloom.training.plan import Typed
@@ -47,7 +47,7 @@ def find_sweep(
     if record.from_version_2:
         typed = request.document | request.settings.model_dump(mode="json")
         changes = {key: typed[key] for key in _CHANGEABLE & typed.keys()}
-        request = _request_of(record, changes, _modules(typed))
+        request = _request_of(record, changes, named_code(typed))
     return Found(request, record.replace(identity=identity), old)
 
 
@@ -77,23 +77,5 @@ def named_sweep(
 def _request_of(
     record: SweepRecord, changes: dict[str, Any], allow_import: Iterable[str]
 ) -> SweepRequest:
-    names = [*allow_import, *os.environ.get(ALLOW_VARIABLE, "").split(",")]
-    packages = tuple(f"{name.partition(':')[0].strip()}." for name in names)
-    for module in (m for m in _modules(record.config) if not f"{m}.".startswith(packages)):
-        raise UsageError(
-            f"Sweep {record.id} would import and run '{module}'. If you trust that code, pass "
-            f"--allow-import {module}, or set {ALLOW_VARIABLE}={module}."
-        )
+    check_imports(named_code(record.config), allow_import, f"Sweep {record.id}")
     return sweep_request_for(record.config | changes, f"sweep {record.id}", Typed(), is_stored=True)
-
-
-def _modules(setting: Any) -> Iterator[str]:
-    """Of each module:name in a config, its space included."""
-    if isinstance(setting, str) and REFERENCE.fullmatch(setting):
-        yield setting.partition(":")[0]
-    elif isinstance(setting, dict):
-        # builtin:base is a model's name.
-        yield from _modules([value for key, value in setting.items() if key != "init_from"])
-    elif isinstance(setting, list | tuple):
-        for value in setting:
-            yield from _modules(value)

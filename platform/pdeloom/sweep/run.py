@@ -1,6 +1,7 @@
 """A sweep from start to end. Given the same sweep again, it goes on from where that one stopped."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,9 @@ from optuna.pruners import NopPruner
 
 from pdeloom.base.errors import StoppedError, UsageError
 from pdeloom.base.progress import console
+from pdeloom.base.source_code import code_files
+from pdeloom.launch.cluster import ray_session
+from pdeloom.sweep.settings import named_code
 from pdeloom.data.dataset import Dataset
 from pdeloom.launch.capacity import Wish
 from pdeloom.launch.launchers import check_single_process
@@ -35,7 +39,7 @@ def run_sweep(request: SweepRequest, named: Found | None = None) -> SweepResult:
     check_single_process()
     base, client = request.base, connect()
     sync(client)
-    with workers_for(base.config, base.descriptions, base.places):
+    with _cluster(request), workers_for(base.config, base.descriptions, base.places):
         datasets = open_data(base)
         request, record, old = _open(client, request, datasets, named)
         with Run(client, record.run_id) as parent:
@@ -59,6 +63,13 @@ def run_sweep(request: SweepRequest, named: Found | None = None) -> SweepResult:
             trials, repeats = _repeat_leaders(request, shared, database)
             ended = Ended(record, shared, database.url, trials, repeats, result_grid)
             return conclude(request, ended, parent, datasets)
+
+
+def _cluster(request: SweepRequest) -> AbstractContextManager[None]:
+    """Whose workers have the code that any choice in the space names."""
+    if (config := request.base.config).engine == "plain":
+        return nullcontext()
+    return ray_session(code_files([*config.imports, *named_code(request.settings.space)]))
 
 
 def _open(

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_v
 
 from pdeloom.base.errors import suggest
 from pdeloom.base.settings import Settings
+from pdeloom.base.source_code import REFERENCE
 from pdeloom.base.storage import redact
 from pdeloom.training.config import OPERATIONAL, Count, TrainConfig
 
@@ -21,8 +22,11 @@ class Range(Settings):
     """Whole numbers if both ends are whole."""
 
     low: int | float
+    """The least value."""
     high: int | float
+    """The greatest value."""
     log: bool = False
+    """Whether to draw evenly in the logarithm."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -85,27 +89,40 @@ class SweepSettings(Settings):
     space: Annotated[
         dict[str, list[Any] | Range | Literal["auto"]],
         BeforeValidator(_dotted),
-        Field(min_length=1, description="The config keys to vary, and their values."),
+        Field(min_length=1),
     ] = dict.fromkeys(HRE_KEYS, "auto")
-    trials: PositiveInt = Field(12, description="Fewer run if the space has fewer combinations.")
-    seeds: PositiveInt = Field(1, description="On how many seeds the best two trials are trained.")
-    sampler: Algorithm = Field({"type": "tpe"}, description="Optuna's sampler, which proposes.")
-    pruner: Algorithm = Field({"type": "asha"}, description="Optuna's pruner, which stops trials.")
-    minimise: Literal["error", "error_and_cost"] = Field(
-        "error", description="With cost, the sampler and the pruner seek the whole Pareto front."
-    )
-    max_mflop: PositiveFloat | None = Field(
-        None, description="Combinations that cost more per step are never started."
-    )
-    first_cut: PositiveInt | Literal["auto"] | None = Field(
-        "auto",
-        description="Prune only from the end of the first stage with at least this rollout.",
-    )
-    reduction: int = Field(2, ge=2, description="One in this many trials goes on from each rung.")
-    concurrent: Count = Field("auto", description="How many trials run at once.")
+    """The config keys to vary, each with a list of choices, a range or `auto`."""
+    trials: PositiveInt = 12
+    """How many combinations to try. Fewer run if the space has fewer valid ones."""
+    seeds: PositiveInt = 1
+    """On how many seeds the best two trials are trained."""
+    sampler: Algorithm = {"type": "tpe"}  # noqa: RUF012
+    """Optuna's sampler, which proposes the trials."""
+    pruner: Algorithm = {"type": "asha"}  # noqa: RUF012
+    """Optuna's pruner, which stops poor trials early. With null, none is stopped."""
+    minimise: Literal["error", "error_and_cost"] = "error"
+    """With cost as a second objective, the sampler and the pruner seek the whole Pareto front."""
+    max_mflop: PositiveFloat | None = None
+    """Combinations that cost more per step are never started."""
+    first_cut: PositiveInt | Literal["auto"] | None = "auto"
+    """Prune only from the end of the first stage with at least this rollout; never if null."""
+    reduction: Annotated[int, Field(ge=2)] = 2
+    """One in this many trials goes on from each rung of successive halving."""
+    concurrent: Count = "auto"
+    """How many trials run at once. By default, as many as the cluster holds."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.seeds > 1 and "seed" in self.space:
             raise ValueError("seeds repeats trials on other seeds. Take 'seed' out of the space.")
         return self
+
+
+def named_code(setting: Any) -> list[str]:
+    """Each module:name in a config or a space."""
+    if isinstance(setting, dict):
+        # builtin:base is a model's name.
+        return named_code([value for key, value in setting.items() if key != "init_from"])
+    if isinstance(setting, list | tuple):
+        return [name for value in setting for name in named_code(value)]
+    return [setting] if isinstance(setting, str) and REFERENCE.fullmatch(setting) else []

@@ -19,7 +19,7 @@ from pdeloom.sweep.request import SweepRequest
 from pdeloom.sweep.settings import EXTENSIBLE, SweepSettings
 from pdeloom.sweep.space import trial_request
 from pdeloom.sweep.study import SweepStudy, Trial
-from pdeloom.tracking.run import _flattened
+from pdeloom.tracking.run import flattened
 from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.plan import Plan
 
@@ -94,8 +94,8 @@ class OldSweep(NamedTuple):
         if not now.model.code_tags().items() <= self.runs[number].data.tags.items():
             return False
         # A setting that did not exist then counts only if the command states it.
-        counted = {*self.runs[number].data.params, *dict(_flattened(request.document))}
-        before, after = (dict(_flattened(config.decisive())) for config in (plan.config, now))
+        counted = {*self.runs[number].data.params, *dict(flattened(request.document))}
+        before, after = (dict(flattened(config.decisive())) for config in (plan.config, now))
         return all(before.get(key) == after.get(key) for key in counted if not _is_sweeps_own(key))
 
     def import_into(self, study: SweepStudy) -> None:
