@@ -15,9 +15,9 @@ from ray.tune.search import Searcher
 
 from pdeloom.base.home import home, storage_root
 from pdeloom.base.progress import console
+from pdeloom.base.source_code import ALLOW_VARIABLE, bind_code, code_in_memory
 from pdeloom.launch.capacity import Node, Wish, allocate
 from pdeloom.launch.nodes import survey
-from pdeloom.base.source_code import ALLOW_VARIABLE, bind_code, code_in_memory
 from pdeloom.sweep.settings import named_code
 from pdeloom.sweep.study import SweepStudy, Trial
 from pdeloom.sweep.trial import Shared, failure, run_trial

@@ -1,7 +1,6 @@
 """Finding a stored sweep: the one that a command means, or one named by its run's id."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mlflow import MlflowClient
@@ -11,7 +10,6 @@ from pdeloom.base.home import storage_root
 from pdeloom.base.source_code import check_imports
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
-from pdeloom.models.custom import ALLOW_VARIABLE
 from pdeloom.sweep.mlflow_runs import SWEEP_TAG, find_run
 from pdeloom.sweep.record import SweepRecord, stored_records
 from pdeloom.sweep.request import SweepRequest, sweep_request_for

@@ -11,10 +11,9 @@ from optuna.pruners import NopPruner
 from pdeloom.base.errors import StoppedError, UsageError
 from pdeloom.base.progress import console
 from pdeloom.base.source_code import code_files
-from pdeloom.launch.cluster import ray_session
-from pdeloom.sweep.settings import named_code
 from pdeloom.data.dataset import Dataset
 from pdeloom.launch.capacity import Wish
+from pdeloom.launch.cluster import ray_session
 from pdeloom.launch.launchers import check_single_process
 from pdeloom.launch.run import experiment_of, open_data, workers_for
 from pdeloom.sweep.conclusion import Ended, conclude
@@ -25,6 +24,7 @@ from pdeloom.sweep.request import SweepRequest
 from pdeloom.sweep.result import SweepResult
 from pdeloom.sweep.resume import Found, find_sweep
 from pdeloom.sweep.seeds import completed, remaining_repeats, repeat_space
+from pdeloom.sweep.settings import named_code
 from pdeloom.sweep.study import SweepStudy, Trial
 from pdeloom.sweep.trial import Shared, run_trial
 from pdeloom.tracking.run import Run
