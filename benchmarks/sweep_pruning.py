@@ -1,7 +1,7 @@
 """The training steps that pruning saves a sweep, and what it costs the winner.
 
 python -m benchmarks sweep_pruning
-python -m benchmarks sweep_pruning --picture docs/images/heatmap.png
+python -m benchmarks sweep_pruning --pictures docs/images
 """
 
 import argparse
@@ -34,7 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--config", default="sweep-latents-quick")
     parser.add_argument("--data", default="ks-quick")
-    parser.add_argument("--picture", help="where to put the pruned sweep's heat map")
+    parser.add_argument("--pictures", help="a folder for the pruned sweep's pictures")
     options = parser.parse_args()
     torch.set_num_threads(1)
     data = dataset_for(options.data).root.uri
@@ -44,8 +44,8 @@ def main() -> None:
         os.environ.pop("MLFLOW_REGISTRY_URI", None)
         pruned, with_asha = swept(options.config, data)
         print(json.dumps({"pruner": "asha"} | with_asha), flush=True)
-        if options.picture:
-            shutil.copy(str(pruned.heatmap), options.picture)
+        for picture in (pruned.heatmap, pruned.picture) if options.pictures else ():
+            shutil.copy(str(picture), options.pictures)
         whole, without = swept(options.config, data, pruner=None)
         print(json.dumps({"pruner": None} | without), flush=True)
     ratios = {key: with_asha[key] / without[key] for key in ("training_steps", "validation_nrmse")}

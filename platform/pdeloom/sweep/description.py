@@ -11,6 +11,8 @@ from pdeloom.tracking.server import VIEW
 
 # The width of MLflow's column for a tag, in its older databases.
 _LIMIT = 5000
+# MLflow leaves no room between a table's columns.
+_GAP = "&emsp;|"
 
 
 def run_link(text: str, experiment: str, run_id: str, page: str = "") -> str:
@@ -21,12 +23,12 @@ def sweep_description(result: SweepResult, experiment: str) -> str:
     """The table loses its worst trials if it is too long."""
     head = "\n\n".join(_paragraphs(result, experiment))
     (_, heading), *rows = result.rows()
-    lines = ["|".join(map(markdown_text, heading)), "|".join(["---"] * len(heading))]
+    lines = [_GAP.join(map(markdown_text, heading)), "|".join([":--"] * len(heading))]
     for trial, cells in rows:
         shown = [c if re.fullmatch(r"[A-Za-z0-9 .+-]*", c) else markdown_text(c) for c in cells]
         if trial and trial.run_id:
             shown[0] = run_link(cells[0], experiment, trial.run_id)
-        lines.append("|".join(shown))
+        lines.append(_GAP.join(shown))
     last_trial, note = 1 + len(result.trials), ""
     while len(text := head + "\n\n" + "".join(f"|{line}|\n" for line in lines) + note) > _LIMIT:
         if last_trial < 2:
@@ -46,8 +48,7 @@ def _paragraphs(result: SweepResult, experiment: str) -> Iterator[str]:
         registered += f" of {markdown_text(name)}."
     yield (
         f"**The winner** is {trial}, {markdown_text(format_params(winner.params))}, with an error "
-        f"of {winner.score:.4g} against persistence's {result.persistence:.4g}.{registered} "
-        "This run's parameters are the winner's."
+        f"of {winner.score:.4g} against persistence's {result.persistence:.4g}.{registered}"
     )
     yield " ".join([verdict(result.leaders), *(f"{line}." for line in result.seed_lines())])
     yield from (f"**Warning:** {warning}" for warning in result.warnings())

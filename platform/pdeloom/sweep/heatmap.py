@@ -62,8 +62,8 @@ class Heatmap:
             self._draw(
                 early[0], title, lambda t: t.intermediate_values.get(first_cut), "Blues_r", scale
             )
-        times = _scale([trial.ms_per_step for trial in self._cells.values()])
-        self._draw(cost, "Cost in ms per step", lambda t: t.ms_per_step, "Oranges", times)
+        costs = _scale([trial.mflop_per_step for trial in self._cells.values()])
+        self._draw(cost, "MFLOP per step", lambda t: t.mflop_per_step, "Oranges", costs, _time)
         for row, column in (place for place, trial in self._cells.items() if trial == winner):
             corner = column - 0.47, row - 0.46
             final.add_patch(Rectangle(corner, 0.94, 0.92, fill=False, color="#f2b705", lw=3))
@@ -76,7 +76,7 @@ class Heatmap:
         value_of: Callable[[Trial], float | None],
         colours: str,
         scale: LogNorm,
-        without: Callable[[Trial], str] = lambda trial: "-",
+        note: Callable[[Trial], str] = lambda trial: "",
     ) -> None:
         (row_key, rows), (column_key, columns) = self._axes.items()
         values = np.full((len(rows), len(columns)), np.nan)
@@ -84,13 +84,13 @@ class Heatmap:
             values[place] = value_of(trial) or np.nan
         image = axes.imshow(values, cmap=colours, norm=scale, aspect="auto", origin="lower")
         for (row, column), value in np.ndenumerate(values):
-            text, colour, size = f"{value:.3g}", "black", 10
-            if not math.isfinite(value):
-                there = self._cells.get((row, column))
-                text, colour, size = without(there) if there else "not tried", "#666666", 8
-            elif sum(image.cmap(scale(value))[:3]) < 1.5:
-                colour = "white"
-            axes.text(column, row, text, ha="center", va="center", color=colour, size=size)
+            there, colour = self._cells.get((row, column)), "#555555"
+            lines = [note(there) if there else "not tried"]
+            if math.isfinite(value):
+                lines.insert(0, f"{value:.3g}")
+                colour = "white" if sum(image.cmap(scale(value))[:3]) < 1.5 else "black"
+            text = "\n".join(lines).strip() or "-"
+            axes.text(column, row, text, ha="center", va="center", color=colour, size=9)
         for axis, key, choices in ((axes.xaxis, column_key, columns), (axes.yaxis, row_key, rows)):
             labels = [format_value(choice)[:16] for choice in choices]
             axis.set_ticks(range(len(choices)), labels, parse_math=False)
@@ -108,7 +108,11 @@ def _final_error(trial: Trial) -> float | None:
 def _unfinished(trial: Trial) -> str:
     if trial.state == "cut" and trial.score is not None:
         return f"{trial.score:.3g}\ncut at {trial.cut_at}"
-    return trial.state
+    return "" if trial.state == "finished" else trial.state
+
+
+def _time(trial: Trial) -> str:
+    return f"{trial.ms_per_step:.2g} ms" if trial.ms_per_step else ""
 
 
 def _scale(values: Sequence[float | None]) -> LogNorm:

@@ -80,8 +80,8 @@ class SweepResult:
 
     def seed_lines(self) -> list[str]:
         return [
-            f"Trial {leader.trial.number}: mean {leader.mean:.4g} of "
-            + ", ".join(map(_figure, leader.scores))
+            f"Trial {leader.trial.number} has errors of {', '.join(map(_figure, leader.scores))} "
+            f"by seed, with a mean of {leader.mean:.4g}"
             for leader in self.leaders
             if len(leader.scores) > 1
         ]
