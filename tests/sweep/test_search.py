@@ -16,6 +16,7 @@ from pdeloom.sweep.importance import importances
 from pdeloom.sweep.report import pareto_front, pareto_picture, trials_csv
 from pdeloom.sweep.request import make_sweep_request
 from pdeloom.sweep.seeds import leaders, verdict
+from pdeloom.sweep.space import trial_request
 from pdeloom.sweep.study import SweepStudy, Trial
 from pdeloom.training.plan import Typed
 from tests.models.hre_support import conserving, dataset_of
@@ -170,6 +171,12 @@ def test_factors_with_no_common_grid_of_any_use_are_scored_on_the_coarser_one(tm
     dataset_of(tmp_path / "data", [conserving((70,))])
     request = request_of("space={model.factor: [5, 7]}", data=str(tmp_path / "data"))
     assert request.base.config.validation_factor == 7
+
+
+def test_trials_with_different_histories_are_scored_on_the_same_frames():
+    request = request_of("space={history: [1, 3]}", "history=5")
+    configs = [trial_request(request.document, {"history": n}).config for n in (1, 3)]
+    assert [(config.history, config.scored_from) for config in configs] == [(1, 3), (3, 3)]
 
 
 def test_a_study_that_other_tools_have_changed_goes_on(tmp_path):

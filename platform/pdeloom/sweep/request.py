@@ -70,6 +70,10 @@ def sweep_request_for(
         document["validate_every"] = min(config.validate_every, validation_interval(config))
     space = Space(settings, document, base)
     document = document | {"validation_factor": config.validation_factor or space.common_factor}
+    document["scored_from"] = space.scored_from
+    # The config's own history may be longer than any that the space holds.
+    if config.history > space.scored_from:
+        document["history"] = space.scored_from
     settings = settings.model_copy(update={"space": space.values})
     search = Search(settings, space, config.seed, sampler)
     search.check_cost_limit()

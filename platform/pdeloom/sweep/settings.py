@@ -15,7 +15,7 @@ Params = dict[str, Any]
 
 HRE_KEYS = ("model.latents", "model.factor", "model.encoder_factor")
 # Trials are comparable only while they share these.
-_COMMON = {"name", "data", "horizon", "validation_factor", "validation_trajectories"}
+_COMMON = {"name", "data", "horizon", "scored_from", "validation_factor", "validation_trajectories"}
 
 
 class Range(Settings):

@@ -13,7 +13,7 @@ from pdeloom.base.errors import UsageError
 from pdeloom.evaluation.cost import mflop_per_step
 from pdeloom.launch.request import Request, request_for
 from pdeloom.models.factors import possible_factors
-from pdeloom.models.hybrid.model import HybridSettings
+from pdeloom.models.wrappers.hybrid import HybridSettings
 from pdeloom.models.wrappers.latent import HreSettings
 from pdeloom.sweep.settings import Params, Range, SweepSettings
 from pdeloom.training.config import TrainConfig
@@ -31,6 +31,7 @@ class Candidate(NamedTuple):
     # The grid that it steps, as a coarsening of the stored one.
     factor: int
     mflop_per_step: float
+    scored_from: int
 
 
 def trial_request(document: dict[str, Any], params: Params) -> Request:
@@ -62,7 +63,7 @@ class Space:
             key: self._around(key, base.config) if values == "auto" else values
             for key, values in settings.space.items()
         }
-        factors = set()
+        factors, self.scored_from = set(), 0
         for key in self.values:
             fits = [(value, self._best_fit(key, value)) for value in self._examples(key)]
             good = [(value, fit) for value, fit in fits if isinstance(fit, Candidate)]
@@ -74,6 +75,8 @@ class Space:
                     f"space: no combination with {format_params({key: value})} works. {error}"
                 )
             factors |= {fit.factor for _, fit in good}
+            # After the longest history, so that all trials predict the same frames.
+            self.scored_from = max([self.scored_from, *(fit.scored_from for _, fit in good)])
         # Every trial reaches this grid by averaging alone, so none is judged on interpolation.
         self.common_factor = math.lcm(*factors)
         if self.common_factor > _MOST_COARSENING * max(factors):
@@ -88,7 +91,9 @@ class Space:
                 with torch.random.fork_rng(devices=[]):
                     emulator = unit_emulator(config, self.sources)
                     cost = mflop_per_step(emulator)
-                self._checked[key] = Candidate(emulator.model.resolutions.writes, cost)
+                self._checked[key] = Candidate(
+                    emulator.model.resolutions.writes, cost, config.scored_from
+                )
             except UsageError as error:
                 self._checked[key] = error
         return self._checked[key]

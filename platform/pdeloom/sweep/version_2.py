@@ -70,6 +70,8 @@ class OldSweep(NamedTuple):
             and self._follows_factor(config)
         ):
             config["model"]["encoder_factor"] = "auto"
+        if "history" in self.settings["space"]:
+            config["scored_from"] = "auto"
         return SweepRecord(
             id=self.run.info.run_id,
             run_id=self.run.info.run_id,
