@@ -19,7 +19,7 @@ from pdeloom.data.audit.scan import Scan
 from pdeloom.importers import blocks, direct, staging, storing
 from pdeloom.importers.api import AuditWarning
 from pdeloom.importers.arrays import Array, Container
-from pdeloom.importers.intake import Intake, read_input
+from pdeloom.importers.intake import SourceFiles, read_input
 from pdeloom.importers.options import ImportOptions
 from tests.importers.layouts import TIMES, XS, YS, coded, waves, write_hdf5, write_mat73
 
@@ -89,7 +89,7 @@ cuts = st.builds(slice, st.integers(0, 2), st.none() | st.just(5), st.integers(1
 def test_thinning_and_cropping_keep_each_value_at_its_place_and_time(frames, x, y):
     arrays = {"u": coded()[:, :, 0], "t": 3 + TIMES, "x": XS, "y": YS}
     file = Container("memory", {name: Array.of(name, values) for name, values in arrays.items()})
-    inputs = Intake([file], ImportOptions(frames=frames, x=x, y=y))
+    inputs = SourceFiles([file], ImportOptions(frames=frames, x=x, y=y))
     description, grid = inputs.description, inputs.description.grid
     assert_array_equal(np.stack(inputs), coded()[:, frames, :, x, y])
     times = description.start_time + description.dt * np.arange(inputs.lengths[0])
@@ -272,6 +272,13 @@ def test_a_flag_without_effect_is_refused(
     saved(waves(seed=1), "b.npz")
     out = ["--out", "out"] * (command == "import")
     assert message in cli.refusal(command, saved(waves()), *AXES, *flags.split(), *out)
+
+
+def test_the_help_of_a_flag_is_its_options_description(cli):
+    for command in ("import", "inspect", "predict"):
+        assert "Interpolate the frames to even steps" in " ".join(
+            cli.run(command, "--help").stdout.split()
+        )
 
 
 def test_the_digest_follows_the_content_and_nothing_is_overwritten_unasked(cli, saved, tmp_path):

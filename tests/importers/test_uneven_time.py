@@ -25,7 +25,7 @@ def run(path, times, seed=0):
 @given(st.integers(0, 999), st.sampled_from([0.25, 1 / 3, 0.02, 600]), st.integers(40, 200))
 def test_the_jitter_of_a_solvers_step_is_even_time(seed, dt, frames):
     times = dt * (np.arange(frames) + np.random.default_rng(seed).uniform(0, 0.2, frames))
-    found = timeline(times, 0, vouched=False)
+    found = timeline(times, 0, dt_is_given=False)
     assert (found.dt, [len(piece) for piece in found.pieces], found.uneven) == (dt, [frames], None)
 
 

@@ -166,3 +166,16 @@ def test_a_copied_folder_predicts_the_same_without_the_heavy_libraries(model, tm
     expected = untrained([PLANE]).rollout(FRAMES, 3)
     np.testing.assert_array_equal(np.load(tmp_path / "api.npy"), expected)
     np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["prediction"], expected)
+
+
+def test_a_bare_array_may_say_what_its_boundary_is(cli, tmp_path):
+    x = (np.arange(64) + 0.5) / 64
+    pulse = np.exp(-(((x - 0.74 - np.arange(4)[:, None] * 1.5 / 64) / 0.05) ** 2))
+    np.save(tmp_path / "in.npy", pulse[:, None])
+    words = ["predict", "builtin:base", "--input", tmp_path / "in.npy", "--steps", 12]
+    left = []
+    for flags in ((), ("--boundary", "periodic")):
+        cli.json(*words, "--out", tmp_path / "out.npz", *flags)
+        left.append(np.load(tmp_path / "out.npz")["prediction"][..., :16].max())
+    assert left[0] < 0.05
+    assert left[1] == pytest.approx(1, abs=0.1)

@@ -22,15 +22,8 @@ def import_(
     ],
     out: Annotated[str, typer.Option(metavar="URI", help="Where to write the dataset.")],
     test: TestFiles = None,
-    drop_non_finite: Annotated[
-        bool,
-        typer.Option(
-            "--drop-non-finite", help="Leave out trajectories with NaN, infinite or absurd values."
-        ),
-    ] = False,
-    keep_absurd: Annotated[
-        bool, typer.Option("--keep-absurd", help="Keep values far beyond a field's usual peak.")
-    ] = False,
+    drop_non_finite: Annotated[bool, typer.Option("--drop-non-finite")] = False,
+    keep_absurd: Annotated[bool, typer.Option("--keep-absurd")] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a dataset that is there.")
     ] = False,
@@ -42,13 +35,13 @@ def import_(
     with command(as_json) as output:
         from pdeloom.data.writer import Draft
         from pdeloom.importers.convert import convert
-        from pdeloom.importers.intake import Intake
+        from pdeloom.importers.intake import SourceFiles
         from pdeloom.importers.options import ImportOptions
 
         flags |= {"drop_non_finite": drop_non_finite, "keep_absurd": keep_absurd}
         options = ImportOptions.parse(flags, "import")
         draft = Draft(out, overwrite)
-        with Intake(files, options, test or ()) as intake:
+        with SourceFiles(files, options, test or ()) as intake:
             imported = convert(intake, draft)
         dataset = imported.dataset
         output.result |= {

@@ -92,11 +92,11 @@ def _files(
     picture: Location | None,
     outputs: Outputs,
 ) -> None:
-    from pdeloom.importers.intake import Intake
+    from pdeloom.importers.intake import SourceFiles
     from pdeloom.importers.options import ImportOptions
     from pdeloom.importers.preview import preview
 
-    with Intake(files, ImportOptions.parse(flags, "inspect"), test) as intake:
+    with SourceFiles(files, ImportOptions.parse(flags, "inspect"), test) as intake:
         output.result["format"] = intake.format
         output.result["files"] = [{"location": p.label, "arrays": p.layout} for p in intake.parts]
         for part in intake.parts[:_FILES_SHOWN]:

@@ -63,7 +63,7 @@ def predict(
         from pdeloom.prediction.forecast import forecast
         from pdeloom.prediction.paraview import write_series
         from pdeloom.prediction.reading import read_start
-        from pdeloom.prediction.start import Choice
+        from pdeloom.prediction.start import HistoryChoice
         from pdeloom.prediction.writing import writer_for
 
         origin, target = Location.of(input_), Location.of(out)
@@ -76,7 +76,7 @@ def predict(
             raise UsageError(f"--out {target} would write over the input. Choose another place.")
         (outputs := Outputs([origin, model], overwrite)).claim(target)
         emulator = load(model, "cpu" if cuda_problem() else "cuda", allow_import or ())
-        choice = Choice(source, as_source, split, trajectory, start, steps, allowed(allow))
+        choice = HistoryChoice(source, as_source, split, trajectory, start, steps, allowed(allow))
         history = read_start(emulator, origin, choice, options, console.print)
         result = forecast(emulator, history, resolution, interval)
         counted = replace(result, frames=_counted(result.frames, len(result.times)))

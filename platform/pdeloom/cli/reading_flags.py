@@ -1,48 +1,59 @@
 """The flags that say how to read a user's file, shared by every command that reads one."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Annotated, Any
 
 import typer
 
-# By the name of the setting in ImportOptions: its type, how its value is written, and its help.
-_FLAGS: dict[str, tuple[Any, str | None, str]] = {
-    "key": (list[str], "NAME", "The array to read. Repeat it, or use commas, for several fields."),
-    "axes": (str, "AXES", "The array's axes in order, of sample,time,field,x,y,z or point."),
-    "points": (str, "NAME", "A mesh's coordinates: an array [point, dimension], or one per axis."),
-    "cells": (str, "NAME", "A mesh's cells, as [cell, corner]."),
-    "dt": (float, "DT", "Time between the file's frames."),
-    "resample": (float, "DT", "Interpolate the frames to even steps of this length."),
-    "boundary": (str, "KIND", "periodic, wall, open or unknown; or one per axis: periodic,wall."),
-    "domain": (str, "LOW:HIGH", "The domain; or one per axis: 0:1,-2:2."),
-    "start_time": (float, "T", "Time of the file's first frame."),
-    "name": (str, "NAME", "The source's name. Default: the file's."),
-    "fields": (str, "NAMES", "New names for all fields, in order."),
-    "only": (str, "NAMES", "Keep only these fields, in this order."),
-    "inputs": (list[str], "NAMES", "Arrays or fields that are given to the model, not predicted."),
-    "input_axes": (list[str], "NAME=AXES", "An input's axes, if its shape fits in several ways."),
-    "parameters": (str, "FILE.csv", "A table: each run's file or folder, then its parameters."),
-    "ignore": (list[str], "NAMES", "Fields, inputs or coefficients to leave out."),
-    "mask_value": (float, "V", "Cells with this value in every frame hold no data."),
-    "fill_value": (float, "V", "A value for cells that are missing in only some frames."),
-    "offset": (list[str], "FIELD=X,Y", "Where in its cell a field lies, from 0 to 1: u=1,0.5."),
-    "vector": (list[str], "NAME=FIELDS", "Fields that form a vector: velocity=u,v."),
-    "divergence_free": (list[str], "VECTOR", "Claim that a vector has no divergence."),
-    "conserved": (list[str], "FIELD", "Claim that a field's total does not change."),
-    "bounds": (list[str], "FIELD=LOW:HIGH", "Claim that a field stays within these: c=0:1, h=0:."),
-    "equation": (str, "NAME", "The equation's name."),
-    "coefficient": (list[str], "NAME=VALUE", "A coefficient, or a parameter to predict with."),
-    "samples": (str, "SLICE", "Trajectories to keep of each file, as START:STOP:STEP."),
-    "frames": (str, "SLICE", "Frames to keep, as START:STOP:STEP."),
-    "x": (str, "SLICE", "Points to keep along x, as START:STOP:STEP."),
-    "y": (str, "SLICE", "Points to keep along y, as START:STOP:STEP."),
-    "z": (str, "SLICE", "Points to keep along z, as START:STOP:STEP."),
-    "end_point": (str, "WHAT", "A repeated periodic end point: auto, drop or keep."),
-    "validation_share": (float, "SHARE", "Share for validation, if the files have none."),
-    "test_share": (float, "SHARE", "Share for testing, if the files have none."),
+# By the name of the setting in ImportOptions: its type, and how its value is written.
+_FLAGS: dict[str, tuple[Any, str]] = {
+    "key": (list[str], "NAME"),
+    "axes": (str, "AXES"),
+    "points": (str, "NAME"),
+    "cells": (str, "NAME"),
+    "dt": (float, "DT"),
+    "resample": (float, "DT"),
+    "boundary": (str, "KIND"),
+    "domain": (str, "LOW:HIGH"),
+    "start_time": (float, "T"),
+    "name": (str, "NAME"),
+    "fields": (str, "NAMES"),
+    "only": (str, "NAMES"),
+    "inputs": (list[str], "NAMES"),
+    "input_axes": (list[str], "NAME=AXES"),
+    "parameters": (str, "FILE.csv"),
+    "ignore": (list[str], "NAMES"),
+    "mask_value": (float, "V"),
+    "fill_value": (float, "V"),
+    "offset": (list[str], "FIELD=X,Y"),
+    "vector": (list[str], "NAME=FIELDS"),
+    "divergence_free": (list[str], "VECTOR"),
+    "conserved": (list[str], "FIELD"),
+    "bounds": (list[str], "FIELD=LOW:HIGH"),
+    "equation": (str, "NAME"),
+    "coefficient": (list[str], "NAME=VALUE"),
+    "samples": (str, "SLICE"),
+    "frames": (str, "SLICE"),
+    "x": (str, "SLICE"),
+    "y": (str, "SLICE"),
+    "z": (str, "SLICE"),
+    "end_point": (str, "WHAT"),
+    "validation_share": (float, "SHARE"),
+    "test_share": (float, "SHARE"),
 }
+
+
+def add_reading_help(parameters: Sequence[Any]) -> None:
+    """Fill in these flags' help from ImportOptions, which is too slow to import at every start."""
+    if _FLAGS.keys() <= {parameter.name for parameter in parameters}:
+        from pdeloom.base.settings import descriptions
+        from pdeloom.importers.options import ImportOptions
+
+        texts = descriptions(ImportOptions)
+        for parameter in (one for one in parameters if one.name in texts):
+            parameter.help = texts[parameter.name]
 
 
 def with_reading_flags(function: Callable[..., None]) -> Callable[..., None]:
@@ -55,8 +66,8 @@ def with_reading_flags(function: Callable[..., None]) -> Callable[..., None]:
 
     own = inspect.signature(function).parameters
     parameters = [parameter for name, parameter in own.items() if name != "flags"]
-    for name, (kind, metavar, text) in _FLAGS.items():
-        option = typer.Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+    for name, (kind, metavar) in _FLAGS.items():
+        option = typer.Option(f"--{name.replace('_', '-')}", metavar=metavar)
         annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
         parameters.append(
             inspect.Parameter(

@@ -1,5 +1,6 @@
 """Users' files into datasets, and datasets into other layouts. See docs/importing.md.
 
-A container opens a file as named arrays; a format says what their axes mean; `Intake` joins the
-files into one described source; `convert` stores, audits and splits it.
+A container opens a file as named arrays. Conventions and a format say what they and their axes
+mean. `SourceFiles` joins the files into one described source, which `convert` stores, audits and
+splits.
 """

@@ -14,7 +14,7 @@ from pdeloom.data.writer import Draft
 from pdeloom.importers.arrays import Array, Container, is_numeric
 from pdeloom.importers.convert import convert
 from pdeloom.importers.files import Reference
-from pdeloom.importers.intake import Intake
+from pdeloom.importers.intake import SourceFiles
 from pdeloom.importers.leftovers import LEFT_OUT
 from pdeloom.importers.options import ImportOptions
 
@@ -28,8 +28,15 @@ def import_data(
 ) -> Dataset:
     """Store `data` as a dataset at `out`, and warn of what the audit finds.
 
-    `data` and `test` are each a path, an array, a dict of arrays by name, an xarray Dataset, or a
-    list of those. `options` are the flags of `pdeloom import`, as in `axes="sample,time,x"`.
+    Args:
+        data: A path, an array, a dict of arrays by name, an xarray Dataset, or a list of those.
+        out: The folder or `s3://` address of the new dataset.
+        test: The test split, in any form that `data` takes. By default it is drawn from `data`.
+        overwrite: Whether to replace a dataset that is at `out`.
+        **options: The flags of `pdeloom import`, as in `axes="sample,time,x"`.
+
+    Returns:
+        The stored dataset.
     """
     settings = ImportOptions.parse(options, "import_data")
     on_a_grid = settings.axes and "point" not in settings.axes
@@ -38,7 +45,7 @@ def import_data(
         full = [key for key, values in data.items() if np.ndim(values) == rank]
         settings = settings.replace(key=[k for k in full if k not in settings.wanted_inputs])
     draft = Draft(out, overwrite)
-    with Intake(_sources(data), settings, _sources(test)) as intake:
+    with SourceFiles(_sources(data), settings, _sources(test)) as intake:
         imported = convert(intake, draft)
     for finding in imported.findings:
         warnings.warn(f"{finding.kind}: {finding.message}", AuditWarning, stacklevel=2)

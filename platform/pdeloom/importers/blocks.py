@@ -10,7 +10,7 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from pdeloom.importers.columns import Column
-from pdeloom.importers.describing import Plan
+from pdeloom.importers.describing import ReadPlan
 from pdeloom.importers.reading import Reading, Variable
 from pdeloom.importers.staging import restaged
 
@@ -26,7 +26,7 @@ def block_shape(values_per_frame: int, length: int) -> tuple[int, int]:
 
 def read_block(
     reading: Reading,
-    plan: Plan,
+    plan: ReadPlan,
     columns: Sequence[Column],
     samples: range,
     frames: range,

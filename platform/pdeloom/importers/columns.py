@@ -60,7 +60,7 @@ def choose(
     kept = [column for column in kept if not named(column, options.ignore)]
     fields = [c for c in kept if c.in_time and c.in_space and not named(c, told)]
     if options.model is not None:
-        return _as_the_model_has_them(kept, fields, options)
+        return _model_columns(kept, fields, options)
     kept = _without_round_off(kept, reading, options, round_off, notes)
     fields = [column for column in kept if column.name in {field.name for field in fields}]
     if not fields:
@@ -186,7 +186,7 @@ def _with_vectors(fields: list[Column], reading: Reading, options: ImportOptions
     return [replace(field, vector=vector_of.get(field.name)) for field in fields]
 
 
-def _as_the_model_has_them(
+def _model_columns(
     kept: list[Column], timed: list[Column], options: ImportOptions
 ) -> tuple[list[Column], list[Column]]:
     """Its fields, even without a time axis; its inputs; and whatever may be its coefficients."""

@@ -1,4 +1,4 @@
-"""Which files go on from which, and so are one run."""
+"""Finding the files that continue each other in time, and so are one run."""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby, takewhile
@@ -9,7 +9,7 @@ from pdeloom.importers.parts import Part
 from pdeloom.importers.timeline import is_usable
 
 # One frame of a part's first trajectory.
-Peek = Callable[[Part, int], np.ndarray]
+ReadFrame = Callable[[Part, int], np.ndarray]
 
 # A file goes on from another if the step between them is at most this many of their own.
 _JUMP = 4
@@ -17,7 +17,7 @@ _CANDIDATES = 8
 
 
 def joined_runs(
-    parts: Sequence[Part], times: dict[Part, np.ndarray], peek: Peek
+    parts: Sequence[Part], times: dict[Part, np.ndarray], read_frame: ReadFrame
 ) -> list[list[Part]]:
     """A file joins the run whose times it goes on from, if its values do too."""
     if all(stamps[0, 0] >= stamps[0, -1] for stamps in times.values()) and any(
@@ -34,9 +34,11 @@ def joined_runs(
         earlier = list(runs)
         for part in together:
             alike = [run for run in earlier if _are_alike(run[-1], part)]
-            alike.sort(key=lambda run: _kinship(run[-1].label, part.label), reverse=True)
-            due = [run for run in alike if _is_due(run[-1], part, times)][:_CANDIDATES]
-            if run := next((r for r in due if _goes_on(r[-1], part, times, peek)), None):
+            alike.sort(key=lambda run: _common_prefix(run[-1].label, part.label), reverse=True)
+            due = [run for run in alike if _times_continue(run[-1], part, times)][:_CANDIDATES]
+            if run := next(
+                (r for r in due if _values_continue(r[-1], part, times, read_frame)), None
+            ):
                 earlier.remove(run)
                 run.append(part)
             else:
@@ -50,27 +52,29 @@ def _are_alike(ours: Part, theirs: Part) -> bool:
     return ours.splits == theirs.splits and ours.parameters == theirs.parameters
 
 
-def _kinship(ours: str, theirs: str) -> int:
+def _common_prefix(ours: str, theirs: str) -> int:
     """The files of one run have most of their path in common."""
     return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(ours, theirs, strict=False))))
 
 
-def _is_due(before: Part, part: Part, times: dict[Part, np.ndarray]) -> bool:
+def _times_continue(before: Part, part: Part, times: dict[Part, np.ndarray]) -> bool:
     ours, theirs = times[part][0], times[before][0]
     steps = np.concatenate([np.diff(ours), np.diff(theirs)])
     return not len(steps) or ours[0] <= theirs[-1] + 1.5 * float(np.median(steps))
 
 
-def _goes_on(before: Part, part: Part, times: dict[Part, np.ndarray], peek: Peek) -> bool:
+def _values_continue(
+    before: Part, part: Part, times: dict[Part, np.ndarray], read_frame: ReadFrame
+) -> bool:
     """Runs of an ensemble may start at any times, so the times alone prove nothing."""
     ours, theirs = times[part][0], times[before][0]
     if len(ours) == len(theirs) == 1:
         return True
     at = int(abs(theirs - ours[0]).argmin())
-    last = peek(before, at)
-    own = [last - peek(before, at - 1 if at else 1)] if len(theirs) > 1 else []
-    first = peek(part, 0)
-    own += [first - peek(part, 1)] if len(ours) > 1 else []
+    last = read_frame(before, at)
+    own = [last - read_frame(before, at - 1 if at else 1)] if len(theirs) > 1 else []
+    first = read_frame(part, 0)
+    own += [first - read_frame(part, 1)] if len(ours) > 1 else []
     jump, *usual = (float(np.linalg.norm(np.nan_to_num(step))) for step in (first - last, *own))
     step = np.median(np.concatenate([np.diff(ours), np.diff(theirs)]))
     return jump <= (0.1 if abs(theirs[at] - ours[0]) < step / 4 else _JUMP) * max(usual)

@@ -26,9 +26,9 @@ from pdeloom.fields.description import Description
 from pdeloom.importers.arrays import size_text
 from pdeloom.importers.containers.groups import members_of
 from pdeloom.importers.files import fingerprint
-from pdeloom.importers.intake import Intake
+from pdeloom.importers.intake import SourceFiles
 from pdeloom.importers.splitting import Splitter
-from pdeloom.importers.storing import spoilt, store, store_inputs
+from pdeloom.importers.storing import non_finite_trajectories, store, store_inputs
 
 # A signal with fewer distinct values than this is mostly rounding.
 _FEW_LEVELS = 256
@@ -42,13 +42,13 @@ class Imported:
     notes: list[str]
 
 
-def convert(intake: Intake, draft: Draft) -> Imported:
+def convert(intake: SourceFiles, draft: Draft) -> Imported:
     with draft.exclusive():
         _check_room(draft.root, intake.nbytes)
         return _convert(intake, draft)
 
 
-def _convert(intake: Intake, draft: Draft) -> Imported:
+def _convert(intake: SourceFiles, draft: Draft) -> Imported:
     given = dict.fromkeys(file for part in intake.parts for file in part.files)
     files = list(dict.fromkeys(m for f in given if isinstance(f, Location) for m in members_of(f)))
     files += [intake.table.file] if intake.table else []
@@ -78,9 +78,9 @@ def _convert(intake: Intake, draft: Draft) -> Imported:
     return Imported(draft.commit([source.replace(origin=origin)]), findings, notes)
 
 
-def _source(intake: Intake, draft: Draft) -> tuple[Source, list[Finding], list[str]]:
+def _source(intake: SourceFiles, draft: Draft) -> tuple[Source, list[Finding], list[str]]:
     scan, notes = Scan(intake.description, min(intake.lengths)), list(intake.notes)
-    dropped = spoilt(intake) if intake.options.drop_non_finite else {}
+    dropped = non_finite_trajectories(intake) if intake.options.drop_non_finite else {}
     kept = [number for number in range(len(intake)) if number not in dropped]
     if dropped and (
         not kept or (intake.has_test_files and {intake.splits[n] for n in kept} == {"test"})
@@ -126,7 +126,7 @@ def _source(intake: Intake, draft: Draft) -> tuple[Source, list[Finding], list[s
     return source, [*splitter.avoided, *findings], [*notes, *inferred]
 
 
-def value_notes(intake: Intake, source: Description, statistics: Statistics) -> Iterator[str]:
+def value_notes(intake: SourceFiles, source: Description, statistics: Statistics) -> Iterator[str]:
     masked = [field.name for field in source.fields if field.masked]
     if masked and not (source.grid.mesh and source.grid.mesh.ragged):
         yield f"Cells of {', '.join(masked)} that hold no data in any frame are masked."

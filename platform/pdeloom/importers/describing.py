@@ -1,4 +1,4 @@
-"""A reading and the user's flags, resolved into its grid, its fields and the part to keep."""
+"""From a file's contents and the user's flags to its grid, its fields and the part to read."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _OF_GRIDS = {"x", "boundary", "domain", "offset", "divergence_free", "end_point"
 
 
 @dataclass
-class Plan:
+class ReadPlan:
     """How one reading becomes frames. It holds no open file."""
 
     # Without what takes all the files to decide: time, inputs, datums and masks.
@@ -51,7 +51,7 @@ def plan(
     name: str,
     closed: set[str] | None,
     round_off: Collection[str],
-) -> Plan:
+) -> ReadPlan:
     """`closed` is what an earlier file of the source decided, if there is one.
 
     `round_off` names the components that hold nothing else in any of the files.
@@ -139,7 +139,7 @@ def plan(
     given = {column.name: column for column in inputs}
     known = _names_in(reading) | {*options.fields}
     roles = reading.roles if options.axes else {}
-    return Plan(
+    return ReadPlan(
         description,
         samples,
         space,

@@ -8,8 +8,7 @@ from xxhash import xxh3_64_intdigest
 
 def fingerprint_of(frame: np.ndarray) -> float:
     """Of float32 [field, ...]: the same in any order of the fields, and without their NaN."""
-    fields = (f[~np.isnan(f)] for f in frame) if np.isnan(frame).any() else frame
-    total = sum(xxh3_64_intdigest(np.ascontiguousarray(field).data) for field in fields)
+    total = sum(xxh3_64_intdigest(field[field == field].data) for field in frame)
     return total % 2**53 / 2**53
 
 

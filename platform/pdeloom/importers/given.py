@@ -1,4 +1,4 @@
-"""Finding what each input really varies over, so that it is stored once along all else."""
+"""The inputs: whether each varies with trajectory, time and space, and so how it is stored."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""A user's files as one described source, read on demand and never stored."""
+"""The source files of an import or a prediction, as trajectories that are read on demand."""
 
 import math
 from bisect import bisect_right
@@ -24,13 +24,13 @@ from pdeloom.importers.joining import align, common_grid
 from pdeloom.importers.layout import LAYOUT_KEY, file_layout
 from pdeloom.importers.missing import MissingCells
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.parts import Part, Shelf, naming
+from pdeloom.importers.parts import FileOpener, Part, naming
 from pdeloom.importers.reading import Reading
 from pdeloom.importers.resampling import error_note
-from pdeloom.importers.runs import Track, schedule
+from pdeloom.importers.runs import Track, timing_of
 
 
-class Intake(Sequence[np.ndarray]):
+class SourceFiles(Sequence[np.ndarray]):
     """Trajectories [time, field, x(, y)] as a dataset would store them. `with` closes the files."""
 
     def __init__(
@@ -40,7 +40,7 @@ class Intake(Sequence[np.ndarray]):
         test: Sequence[Reference | Container] = (),
     ) -> None:
         self.options, self.has_test_files = options, bool(test)
-        self._shelf, self._staged = Shelf(options), dict[Part, Reading]()
+        self._opener, self._staged = FileOpener(options), dict[Part, Reading]()
         self._always_missing = lru_cache(1)(self._missing_throughout)
         self._fingerprints: dict[int, float | None] = {}
         try:
@@ -56,8 +56,8 @@ class Intake(Sequence[np.ndarray]):
         self.close()
 
     def close(self) -> None:
-        self._shelf.close()
-        self._shelf.vtk.close()
+        self._opener.close()
+        self._opener.vtk.close()
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -113,13 +113,7 @@ class Intake(Sequence[np.ndarray]):
     def raw_frame(self, trajectory: int, frame: int) -> np.ndarray:
         """In float32, without the datums, which depend on other trajectories."""
         number, sample = self._locate(trajectory)
-        track, one = self._tracks[number], range(sample, sample + 1)
-        stored = self._fields(number, one, frame, frame + 1)[0, 0]
-        if not self.description.datums.any():
-            return stored
-        read = partial(self._own_frames, track, one, False)
-        raw = track.frames(read, frame, frame + 1, self._grid.ndim)[0, 0]
-        return np.where(np.isnan(stored), stored, raw)
+        return self._raw(number, range(sample, sample + 1), frame, frame + 1)[0, 0]
 
     def fingerprint(self, trajectory: int) -> float:
         """A number in [0, 1) that follows from this trajectory's values alone."""
@@ -143,7 +137,7 @@ class Intake(Sequence[np.ndarray]):
         if not (part := self._tracks[number].first).plan.meshes:
             return None
         with naming(part.files):
-            meshes = self._shelf.reading(part).meshes
+            meshes = self._opener.reading(part).meshes
         return meshes[self._tracks[number].in_file(part)[sample] if len(meshes) > 1 else 0]
 
     def pieces(self, clip: Clip) -> Iterator[np.ndarray]:
@@ -165,13 +159,14 @@ class Intake(Sequence[np.ndarray]):
                         "time": (stop - start) * abs(track.segments[0][1].step),
                     }
                     with naming(part.files):
-                        self._staged[part] = for_streaming(self._shelf.reading(part), spans, stack)
+                        self._staged[part] = for_streaming(self._opener.reading(part), spans, stack)
                     stack.callback(self._staged.clear)
                 for samples, start, stop in cuts:
                     block = self._fields(number, samples, start, stop)
                     first = self._firsts[number] + samples.start
-                    if start == 0 and not self.description.datums.any():
-                        self._fingerprints |= enumerate(map(first_change, block), first)
+                    if start == 0:
+                        opening = self._raw(number, samples, 0, stop, block)
+                        self._fingerprints |= enumerate(map(first_change, opening), first)
                     yield first, start, block
         self._missing.check_effect()
 
@@ -193,11 +188,11 @@ class Intake(Sequence[np.ndarray]):
     def _survey(
         self, sources: Sequence[Reference | Container], test: Sequence[Reference | Container]
     ) -> None:
-        self.parts, options = self._shelf.survey(sources, test), self.options
-        self.table = self._shelf.table
+        self.parts, options = self._opener.survey(sources, test), self.options
+        self.table = self._opener.table
         align(self.parts)
         self._grid = common_grid(self.parts)
-        timing = schedule(self.parts, options, self._peek)
+        timing = timing_of(self.parts, options, self._read_frame)
         for track in timing.tracks:
             for part in (p for p, _ in track.segments if p.plan.meshes != track.first.plan.meshes):
                 raise UsageError(
@@ -224,7 +219,9 @@ class Intake(Sequence[np.ndarray]):
             clock=timing.clock,
             unstated=first.unstated + ("dt",) * (timing.dt is None),
         )
-        self._missing = MissingCells(options, self.parts[0].plan.fields, first.datums)
+        self._missing = MissingCells(
+            options, [(c.name, c.dtype) for c in self.parts[0].plan.fields], first.datums
+        )
         inputs, coefficients = find_inputs(self._tracks, options, self.input_blocks, self.notes)
         self.description = first.replace(
             inputs=inputs, coefficients=coefficients | options.coefficient
@@ -232,7 +229,7 @@ class Intake(Sequence[np.ndarray]):
         if options.model is None:
             check_known("ignore", options.ignore, self.names)
         self.notes += self._resampling_error()
-        round_off = self._shelf.round_off
+        round_off = self._opener.round_off
         self.components_with_signal = round_off.with_signal
         self.layout = file_layout(self.parts[0], timing.file_dt, sorted(round_off.names))
 
@@ -248,7 +245,7 @@ class Intake(Sequence[np.ndarray]):
 
     def _datums(self) -> list[float]:
         ends = [(self._tracks[0], 0), (self._tracks[0], -1), (self._tracks[-1], -1)]
-        frames = (self._peek(t.segments[at][0], t.segments[at][1][at]) for t, at in ends)
+        frames = (self._read_frame(t.segments[at][0], t.segments[at][1][at]) for t, at in ends)
         stride = 1 + 2 * (self._grid.points >> 21)
         seen = np.stack([frame.reshape(len(frame), -1)[:, ::stride].copy() for frame in frames], 1)
         columns = zip(seen, self.parts[0].plan.fields, strict=True)
@@ -256,10 +253,10 @@ class Intake(Sequence[np.ndarray]):
             datum_of(values, column.dtype, self.options.mask_value) for values, column in columns
         ]
 
-    def _peek(self, part: Part, frame: int) -> np.ndarray:
+    def _read_frame(self, part: Part, frame: int) -> np.ndarray:
         with naming(part.files):
             where = part.plan.samples[:1], range(frame, frame + 1)
-            block = read_block(self._shelf.reading(part), part.plan, part.plan.fields, *where)
+            block = read_block(self._opener.reading(part), part.plan, part.plan.fields, *where)
         return self._filled_up(block)[0, 0]
 
     def _filled_up(self, block: np.ndarray) -> np.ndarray:
@@ -278,6 +275,17 @@ class Intake(Sequence[np.ndarray]):
         read = partial(self._settled, number, samples)
         return self._tracks[number].frames(read, start, stop, self._grid.ndim)
 
+    def _raw(
+        self, number: int, samples: range, start: int, stop: int, stored: np.ndarray | None = None
+    ) -> np.ndarray:
+        """As `_fields`, whose result is `stored` if that is at hand, but without the datums."""
+        stored = self._fields(number, samples, start, stop) if stored is None else stored
+        if not self.description.datums.any():
+            return stored
+        track = self._tracks[number]
+        read = partial(self._own_frames, track, samples, False)
+        return np.where(np.isnan(stored), stored, track.frames(read, start, stop, self._grid.ndim))
+
     def _settled(self, number: int, samples: range, start: int, stop: int) -> np.ndarray:
         """The files' own frames, masked and filled."""
         block = self._own_frames(self._tracks[number], samples, True, start, stop)
@@ -295,7 +303,7 @@ class Intake(Sequence[np.ndarray]):
         datums, found = [field.datum * less_datums for field in self.description.fields], []
         for part, frames in track.cut(start, stop):
             with naming(part.files):
-                reading = self._staged.get(part) or self._shelf.reading(part)
+                reading = self._staged.get(part) or self._opener.reading(part)
                 kept = track.in_file(part)[samples.start : samples.stop]
                 found.append(read_block(reading, part.plan, part.plan.fields, kept, frames, datums))
         return self._filled_up(found[0] if len(found) == 1 else np.concatenate(found, 1))
@@ -318,7 +326,7 @@ class Intake(Sequence[np.ndarray]):
                 with naming(part.files):
                     kept = track.in_file(part)[samples.start : samples.stop]
                     values = read_block(
-                        self._shelf.reading(part), part.plan, [column], kept, frames
+                        self._opener.reading(part), part.plan, [column], kept, frames
                     )[:, :, 0]
                 values = self._filled_up(values) if column.in_space else values
                 if column.dtype == np.float32 and not column.in_space and not column.in_time:
@@ -330,9 +338,9 @@ class Intake(Sequence[np.ndarray]):
         return self._missing.filled(values) if given.in_space and given.in_time else values
 
 
-def read_input(*files: Reference, **options: Any) -> Intake:
+def read_input(*files: Reference, **options: Any) -> SourceFiles:
     """Read files as `import` would, with its flags as keywords, without making a dataset."""
-    return Intake(files, ImportOptions.parse(options, "options"))
+    return SourceFiles(files, ImportOptions.parse(options, "options"))
 
 
 def _cuts(count: int, length: int, values_per_frame: int) -> list[tuple[range, int, int]]:

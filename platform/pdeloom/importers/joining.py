@@ -7,7 +7,7 @@ import numpy as np
 from pdeloom.base.errors import UsageError
 from pdeloom.emulator.matching import by_name, match
 from pdeloom.fields.description import Description, Grid, PointSet
-from pdeloom.importers.describing import Plan
+from pdeloom.importers.describing import ReadPlan
 from pdeloom.importers.parts import Part
 
 
@@ -63,7 +63,7 @@ def _difference(a: Description, b: Description) -> tuple[str, str] | None:
     return ("the latter", units[0]) if units else None
 
 
-def _misplaced(a: Plan, b: Plan) -> tuple[str, str] | None:
+def _misplaced(a: ReadPlan, b: ReadPlan) -> tuple[str, str] | None:
     """What the descriptions do not show: a curved grid that moved, or --fields in another order."""
     if len(a.corner) == len(b.corner) and not np.allclose(a.corner, b.corner, 1e-6, 1e-4):
         return f"it at {a.corner}", f"a domain that has moved, with its corner at {b.corner}"

@@ -1,4 +1,4 @@
-"""What files were like before the flags cut them, to tell more of their kind from cut ones."""
+"""The files' shape, time step and names before any flag, which `predict` compares a file with."""
 
 from pdeloom.base.settings import Settings
 from pdeloom.importers.parts import Part

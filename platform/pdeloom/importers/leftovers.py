@@ -1,4 +1,4 @@
-"""The arrays of a file that its format's reader has not taken: brought in on request, or named."""
+"""Variables that a format's reader did not use: made inputs on request, or named in a note."""
 
 import shlex
 from collections.abc import Sequence

@@ -6,24 +6,26 @@ import numpy as np
 
 from pdeloom.base.errors import UsageError
 from pdeloom.data.audit.values import FILL
-from pdeloom.importers.columns import Column
 from pdeloom.importers.given import as_stored
 from pdeloom.importers.options import ImportOptions, StartOptions
 
 
 class MissingCells:
-    """Of blocks [trajectory, time, field, x(, y)], which are float32 less their datums."""
+    """Of blocks [trajectory, time, field, x(, y)], less their datums.
+
+    `fields` has each field's name and its type in the file.
+    """
 
     def __init__(
-        self, options: ImportOptions, fields: Sequence[Column], datums: np.ndarray
+        self, options: ImportOptions, fields: Sequence[tuple[str, np.dtype]], datums: np.ndarray
     ) -> None:
         self._fill, self._mask_value, self._datums = options.fill_value, options.mask_value, datums
         known = options.model.fields if options.model and options.model.masked else ()
         # A short history may rest at the value, in a field that never had a mask.
         whole = {field.name for field in known if not field.masked}
-        own = [as_stored(None if c.name in whole else options.mask_value, c.dtype) for c in fields]
+        own = [as_stored(None if n in whole else options.mask_value, kind) for n, kind in fields]
         marks = np.reshape(own, datums.shape)
-        self._marks = (marks - datums).astype(np.float32)
+        self._marks = marks - datums
         self._fills_all = isinstance(options, StartOptions) and options.fills_all
         self._has_masked = self._has_filled = False
 
@@ -34,13 +36,13 @@ class MissingCells:
             missing = ~(np.abs(block) <= FILL)
             # A field without any value in a frame is lost, or is still to be predicted.
             missing &= ~missing.all(tuple(range(3, block.ndim)), keepdims=True)
-            found = np.where(missing, (self._fill - self._datums).astype(np.float32), block)
+            found = np.where(missing, (self._fill - self._datums).astype(block.dtype), block)
         if self._marked(block[:, :1]).any():
             always = mask()
             if self._fill is not None and self._fills_all:
-                always = always & (block == self._marks)
+                always = always & self._has_mask_value(block)
             found = np.where(always, np.float32("nan"), found)
-            self._has_masked |= bool((always & (block[:, :1] == self._marks)).any())
+            self._has_masked |= bool((always & self._has_mask_value(block[:, :1])).any())
         if self._fill is not None:
             self._has_filled |= bool((missing & ~np.isnan(found)).any())
         return found
@@ -79,4 +81,7 @@ class MissingCells:
         marked = np.abs(block) > FILL
         if self._fill is not None:
             marked |= np.isnan(block)
-        return marked if self._mask_value is None else marked | (block == self._marks)
+        return marked if self._mask_value is None else marked | self._has_mask_value(block)
+
+    def _has_mask_value(self, block: np.ndarray) -> np.ndarray:
+        return np.equal(block, self._marks.astype(block.dtype))

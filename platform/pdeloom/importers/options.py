@@ -81,40 +81,75 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 
 class ImportOptions(Settings):
     name: Name | None = None
+    """The source's name. Default: the file's."""
     key: Names = ()
+    """The array to read. Repeat it, or use commas, for several fields."""
     axes: Names = ()
+    """The array's axes in order, of sample,time,field,x,y,z or point."""
     points: Names = ()
+    """A mesh's coordinates: an array [point, dimension], or one per axis."""
     cells: Name | None = None
+    """A mesh's cells, as [cell, corner]."""
     fields: Names = ()
+    """New names for all fields, in order."""
     only: Names = ()
+    """Keep only these fields, in this order."""
     inputs: Names = ()
+    """Arrays or fields that are given to the model, not predicted. dt gives each step's length."""
     input_axes: Annotated[dict[str, Names], BeforeValidator(_assigned)] = {}  # noqa: RUF012
+    """An input's axes, if its shape fits in several ways."""
     ignore: Names = ()
+    """Fields, inputs or coefficients to leave out."""
     parameters: Annotated[str | None, BeforeValidator(_address)] = None
+    """A table: each run's file or folder, then its parameters."""
     mask_value: float | None = None
+    """Cells with this value in every frame hold no data."""
     fill_value: float | None = None
+    """A value for cells that are missing in only some frames."""
     dt: PositiveFloat | None = None
+    """Time between the file's frames."""
     resample: PositiveFloat | None = None
+    """Interpolate the frames to even steps of this length."""
     start_time: float | None = None
+    """Time of the file's first frame."""
     domain: tuple[tuple[float, float], ...] = ()
+    """The domain; or one per axis: 0:1,-2:2."""
     boundary: Annotated[tuple[Boundary, ...], BeforeValidator(_listed)] = ()
+    """periodic, wall, open or unknown; or one per axis: periodic,wall."""
     offset: Annotated[dict[str, Offset], BeforeValidator(_assigned)] = {}  # noqa: RUF012
+    """Where in its cell a field lies, from 0 to 1: u=1,0.5."""
     vector: Annotated[dict[str, Names], BeforeValidator(_assigned)] = {}  # noqa: RUF012
+    """Fields that form a vector: velocity=u,v."""
     divergence_free: Names = ()
+    """Claim that a vector has no divergence."""
     conserved: Names = ()
+    """Claim that a field's total does not change."""
     bounds: Annotated[dict[str, Bounds], BeforeValidator(_assigned)] = {}  # noqa: RUF012
+    """Claim that a field stays within these: c=0:1, h=0:."""
     equation: Name | None = None
+    """The equation's name."""
     coefficient: Annotated[dict[str, float], BeforeValidator(_assigned)] = {}  # noqa: RUF012
+    """A coefficient, or a parameter to predict with."""
     samples: Slice = (None, None, None)
+    """Trajectories to keep of each file, as START:STOP:STEP."""
     frames: Slice = (None, None, None)
+    """Frames to keep, as START:STOP:STEP."""
     x: Slice = (None, None, None)
+    """Points to keep along x, as START:STOP:STEP."""
     y: Slice = (None, None, None)
+    """Points to keep along y, as START:STOP:STEP."""
     z: Slice = (None, None, None)
+    """Points to keep along z, as START:STOP:STEP."""
     end_point: Literal["auto", "drop", "keep"] = "auto"
+    """A repeated periodic end point: auto, drop or keep."""
     drop_non_finite: bool = False
+    """Leave out trajectories with NaN, infinite or absurd values."""
     keep_absurd: bool = False
+    """Keep values far beyond a field's usual peak."""
     validation_share: Share | None = None
+    """Expected share of trajectories for validation, if the files have no such split."""
     test_share: Share | None = None
+    """Expected share of trajectories for testing, if the files have no such split."""
 
     @field_validator("axes")
     @classmethod
@@ -173,7 +208,7 @@ class ImportOptions(Settings):
 
 
 class StartOptions(ImportOptions):
-    """One frame is then enough, and the model says which arrays are fields and which inputs."""
+    """For reading a prediction's history: one frame is enough, and the model names the fields."""
 
     known: Description
     # As in the import of the model's data. See `FileLayout`.

@@ -1,4 +1,4 @@
-"""A user's files as parts: each one reading of one file, or of the files of a run's components."""
+"""Surveying the files. A part is one file, or the files that hold one run's different fields."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from pdeloom.importers.blocks import has_imaginary_part
 from pdeloom.importers.containers.opening import open_container
 from pdeloom.importers.containers.vtk import Converter
 from pdeloom.importers.conventions.applying import with_conventions
-from pdeloom.importers.describing import Plan, plan
+from pdeloom.importers.describing import ReadPlan, plan
 from pdeloom.importers.files import Reference, find_files, split_by_name
 from pdeloom.importers.formats.named import u_before_v
 from pdeloom.importers.formats.recognise import recognise
@@ -36,7 +36,7 @@ File = Location | Container
 class Part:
     files: tuple[File, ...]
     number: int
-    plan: Plan
+    plan: ReadPlan
     format: str
     # Each array's name, shape and axes, for showing how the file is read.
     layout: list[dict[str, Any]]
@@ -56,7 +56,7 @@ class Part:
         return _label(self.files)
 
 
-class Shelf:
+class FileOpener:
     """Surveys the files, and keeps those of one part open at a time, however many there are."""
 
     def __init__(self, options: ImportOptions) -> None:
@@ -78,7 +78,7 @@ class Shelf:
     ) -> list[Part]:
         if not sources:
             raise UsageError("There is nothing to read. Name a file or a folder.")
-        own, held_out = _expand(sources, self.table), _expand(test, self.table)
+        own, held_out = _list_files(sources, self.table), _list_files(test, self.table)
         if self.table:
             self.table.expect(file for file, _ in own + held_out if isinstance(file, Location))
         # A folder that holds the test file too means its other files.
@@ -187,7 +187,9 @@ class Shelf:
             ]
             options = self._options
             each = [recognise(with_conventions(one, options), options) for one in opened]
-            readings = each[0] if len(each) == 1 else [_together([found[0] for found in each])]
+            readings = (
+                each[0] if len(each) == 1 else [_merged_components([found[0] for found in each])]
+            )
             for variable in (v for reading in readings for v in reading.variables):
                 variable.is_real = variable.array.name in self._real
             if "dt" in self._options.wanted_inputs:
@@ -218,7 +220,7 @@ def _with_step_lengths(reading: Reading, options: ImportOptions) -> Reading:
     )
 
 
-def _together(readings: list[Reading]) -> Reading:
+def _merged_components(readings: list[Reading]) -> Reading:
     first, variables = readings[0], dict[str, Variable]()
     for reading in readings:
         for axis, places in reading.coordinates.items():
@@ -240,7 +242,7 @@ def _together(readings: list[Reading]) -> Reading:
     )
 
 
-def _expand(
+def _list_files(
     sources: Sequence[Reference | Container], table: ParameterTable | None
 ) -> list[tuple[File, Split | None]]:
     found: list[tuple[File, Split | None]] = []

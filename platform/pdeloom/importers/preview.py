@@ -13,7 +13,7 @@ from pdeloom.data.audit.source import Audit
 from pdeloom.data.manifest import Clip, Split, Statistics
 from pdeloom.data.statistics import combine
 from pdeloom.fields.description import Description
-from pdeloom.importers.intake import Intake
+from pdeloom.importers.intake import SourceFiles
 from pdeloom.importers.splitting import Splitter
 
 
@@ -26,7 +26,7 @@ class Preview:
     statistics: Statistics | None = None
 
 
-def preview(intake: Intake, audited: bool) -> Preview:
+def preview(intake: SourceFiles, audited: bool) -> Preview:
     notes, every = list(intake.notes), range(len(intake))
     if not audited:
         return Preview(intake.description, Splitter(intake, every, None, notes).splits, notes, [])

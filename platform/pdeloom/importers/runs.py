@@ -11,7 +11,7 @@ from pdeloom.base.errors import UsageError
 from pdeloom.fields.clock import Clock, converted, spell_span
 from pdeloom.importers import dates
 from pdeloom.importers.axes import kept_part
-from pdeloom.importers.continuation import Peek, joined_runs
+from pdeloom.importers.continuation import ReadFrame, joined_runs
 from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.parts import Part, naming
 from pdeloom.importers.reading import refuse_steady
@@ -78,7 +78,7 @@ class Track:
 
 
 @dataclass
-class Schedule:
+class Timing:
     tracks: list[Track] = field(default_factory=list)
     # None if nothing says.
     dt: float | None = None
@@ -89,11 +89,11 @@ class Schedule:
     uneven: dict[str, Any] | None = None
 
 
-def schedule(parts: Sequence[Part], options: ImportOptions, peek: Peek) -> Schedule:
+def timing_of(parts: Sequence[Part], options: ImportOptions, read_frame: ReadFrame) -> Timing:
     """`--dt` and `--start-time` describe the files' frames, before any are cut."""
-    found = Schedule()
+    found = Timing()
     times, resolutions = _on_one_clock(parts, options, found)
-    runs, lines = joined_runs(parts, times, peek), []
+    runs, lines = joined_runs(parts, times, read_frame), []
     if len(runs) < len(parts):
         found.notes.append(f"By their times, the {len(parts)} files are {len(runs)} run(s).")
     for number, run in enumerate(runs):
@@ -110,7 +110,7 @@ def schedule(parts: Sequence[Part], options: ImportOptions, peek: Peek) -> Sched
 
 
 def _on_one_clock(
-    parts: Sequence[Part], options: ImportOptions, found: Schedule
+    parts: Sequence[Part], options: ImportOptions, found: Timing
 ) -> tuple[dict[Part, np.ndarray], dict[Part, float]]:
     """Each part's times as [1 or sample, time], and how finely they were stored."""
     clock = found.clock = next((part.clock for part in parts if part.clock), None)
@@ -141,7 +141,7 @@ def _on_one_clock(
 
 
 def _add_run(
-    found: Schedule,
+    found: Timing,
     number: int,
     run: list[Part],
     stamps: np.ndarray | None,
@@ -185,7 +185,7 @@ def _add_run(
 
 
 def _add_resampled(
-    found: Schedule,
+    found: Timing,
     number: int,
     run: list[Part],
     stamps: np.ndarray | None,
@@ -243,7 +243,7 @@ def _segments(run: list[Part], places: np.ndarray) -> list[tuple[Part, range]]:
 
 
 def _common_step(
-    runs: list[list[Part]], lines: list[Timeline], found: Schedule, options: ImportOptions
+    runs: list[list[Part]], lines: list[Timeline], found: Timing, options: ImportOptions
 ) -> float | None:
     if not found.tracks:
         raise UsageError("--frames leaves no trajectory of 2 frames. Keep more.")
@@ -276,12 +276,14 @@ def _common_step(
     return dt and simplest(dt * (options.cut("time").step or 1), 0)
 
 
-def _shared_timeline(stamps: np.ndarray, resolution: float, vouched: bool, first: int) -> Timeline:
+def _shared_timeline(
+    stamps: np.ndarray, resolution: float, dt_is_given: bool, first: int
+) -> Timeline:
     """Of times [sample, time], whose steps must be the same but for jitter."""
     steps = np.diff(stamps)
     odd = (abs(steps - steps[0]) > 1e-2 * abs(steps[0]) + 2 * resolution).any(1)
     if not odd.any():
-        return timeline(stamps[0], resolution, vouched, first)
+        return timeline(stamps[0], resolution, dt_is_given, first)
     if fitted := jittered(list(stamps), resolution):
         return replace(fitted, pieces=[np.arange(stamps.shape[1])])
     means, other = abs(steps).mean(1), int(odd.argmax())

@@ -14,7 +14,7 @@ from pdeloom.data.audit.findings import Finding
 from pdeloom.data.audit.source import Audit
 from pdeloom.data.manifest import SPLITS, Clip, Split
 from pdeloom.importers.fingerprints import fingerprint_of
-from pdeloom.importers.intake import Intake
+from pdeloom.importers.intake import SourceFiles
 from pdeloom.importers.options import ImportOptions
 
 TRAJECTORY_SHARE = 0.1
@@ -28,7 +28,7 @@ class Splitter:
     """The splits of the `kept` trajectories, and any leakage that they have avoided."""
 
     def __init__(
-        self, intake: Intake, kept: Sequence[int], audit: Audit | None, notes: list[str]
+        self, intake: SourceFiles, kept: Sequence[int], audit: Audit | None, notes: list[str]
     ) -> None:
         runs, equal = (audit.repeats.runs(), audit.duplicates) if audit else ([], [])
         together = [*equal, *map(list, runs)]
@@ -56,22 +56,22 @@ class Splitter:
 
 def groups_of(trajectories: Iterable[int], together: Sequence[Sequence[int]]) -> list[Group]:
     """All the trajectories, with those that share frames or a run in one group."""
-    sets = DisjointSet(trajectories)
+    sets = DisjointSet(member for group in together for member in group)
     for group in together:
         for member in group:
             sets.merge(group[0], member)
-    return [sorted(subset) for subset in sets.subsets()]
+    return [*map(sorted, sets.subsets()), *([one] for one in trajectories if one not in sets)]
 
 
 def _ranked(
-    intake: Intake, kept: Sequence[int], groups: list[Group], starts: Mapping[int, int]
+    intake: SourceFiles, kept: Sequence[int], groups: list[Group], starts: Mapping[int, int]
 ) -> list[tuple[float, Group]]:
     """A group has its earliest member's fingerprint, so that a run keeps its split as it grows."""
 
     def order(n: int) -> tuple[float, ...]:
         return starts.get(n, 0), intake.start_times[kept[n]], intake.fingerprint(kept[n])
 
-    leaders = [kept[min(group, key=order)] for group in groups]
+    leaders = [kept[min(group, key=order) if len(group) > 1 else group[0]] for group in groups]
     marks = [intake.fingerprint(leader) for leader in leaders]
     # Runs that part only after a common spin-up are told apart by their ends.
     counts = Counter(marks)
@@ -150,6 +150,12 @@ def _assigned(
             notes.append(
                 f"No trajectory falls to the {name} split by its content, so that borrows "
                 f"trajectory {held[name][0][0]}. With more data it may be given back."
+            )
+    for name, share in shares.items():
+        if 0 < 2 * len(held[name]) < share * len(ranked):
+            notes.append(
+                f"By chance the {name} split has only {len(held[name])} of {len(ranked)} runs. To "
+                f"make it larger, pass --{name}-share {min(2 * share, (1 + share) / 2):g}."
             )
     return held
 

@@ -1,4 +1,4 @@
-"""Streaming a user's trajectories into shards, past the audit's scan."""
+"""Streaming a user's trajectories into shards, while the audit scans them."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator
@@ -17,13 +17,13 @@ from pdeloom.data.shards import BATCH_BYTES, SHARD_BYTES, ShardWriter
 from pdeloom.data.writer import Draft
 from pdeloom.importers.direct import uncached
 from pdeloom.importers.given import check_finite
-from pdeloom.importers.intake import Intake
+from pdeloom.importers.intake import SourceFiles
 
 _WAY_OUT = "Pass --drop-non-finite to leave out such trajectories, or crop with --frames."
 _COMES_AND_GOES = " at points that have values in other frames, and so are no mask"
 
 
-def spoilt(intake: Intake) -> dict[int, str]:
+def non_finite_trajectories(intake: SourceFiles) -> dict[int, str]:
     """Where each trajectory is first not finite, or absurd.
 
     It takes a pass of its own, because a flaw may come after much has been written.
@@ -31,11 +31,13 @@ def spoilt(intake: Intake) -> dict[int, str]:
     scan, found = Scan(intake.description, 1), dict[int, str]()
     for first, frame, block in intake.blocks():
         scan.add(block, frame)
-        found = _flaws(intake, scan, first, frame, block) | found
+        found = _non_finite_places(intake, scan, first, frame, block) | found
     return dict(sorted((_absurd(intake, scan) | found).items()))
 
 
-def store(intake: Intake, draft: Draft, scan: Scan, dropped: Collection[int]) -> tuple[Shard, ...]:
+def store(
+    intake: SourceFiles, draft: Draft, scan: Scan, dropped: Collection[int]
+) -> tuple[Shard, ...]:
     starts = np.cumsum([0, *intake.lengths])
     writers: list[ShardWriter] = []
     frames, room = 0, 0
@@ -45,7 +47,7 @@ def store(intake: Intake, draft: Draft, scan: Scan, dropped: Collection[int]) ->
     ):
         for first, frame, block in _without(intake.blocks(), dropped):
             if not np.isfinite(scan.add(block, frame)).all():
-                flaw, *_ = _flaws(intake, scan, first, frame, block).values()
+                flaw, *_ = _non_finite_places(intake, scan, first, frame, block).values()
                 raise UsageError(f"Non-finite value in {flaw}. {_way_out(intake, flaw)}")
             if frame == 0 and (room <= 0 or intake.lengths[first] != frames):
                 shard.close()
@@ -65,7 +67,9 @@ def store(intake: Intake, draft: Draft, scan: Scan, dropped: Collection[int]) ->
     return tuple(writer.shard for writer in writers)
 
 
-def store_inputs(intake: Intake, draft: Draft, dropped: Collection[int]) -> dict[str, StoredInput]:
+def store_inputs(
+    intake: SourceFiles, draft: Draft, dropped: Collection[int]
+) -> dict[str, StoredInput]:
     stored, source = {}, intake.description
     for given in source.inputs:
         blocks = _without(intake.input_blocks(given), dropped)
@@ -77,7 +81,7 @@ def store_inputs(intake: Intake, draft: Draft, dropped: Collection[int]) -> dict
 
 
 @contextmanager
-def _shard(root: Location, path: str, intake: Intake, frames: int) -> Iterator[ShardWriter]:
+def _shard(root: Location, path: str, intake: SourceFiles, frames: int) -> Iterator[ShardWriter]:
     direct = root.is_local and intake.nbytes > SHARD_BYTES
     with (root / path).create() as file, uncached(file) if direct else nullcontext(file) as sink:
         shape = intake.description.frame_shape
@@ -106,7 +110,9 @@ def _first(blocks: Iterable[Block]) -> Iterator[Block]:
         yield first, frame, block[:1]
 
 
-def _flaws(intake: Intake, scan: Scan, first: int, frame: int, block: np.ndarray) -> dict[int, str]:
+def _non_finite_places(
+    intake: SourceFiles, scan: Scan, first: int, frame: int, block: np.ndarray
+) -> dict[int, str]:
     flawed, flaws = scan.masks.flaws(block), {}
     bad = np.asarray(flawed.reshape(*block.shape[:3], -1).any(-1))
     for index in np.flatnonzero(bad.any((1, 2))).tolist():
@@ -122,7 +128,7 @@ def _flaws(intake: Intake, scan: Scan, first: int, frame: int, block: np.ndarray
     return flaws
 
 
-def _way_out(intake: Intake, flaw: str) -> str:
+def _way_out(intake: SourceFiles, flaw: str) -> str:
     cropping = _WAY_OUT if len(intake) > 1 else "If the run blew up there, crop it with --frames."
     if not flaw.endswith(_COMES_AND_GOES):
         return cropping
@@ -132,7 +138,7 @@ def _way_out(intake: Intake, flaw: str) -> str:
     )
 
 
-def _absurd(intake: Intake, scan: Scan) -> dict[int, str]:
+def _absurd(intake: SourceFiles, scan: Scan) -> dict[int, str]:
     names = intake.description.field_names
     return {
         n: f"{intake.where(n, frame)}, where '{names[field]}' is {peak:.3g} and "

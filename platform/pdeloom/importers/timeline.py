@@ -45,8 +45,10 @@ def is_usable(times: np.ndarray) -> bool:
     return bool(np.isfinite(times).all() and (len(times) == 1 or np.ptp(times) > 0))
 
 
-def timeline(times: np.ndarray, resolution: float, vouched: bool, first_frame: int = 0) -> Timeline:
-    """With `vouched`, the user has given a dt, and steps that nothing makes even are kept."""
+def timeline(
+    times: np.ndarray, resolution: float, dt_is_given: bool, first_frame: int = 0
+) -> Timeline:
+    """Split a run into even stretches. With `dt_is_given`, uneven steps are kept, not refused."""
     notes: list[str] = []
     if len(times) == 1:
         return Timeline([np.arange(1)], None)
@@ -77,7 +79,7 @@ def timeline(times: np.ndarray, resolution: float, vouched: bool, first_frame: i
     left_out = sum(map(len, pieces)) - sum(map(len, kept))
     in_fragments = len(kept) > len(between_gaps) + 2 and len(times) < _LONG_ENOUGH * len(kept)
     if in_fragments or left_out > _MOST_LEFT_OUT * len(times):
-        if not vouched:
+        if not dt_is_given:
             stretch = f"{first_frame + longest.min()}:{first_frame + longest.max() + 1}"
             crop = f" Or keep the longest even stretch, with --frames {stretch}."
             raise UsageError(

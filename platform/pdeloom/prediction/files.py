@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -23,22 +24,22 @@ from pdeloom.importers.arrays import Array, Container
 from pdeloom.importers.columns import check_known
 from pdeloom.importers.containers.opening import open_container
 from pdeloom.importers.conventions.applying import with_conventions
-from pdeloom.importers.given import as_stored
-from pdeloom.importers.intake import Intake
+from pdeloom.importers.intake import SourceFiles
+from pdeloom.importers.missing import MissingCells
 from pdeloom.importers.options import ImportOptions
 from pdeloom.prediction.import_replay import ImportReplay
 from pdeloom.prediction.start import (
-    Choice,
     Extra,
+    HistoryChoice,
     Start,
     Trajectory,
-    begin,
+    build_start,
     check_trajectory,
     first_frame,
 )
 
 # The flags that say nothing about an array's axes or coordinates.
-_BARE_FLAGS = {"key", "dt", "start_time", "coefficient", "mask_value"}
+_BARE_FLAGS = {"key", "dt", "start_time", "coefficient", "mask_value", "fill_value", "boundary"}
 _USUAL_NAMES = ("history", "prediction")
 # Those that still hold for a prediction, which has no bounds and no packing.
 _KEPT_ATTRIBUTES = ("long_name", "standard_name", "units", "axis", "positive")
@@ -47,7 +48,7 @@ _KEPT_ATTRIBUTES = ("long_name", "standard_name", "units", "axis", "positive")
 def from_file(
     emulator: Emulator,
     origin: Location,
-    choice: Choice,
+    choice: HistoryChoice,
     options: ImportOptions,
     say: Callable[[str], None],
 ) -> Start:
@@ -59,11 +60,11 @@ def from_file(
             replay = ImportReplay.of(known, emulator.history) if known else None
             if (array := _bare_array(file, options, replay)) is not None:
                 check_trajectory(choice, 1, "it")
-                if array.name != "prediction":
-                    array = _as_imported(file, array, options, replay)
-                own = own or _as_it_looks(emulator, array, choice)
+                is_ours = array.name == "prediction"
+                array = _as_imported(file, array, options, None if is_ours else replay)
+                own = own or _zero_shot_description(emulator, array, choice)
                 run = _of_array(emulator, file, array, known or own, options, choice)
-                return begin(emulator, known, run, choice, borrows=True)
+                return build_start(emulator, known, run, choice, by_position=True)
             return from_series(emulator, file, choice, options, say)
     except UsageError as error:
         raise UsageError(f"{origin}: {str(error).removeprefix('the arrays: ')}") from None
@@ -72,7 +73,7 @@ def from_file(
 def from_series(
     emulator: Emulator,
     files: Location | Container,
-    choice: Choice,
+    choice: HistoryChoice,
     options: ImportOptions,
     say: Callable[[str], None],
 ) -> Start:
@@ -80,7 +81,7 @@ def from_series(
     known = None if emulator.takes_any_source else emulator.known(choice.as_source or choice.source)
     own = known.description if known else None
     replay = ImportReplay.of(known, emulator.history) if known else None
-    with replay.intake(files, options, say) if replay else Intake([files], options) as intake:
+    with replay.intake(files, options, say) if replay else SourceFiles([files], options) as intake:
         for flag in ("inputs", "input_axes", "ignore"):
             check_known(flag.replace("_", "-"), getattr(options, flag), intake.names)
         check_trajectory(choice, len(intake), "it")
@@ -88,7 +89,9 @@ def from_series(
             say(note)
         if len(intake) > 1:
             say(f"Taking trajectory {choice.trajectory} of {len(intake)}. See --trajectory.")
-        start = begin(emulator, known, _of_intake(intake, own, choice), choice, borrows=True)
+        start = build_start(
+            emulator, known, _of_intake(intake, own, choice), choice, by_position=True
+        )
         if isinstance(files, Container):
             extras = _extras(with_conventions(files, intake.options), start.description)
             return replace(start, extras=extras)
@@ -115,24 +118,28 @@ def _bare_array(
 def _as_imported(
     file: Container, array: Array, options: ImportOptions, replay: ImportReplay | None
 ) -> Array:
-    """With NaN in the cells that hold the mask's value in every frame."""
-    mark = options.mask_value
+    """With its missing cells masked and filled, as the flags or the model's import say."""
     if replay:
         replay.check_bare(array, is_timed=bool(options.dt) or "time" in file or "t" in file)
-        mark = replay.flags.mask_value if mark is None else mark
-    if mark is None or len(array.shape) < 3:
+        options = replay.for_values(options)
+    if (options.mask_value is None and options.fill_value is None) or len(array.shape) < 3:
         return array
-    masked = np.ones((1, *array.shape[1:]), bool)
-    for frame in range(array.shape[0]):
-        masked &= array.read(slice(frame, frame + 1)) == as_stored(mark, array.dtype)
-    # A field that has this value everywhere is at rest, not missing.
-    masked &= ~masked.all(tuple(range(2, masked.ndim)), keepdims=True)
-    if replay and replay.model.masked and array.shape[1] == len(replay.model.fields):
-        masked[:, [not field.masked for field in replay.model.fields]] = False
-    return replace(array, fetch=lambda box: np.where(masked[:, *box[1:]], np.nan, array.read(*box)))
+    names = replay.model.field_names if replay else ()
+    names = names if len(names) == array.shape[1] else ("",) * array.shape[1]
+    datums = np.zeros((len(names), *[1] * (len(array.shape) - 2)))
+    cells = MissingCells(options, [(name, array.dtype) for name in names], datums)
+
+    def frames(cut: slice) -> np.ndarray:
+        return array.read(cut)[None].astype(np.result_type(array.dtype, np.float32))
+
+    @cache
+    def mask() -> np.ndarray:
+        return cells.throughout(frames(slice(n, n + 1)) for n in range(array.shape[0]))
+
+    return replace(array, fetch=lambda box: cells.settled(frames(box[0]), mask)[0][:, *box[1:]])
 
 
-def _as_it_looks(emulator: Emulator, array: Array, choice: Choice) -> Description:
+def _zero_shot_description(emulator: Emulator, array: Array, choice: HistoryChoice) -> Description:
     ndim = dimensions_of(array.shape, batched=False)
     first = first_frame(emulator, array.shape[0], choice.start)
     history = as_tensor(array.read(slice(first, first + emulator.history)), "The history")
@@ -145,7 +152,7 @@ def _of_array(
     array: Array,
     source: KnownSource | Description,
     options: ImportOptions,
-    choice: Choice,
+    choice: HistoryChoice,
 ) -> Trajectory:
     known = source.description if isinstance(source, KnownSource) else source
     if len(array.shape) != 2 + known.grid.ndim:
@@ -157,6 +164,10 @@ def _of_array(
     length = array.shape[0]
     last = first_frame(emulator, length, choice.start) + emulator.history - 1
     given = describe_history(array.shape, known, emulator.history, emulator.model.any_resolution)
+    if ends := options.boundary:
+        if len(ends) > (ndim := given.grid.ndim):
+            raise UsageError(f"--boundary has {len(ends)} entries for {ndim}D data.")
+        given = given.replace(grid=given.grid.replace(boundary=(*ends, *ends[-1:] * ndim)[:ndim]))
     dt, start = options.dt, options.start_time
     times = next((file[name] for name in ("time", "t") if name in file), None)
     if times is not None and times.shape == (length,):
@@ -205,7 +216,7 @@ def _of_array(
     )
 
 
-def _of_intake(intake: Intake, own: Description | None, choice: Choice) -> Trajectory:
+def _of_intake(intake: SourceFiles, own: Description | None, choice: HistoryChoice) -> Trajectory:
     number, given = choice.trajectory, intake.description
     frames = intake.lengths[number]
 
@@ -228,7 +239,7 @@ def _of_intake(intake: Intake, own: Description | None, choice: Choice) -> Traje
         | {one.name: numbers[one.name].item() for one in others if one.kind == "parameter"},
         start_time=float(intake.start_times[number]),
     )
-    given = _like_the_model(given, own, intake) if own else given
+    given = _with_model_defaults(given, own, intake) if own else given
     return Trajectory(
         given,
         known_frames,
@@ -239,7 +250,7 @@ def _of_intake(intake: Intake, own: Description | None, choice: Choice) -> Traje
     )
 
 
-def _like_the_model(given: Description, own: Description, intake: Intake) -> Description:
+def _with_model_defaults(given: Description, own: Description, intake: SourceFiles) -> Description:
     """Where the file is silent, the importer's defaults must not contradict the model."""
     order = match(given, own).order
     theirs = [own.fields[order.index(place)] for place in range(len(order))]

@@ -17,7 +17,7 @@ from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.fields.clock import converted
 from pdeloom.fields.description import Description
 from pdeloom.importers.arrays import Array, Container
-from pdeloom.importers.intake import Intake
+from pdeloom.importers.intake import SourceFiles
 from pdeloom.importers.layout import LAYOUT_KEY, FileLayout
 from pdeloom.importers.options import ImportOptions, StartOptions
 
@@ -47,13 +47,11 @@ class ImportReplay:
 
     def intake(
         self, files: Location | Container, typed: ImportOptions, say: Callable[[str], None]
-    ) -> Intake:
+    ) -> SourceFiles:
         """Reads the files whole first, to see which cuts they still need."""
 
-        def opened(replayed: dict[str, Any]) -> Intake:
-            told = {name: getattr(typed, name) for name in typed.model_fields_set}
-            model = {"known": self.model, "fills_all": self.knows_its_mask}
-            return Intake([files], StartOptions.model_validate(replayed | told | model))
+        def opened(replayed: dict[str, Any]) -> SourceFiles:
+            return SourceFiles([files], self._combined(replayed, typed))
 
         if isinstance(files, Container) and files.attrs.get("", {}).get("history") == PREDICTED:
             return opened({})
@@ -115,6 +113,15 @@ class ImportReplay:
             if length != wanted and self._crops(axis):
                 self._refuse_unplaced(axis, length)
 
+    def for_values(self, typed: ImportOptions) -> StartOptions:
+        """With the import's flags that say which cells are missing."""
+        return self._combined(self._recorded(*_OF_VALUES), typed)
+
+    def _combined(self, replayed: dict[str, Any], typed: ImportOptions) -> StartOptions:
+        told = {name: getattr(typed, name) for name in typed.model_fields_set}
+        model = {"known": self.model, "fills_all": self.knows_its_mask}
+        return StartOptions.model_validate(replayed | told | model)
+
     def _recorded(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self.flags, name) for name in names if name in self._given}
 
@@ -159,7 +166,7 @@ class ImportReplay:
         if by_name or self._recorded("fields", "only", "input_axes", *_OF_ARRAYS):
             yield {}
 
-    def _check_round_off(self, intake: Intake) -> None:
+    def _check_round_off(self, intake: SourceFiles) -> None:
         dropped = {*(self.layout.round_off if self.layout else ())} - {*self.model.field_names}
         for name in sorted(dropped & intake.components_with_signal - {*intake.options.ignore}):
             raise UsageError(
@@ -171,11 +178,11 @@ class ImportReplay:
         cut = self.flags.cut(axis)
         return cut.stop is not None or not 0 <= (cut.start or 0) < (cut.step or 1)
 
-    def _is_cut(self, intake: Intake) -> bool:
+    def _is_cut(self, intake: SourceFiles) -> bool:
         """Whether it has the model's grid, and the training files had another."""
         return bool(self._recorded("x", "y", "z")) and intake.layout.shape == self._model_shape
 
-    def _in_space(self, intake: Intake, typed: ImportOptions) -> dict[str, Any]:
+    def _in_space(self, intake: SourceFiles, typed: ImportOptions) -> dict[str, Any]:
         ours, theirs, cuts = intake.layout, self.layout or FileLayout(), dict[str, Any]()
         if ours.shape.keys() != self._model_shape.keys() or not ours.shape:
             return cuts
@@ -212,7 +219,7 @@ class ImportReplay:
             cuts |= {"closed": tuple(closed)} if cuts or closed != {*ours.closed} else {}
         return cuts
 
-    def _in_time(self, intake: Intake, typed: ImportOptions, is_cut: bool) -> dict[str, Any]:
+    def _in_time(self, intake: SourceFiles, typed: ImportOptions, is_cut: bool) -> dict[str, Any]:
         cut, model, cuts = self.flags.cut("time"), self.model, dict[str, Any]()
         files_dt = self.layout.dt if self.layout else None
         step = typed.dt or intake.layout.dt

@@ -12,7 +12,7 @@ from pdeloom.importers.options import ImportOptions
 from pdeloom.importers.parts import naming
 from pdeloom.importers.run_parameters import ParameterTable
 from pdeloom.prediction.files import from_file, from_series
-from pdeloom.prediction.start import Choice, Start, Trajectory, begin, check_trajectory
+from pdeloom.prediction.start import HistoryChoice, Start, Trajectory, build_start, check_trajectory
 
 _OF_DATASETS = ("name", "equation", "validation_share", "test_share")
 # A zero-shot model takes these from the file, and any other from its training data.
@@ -22,7 +22,7 @@ _OF_KNOWN_SOURCES = ("vector", "divergence_free", "conserved", "bounds")
 def read_start(
     emulator: Emulator,
     origin: Location,
-    choice: Choice,
+    choice: HistoryChoice,
     options: ImportOptions,
     say: Callable[[str], None],
 ) -> Start:
@@ -43,7 +43,7 @@ def read_start(
     return from_file(emulator, origin, choice, options, say)
 
 
-def _check_effect(emulator: Emulator, choice: Choice, options: ImportOptions) -> None:
+def _check_effect(emulator: Emulator, choice: HistoryChoice, options: ImportOptions) -> None:
     """Refuse a flag that could not change this model's prediction."""
     idle = _OF_DATASETS + _OF_KNOWN_SOURCES * (not emulator.takes_any_source)
     for flag in (flag for flag in idle if flag in options.model_fields_set):
@@ -59,7 +59,7 @@ def _check_effect(emulator: Emulator, choice: Choice, options: ImportOptions) ->
 
 
 def _with_parameters(
-    emulator: Emulator, origin: Location, choice: Choice, options: ImportOptions
+    emulator: Emulator, origin: Location, choice: HistoryChoice, options: ImportOptions
 ) -> ImportOptions:
     """The input's row of the table becomes --coefficient, for the columns that the model reads."""
     if not options.parameters:
@@ -73,7 +73,7 @@ def _with_parameters(
     return ImportOptions.model_validate(flags | {"coefficient": row | options.coefficient})
 
 
-def _numbers_read(emulator: Emulator, choice: Choice) -> set[str]:
+def _numbers_read(emulator: Emulator, choice: HistoryChoice) -> set[str]:
     sources = [] if emulator.takes_any_source else emulator.blueprint.sources
     named = [s for s in sources if s.description.name == (choice.as_source or choice.source)]
     return {
@@ -85,7 +85,7 @@ def _numbers_read(emulator: Emulator, choice: Choice) -> set[str]:
 
 
 def _from_dataset(
-    emulator: Emulator, root: Location, choice: Choice, coefficients: dict[str, float]
+    emulator: Emulator, root: Location, choice: HistoryChoice, coefficients: dict[str, float]
 ) -> Start:
     # Imported here because a prediction from a file must not need pyarrow.
     from pdeloom.data.dataset import open_dataset
@@ -115,4 +115,6 @@ def _from_dataset(
         lambda start, end: reader.inputs([Clip(number, first + start, first + end)]),
         reader.mesh(number),
     )
-    return begin(emulator, known, run, replace(choice, start=choice.start or 0), borrows=False)
+    return build_start(
+        emulator, known, run, replace(choice, start=choice.start or 0), by_position=False
+    )

@@ -21,7 +21,7 @@ from pdeloom.fields.mesh import Mesh
 
 
 @dataclass(frozen=True)
-class Choice:
+class HistoryChoice:
     """Which frames of the input to take, and which of the model's sources they are."""
 
     source: str | None = None
@@ -89,10 +89,14 @@ class Trajectory(NamedTuple):
         )
 
 
-def begin(
-    emulator: Emulator, known: KnownSource | None, run: Trajectory, choice: Choice, borrows: bool
+def build_start(
+    emulator: Emulator,
+    known: KnownSource | None,
+    run: Trajectory,
+    choice: HistoryChoice,
+    by_position: bool,
 ) -> Start:
-    """With `borrows`, fields are taken by position where their names are not the model's.
+    """With `by_position`, fields are taken by position where their names are not the model's.
 
     `known` is None for a model that takes any source.
     """
@@ -100,12 +104,12 @@ def begin(
     given, first = run.description, first_frame(emulator, run.known_frames, choice.start)
     if known is None:
         known = introduced(given, run.read(first, first + emulator.history)[None])
-        start = begin(emulator, known, run, replace(choice, allow=KINDS), borrows)
+        start = build_start(emulator, known, run, replace(choice, allow=KINDS), by_position)
         return replace(start, introduced=known)
     own = known.description
     found = match(given, own)
     check_grid(given.grid.shape, own, emulator.model.any_resolution)
-    allowed = [*choice.allow, *["fields"] * borrows]
+    allowed = [*choice.allow, *["fields"] * by_position]
     warnings = found.accept("These frames are", own.name, bool(choice.as_source), allowed)
     steps = _steps(emulator, own, run, first, choice)
     frames = emulator.history + steps
@@ -129,12 +133,12 @@ def begin(
     history = stored_history(stored[None, :, order], plain, known)[0]
     # As in a dataset, an input has no value where no field has one.
     if (empty := history[0].isnan().all(0)).any():
-        on_grid = (one.name for one in own.inputs if one.in_space and not own.grid.mesh)
+        on_grid = {one.name for one in own.inputs if one.in_space} - {*own.grid.geometry}
         inputs |= {name: torch.where(empty, torch.nan, inputs[name]) for name in on_grid}
     return Start(history, inputs, steps, own.name, given, warnings, mesh=run.mesh)
 
 
-def check_trajectory(choice: Choice, count: int, holder: str) -> None:
+def check_trajectory(choice: HistoryChoice, count: int, holder: str) -> None:
     if choice.trajectory >= count:
         way_out = f"Choose from 0 to {count - 1}." if count else "Choose another with --split."
         raise UsageError(f"{holder} has no trajectory {choice.trajectory}. {way_out}")
@@ -156,7 +160,7 @@ def first_frame(emulator: Emulator, length: int, start: int | None) -> int:
 
 
 def _steps(
-    emulator: Emulator, own: Description, run: Trajectory, first: int, choice: Choice
+    emulator: Emulator, own: Description, run: Trajectory, first: int, choice: HistoryChoice
 ) -> int:
     supplied = supplied_by(run.description, own).values()
     timed = [one for one in supplied if isinstance(one, Input) and one.in_time]

@@ -13,8 +13,8 @@ def with_arrays(file: Container, arrays: Iterable[Array], note: str | None = Non
     return replace(file, arrays=changed, notes=(*file.notes, *filter(None, [note])))
 
 
-def used_up(array: Array) -> Array:
-    """One whose meaning has been applied, so that it is neither read nor reported as left out."""
+def consumed(array: Array) -> Array:
+    """Its meaning has been applied, so it is neither read nor reported as left out."""
     return replace(array, dims=(), is_coordinate=True, attrs={})
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pdeloom.base.errors import UsageError
 from pdeloom.importers.arrays import Array, Box, Container
-from pdeloom.importers.conventions.editing import at, beside, line, selected, used_up, with_arrays
+from pdeloom.importers.conventions.editing import at, beside, consumed, line, selected, with_arrays
 from pdeloom.importers.conventions.roles import fields_in, geographic_role, roles_in
 from pdeloom.importers.options import ImportOptions
 
@@ -60,7 +60,7 @@ def fixed_in_place(file: Container, options: ImportOptions) -> Container:
         count = array.shape[array.dims.index(time)]
         first, *later = (at(array, time, n) for n in sorted({0, count // 2, count - 1}))
         if array.name in options.ignore:
-            fixed.append(used_up(array))
+            fixed.append(consumed(array))
         elif all(np.allclose(first.whole(), one.whole(), 0, 1e-4, True) for one in later):
             fixed.append(replace(first, is_coordinate=True))
         else:
@@ -97,7 +97,7 @@ def without_land(file: Container, options: ImportOptions) -> Container:
                 f"'{flag.name}' flags cells in which {names} hold(s) no data, so they are a mask."
             )
             is_spent = len(masked) == len(under) and flag.name not in options.wanted_inputs
-            spent = [used_up(flag)] * (is_spent and flag.name not in options.key)
+            spent = [consumed(flag)] * (is_spent and flag.name not in options.key)
             file = with_arrays(file, [*(_masked(array, land) for array in masked), *spent], note)
     return file
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from pdeloom.fields.description import AXES
 from pdeloom.importers.arrays import Container
-from pdeloom.importers.conventions.editing import renamed, selected, used_up, with_arrays
+from pdeloom.importers.conventions.editing import consumed, renamed, selected, with_arrays
 from pdeloom.importers.conventions.roles import fields_in, lengths_in, line_of, roles_in
 from pdeloom.importers.options import ImportOptions, role_of
 from pdeloom.importers.reading import Reading
@@ -75,7 +75,7 @@ def _moved(file: Container, dim: str, centre: str, kept: int, shift: float) -> C
     arrays = []
     for array in (a for a in file.arrays.values() if dim in a.dims):
         if array.name == dim != centre:
-            arrays.append(used_up(array))
+            arrays.append(consumed(array))
         elif dim == centre or centre not in array.dims:
             is_longer = array.shape[array.dims.index(dim)] > kept
             array = selected(array, dim, np.arange(kept)) if is_longer else array
