@@ -7,7 +7,6 @@ import argparse
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.common.fetching import fetched_over_used
 from pdeloom.base.storage import Location
 from pdeloom.data.generation import generate
 from pdeloom.evaluation.cost import mflop_per_step, random_rollout, time_steps
@@ -16,6 +15,7 @@ from pdeloom.training.hardware import keep_freed_memory, local_device
 from pdeloom.training.initial import prepared_plan
 from pdeloom.training.plan import Typed
 from pdeloom.training.stand_ins import unit_emulator
+from tests.models.fetching import fetched_over_used
 
 
 def step_costs(hre: Request, munet: Request, batch: int, repeats: int) -> str:

@@ -14,10 +14,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common.steps import Step, fitted, our_step, plain_step, seconds_each
-from benchmarks.rivals.lno import PlainLno
 from pdeloom.models.layers.linear import matmul
 from pdeloom.training.hardware import keep_freed_memory, local_device
 from pdeloom.training.stand_ins import unit_emulator
+from tests.models.plain_lno import PlainLno
 
 AT_S_SIZE = ("model.tokens=64", "model.width=128", "model.depth=4", "batch_size=40")
 

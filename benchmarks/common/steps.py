@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from benchmarks.rivals.lno import PlainLno
 from pdeloom.base.documents import read_document
 from pdeloom.data.recipe import read_recipe
 from pdeloom.training.config import TrainConfig
@@ -15,6 +14,7 @@ from pdeloom.training.engines.plain import Engine
 from pdeloom.training.fitting import Outline, fit
 from pdeloom.training.loop import stage_objective
 from pdeloom.training.stand_ins import random_batch, unit_emulator
+from tests.models.plain_lno import PlainLno
 
 Step = Callable[[], object]
 

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import pdeloom
-from benchmarks.common.fetching import fetched_over_used
 from pdeloom.base.presets import presets
 from pdeloom.data.writer import write_arrays
 from pdeloom.emulator.emulator import Emulator
@@ -14,6 +13,7 @@ from pdeloom.launch.request import make_request
 from pdeloom.training.local import train_here
 from pdeloom.training.plan import Typed
 from pdeloom.training.stand_ins import unit_emulator
+from tests.models.fetching import fetched_over_used
 from tests.models.hre_support import TINY_HRE, conserving, dataset_of, staggered
 from tests.models.test_hre import departures
 from tests.support import describe, last_checkpoint, make_plan, predictions, train_on_two_workers

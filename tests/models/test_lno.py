@@ -3,13 +3,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.rivals.lno import PlainLno, in_plain_layout
 from pdeloom.base.documents import read_document
 from pdeloom.models.interface import Context
 from pdeloom.models.layers import linear
 from pdeloom.models.layers.derivatives import derivatives
 from pdeloom.models.lno import parts
 from pdeloom.models.lno.settings import LnoSettings
+from tests.models.plain_lno import PlainLno, in_plain_layout
 from tests.support import TINY_LNO, describe
 
 
