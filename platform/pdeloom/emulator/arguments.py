@@ -1,5 +1,6 @@
 """From a caller's history and inputs to the tensors that a stepper takes, or to a refusal."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,12 @@ from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.matching import by_name, check_grid
 from pdeloom.fields.description import Description, Grid, Input
 from pdeloom.fields.masks import unpack_mask
+
+
+def is_xarray(values: Any) -> bool:
+    """Without importing xarray, which a prediction from arrays does not need."""
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(values, xarray.Dataset | xarray.DataArray)
 
 
 def as_tensor(values: Any, what: str) -> Tensor:
@@ -152,7 +159,7 @@ def typical_inputs(known: KnownSource, grid: Grid, batch: int, frames: int) -> d
 
 
 def scattered_points(grid: Grid, batch: int) -> dict[str, Tensor]:
-    """A stand-in for a mesh's geometry."""
+    """Random points in place of a mesh's geometry."""
     if grid.mesh is None:
         return {}
     low, high = torch.tensor(grid.mesh.extent, dtype=torch.float64).T[..., None]

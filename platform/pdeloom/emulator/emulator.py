@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import numpy as np
 import torch
@@ -12,7 +12,13 @@ from torch import Tensor, nn
 from pdeloom.base import tracing
 from pdeloom.base.errors import BlowUpError, TrustWarning, UsageError, suggest
 from pdeloom.emulator import out_of_distribution, strangers
-from pdeloom.emulator.arguments import as_tensor, checked_inputs, describe_history, stored_history
+from pdeloom.emulator.arguments import (
+    as_tensor,
+    checked_inputs,
+    describe_history,
+    is_xarray,
+    stored_history,
+)
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.card import Card
 from pdeloom.emulator.geometry import with_geometry
@@ -22,7 +28,11 @@ from pdeloom.emulator.zero_shot import ZeroShotStepper, own_units
 from pdeloom.fields.description import Boundary, Description
 from pdeloom.models.interface import Context, Model
 
-Given = Mapping[str, ArrayLike | Tensor] | None
+if TYPE_CHECKING:
+    import xarray as xr
+
+Xarray = TypeVar("Xarray", "xr.Dataset", "xr.DataArray")
+Given = Mapping[Any, Any] | None
 Boundaries = Boundary | Sequence[Boundary] | None
 
 MAX_STEPS = 1_000_000
@@ -35,11 +45,21 @@ def check_steps(steps: int) -> None:
 
 
 class Emulator(nn.Module):
+    """A trained model, as `pdeloom.load` returns it.
+
+    Args:
+        blueprint: Its architecture, its sources and their statistics.
+        model: The network. By default a new one is built from the blueprint.
+        stepper: The class that binds the network to a source.
+    """
+
     change: Tensor
 
-    def __init__(self, blueprint: Blueprint, model: Model | None = None) -> None:
+    def __init__(
+        self, blueprint: Blueprint, model: Model | None = None, stepper: type[Stepper] = Stepper
+    ) -> None:
         super().__init__()
-        self.blueprint, self._stepper = blueprint, Stepper
+        self.blueprint, self._stepper = blueprint, stepper
         self.sources = {source.description.name: source for source in blueprint.sources}
         descriptions = [source.description for source in blueprint.sources]
         self.model = model or blueprint.model.build(descriptions, self.history)
@@ -86,13 +106,13 @@ class Emulator(nn.Module):
         return self.blueprint.model.takes_any_source
 
     def serving(self, known: KnownSource) -> "Emulator":
-        """The same weights for another source alone, if it `takes_any_source`."""
+        """Zero-shot binding: the same weights for a new source, if it `takes_any_source`."""
         self.blueprint.model.fitted_to([known.description])
         only = {"sources": (known,), "trained_on": (known.description.name,), "bands": {}}
         blueprint = self.blueprint.replace(card=self.card.replace(free_runs={}), **only)
         # Moving the shared weights, even to where they are, would corrupt them under torch.func.
-        served = Emulator(blueprint, self.model)
-        served.change, served._stepper = served.change.to(self.device), ZeroShotStepper
+        served = Emulator(blueprint, self.model, ZeroShotStepper)
+        served.change = served.change.to(self.device)
         return served
 
     def known(self, source: str | None) -> KnownSource:
@@ -108,7 +128,12 @@ class Emulator(nn.Module):
         return self.sources[source]
 
     def stepper(self, source: str | None = None, data: Description | None = None) -> Stepper:
-        """A known source's weights and statistics, for its own data or for others that fit them."""
+        """The model bound to one source, as an `nn.Module` on batched tensors.
+
+        Args:
+            source: The source whose weights and statistics to use, if the model knows several.
+            data: The description of other data that fit that source. By default, its own.
+        """
         known = self.known(source)
         own, name = known.description, known.description.name
         order = tuple(range(len(own.fields)))
@@ -138,6 +163,16 @@ class Emulator(nn.Module):
     @overload
     def rollout(
         self,
+        history: Xarray,
+        steps: int,
+        source: str | None = None,
+        inputs: Given = None,
+        boundary: Boundaries = None,
+    ) -> Xarray: ...
+
+    @overload
+    def rollout(
+        self,
         history: ArrayLike,
         steps: int,
         source: str | None = None,
@@ -153,18 +188,35 @@ class Emulator(nn.Module):
         inputs: Given = None,
         boundary: Boundaries = None,
     ) -> Any:
-        """The `steps` frames that follow `history`, both [time, field, x(, y)] in physical units.
+        """The frames that follow `history`, predicted autoregressively, in physical units.
 
-        A longer history than the model reads is cut to its newest frames. `inputs` are by name,
-        and one that varies in time has each frame of `history`, then each predicted frame. All
-        may have a batch axis in front. A tensor gives a tensor, and anything else a NumPy array.
-        It raises BlowUpError at a blow-up, and gives a TrustWarning beyond what it has seen.
-        A zero-shot model takes a `boundary`, for all axes or for each, and otherwise infers it.
+        A tensor gives a tensor, an xarray object one of its own kind, and anything else a NumPy
+        array. It raises BlowUpError at a blow-up, and gives a TrustWarning for a history or inputs
+        that are out of distribution.
+
+        Args:
+            history: [time, field, x(, y)], with or without a batch axis in front, or an xarray
+                Dataset or DataArray with named dimensions. Only the newest frames are read.
+            steps: The number of frames to predict.
+            source: The source that the history belongs to, if the model knows several.
+            inputs: By name, each with or without the batch axis. One that varies in time has each
+                frame of `history`, then each predicted frame.
+            boundary: For a zero-shot model, the boundary condition of all axes or of each. By
+                default it is inferred from the history.
         """
         check_steps(steps)
+        labelled = None
+        if is_xarray(history):
+            from pdeloom.emulator.xarray_rollout import LabelledRollout
+
+            known = None if self.takes_any_source else self.known(source).description
+            labelled = LabelledRollout(history, known, self.history, steps)
+            history, inputs = labelled.history(), labelled.inputs(inputs)
         frames = as_tensor(history, "The history")
         if self.takes_any_source:
-            model, given, physical = self._for_bare(frames, source, boundary)
+            ndim = self.known(source).description.grid.ndim if source else None
+            ndim = labelled.ndim if labelled else ndim
+            model, given, physical = self._zero_shot(frames, ndim, boundary)
             source = None
         elif boundary is not None:
             raise UsageError(
@@ -177,7 +229,7 @@ class Emulator(nn.Module):
             result = physical(result.to(frames.device))
             if isinstance(history, Tensor) or result.requires_grad or tracing.is_transformed():
                 return result
-            return result.numpy()
+            return labelled.result(result.numpy()) if labelled else result.numpy()
 
         try:
             return like_history(model._rollout(given, steps, source, inputs))
@@ -185,14 +237,10 @@ class Emulator(nn.Module):
             error.rollouts = None if error.rollouts is None else like_history(error.rollouts)
             raise
 
-    def _for_bare(
-        self, frames: Tensor, source: str | None, boundary: Boundaries
+    def _zero_shot(
+        self, frames: Tensor, ndim: int | None, boundary: Boundaries
     ) -> tuple["Emulator", Tensor, Callable[[Tensor], Tensor]]:
-        """A zero-shot model for these frames, each sample in units of its own, and the way back.
-
-        Of `source`, only the number of dimensions counts.
-        """
-        ndim = self.known(source).description.grid.ndim if source else None
+        """The model bound to these frames, each sample normalised by itself, and the inverse."""
         if ndim is None or frames.ndim - ndim not in (2, 3):
             ndim = strangers.dimensions_of(frames.shape, batched=True)
         frames = frames if frames.is_floating_point() else frames.double()
@@ -236,10 +284,10 @@ class Emulator(nn.Module):
         ):
             start = stored_history(frames[:, unread:], data, known)
             stepper = self.stepper(source, data)
-            for doubt in out_of_distribution.of_rollout(
+            for message in out_of_distribution.of_rollout(
                 self.blueprint, stepper, start, given, steps
             ):
-                warnings.warn(doubt, TrustWarning, stacklevel=3)
+                warnings.warn(message, TrustWarning, stacklevel=3)
 
             def physical(result: Tensor) -> Tensor:
                 if data.datums.any():
@@ -255,8 +303,8 @@ class Emulator(nn.Module):
 
 def _as_seen(data: Description, known: Description, order: tuple[int, ...]) -> Description:
     """The data in the order of a known source, with its inputs and what they leave unstated."""
-    ends = zip(data.grid.boundary, known.grid.boundary, strict=True)
-    boundary = [theirs if "unknown" in (ours, theirs) else ours for ours, theirs in ends]
+    axes = zip(data.grid.boundary, known.grid.boundary, strict=True)
+    boundary = [theirs if "unknown" in (ours, theirs) else ours for ours, theirs in axes]
     pairs = zip((data.fields[place] for place in order), known.fields, strict=True)
     # Without coordinates, the data are taken to lie where the known ones do.
     placed = "domain" not in data.unstated
