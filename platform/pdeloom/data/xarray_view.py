@@ -84,7 +84,7 @@ class _StoredArray(BackendArray):
         for first in range(0, len(wanted), size):
             places, frames = zip(*wanted[first : first + size], strict=True)
             values = self._read(reader, list(frames))
-            result[tuple(np.transpose(places))] = values[np.ix_(range(len(values)), *space)]
+            result[tuple(np.transpose(places))] = values[np.ix_(np.arange(len(values)), *space)]
         return result.reshape([len(one) for one in chosen if np.ndim(one)])
 
     def _read(self, reader: SourceReader, frames: list[Clip]) -> np.ndarray:
