@@ -161,7 +161,7 @@ def test_numbered_files_of_several_runs_and_fields_in_one_folder(load, tmp_path,
     assert "Left out: geometry.vti" in found.notes
 
 
-def test_an_array_that_is_idle_in_one_run_is_read_in_all(load, tmp_path):
+def test_an_array_that_is_constant_in_one_run_is_read_in_all(load, tmp_path):
     for run in range(3):
         frames = [with_wave(SQUARE, run * time) for time in range(FRAMES)]
         for frame in frames:

@@ -40,10 +40,10 @@ def grouped(found: Found) -> Found:
     new: dict[object, Location | None] = {other: None for one in groups for other in one.others}
     new |= {Location(group.uri): group for group in groups}
     kept = [(one, split) for file, split in found if (one := new.get(file, file)) is not None]
-    return _without_strays(kept)
+    return _without_lone_files(kept)
 
 
-def _without_strays(found: Found) -> Found:
+def _without_lone_files(found: Found) -> Found:
     """Beside a series, a lone file of one time is its mesh, its geometry or a restart."""
     folders, changed = defaultdict(list), dict[object, Location | None]()
     for file, _ in found:

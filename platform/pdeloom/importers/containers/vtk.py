@@ -58,20 +58,22 @@ def holds_one_time(file: Location) -> bool:
 
 @dataclass
 class Variation:
-    """What an array does in all the runs that were opened. One run cannot show that it is idle."""
+    """How an array varies over all runs, since one that is constant here may vary in another."""
 
-    level: list[float] | None
+    uniform_value: list[float] | None
     changes: bool = False
     is_numbering: bool = True
 
     def add(self, stored: Stored) -> None:
-        self.level = self.level if self.level == stored.level else None
+        self.uniform_value = (
+            self.uniform_value if self.uniform_value == stored.uniform_value else None
+        )
         self.changes |= stored.changes
         self.is_numbering &= stored.is_numbering
 
     @property
-    def is_idle(self) -> bool:
-        return not self.changes and (self.is_numbering or self.level is not None)
+    def is_uninformative(self) -> bool:
+        return not self.changes and (self.is_numbering or self.uniform_value is not None)
 
 
 class Converter:
@@ -82,7 +84,7 @@ class Converter:
         self._worker: subprocess.Popen[str] | None = None
         self._done: dict[tuple[Location, bool], Container] = {}
         self._variations: dict[Key, Variation] = {}
-        self._words: dict[str, str] = {}
+        self._text_settings: dict[str, str] = {}
         self._mesh = cache(_mesh)
 
     def close(self) -> None:
@@ -139,7 +141,7 @@ class Converter:
         arrays = {}
         for stored in series.arrays:
             variation = self._variations.setdefault(
-                (stored.on, stored.name), Variation(stored.level)
+                (stored.on, stored.name), Variation(stored.uniform_value)
             )
             variation.add(stored)
             # An array may be both on the points and on the cells.
@@ -154,7 +156,9 @@ class Converter:
             series.times = list(dict.fromkeys(numbers))
             notes.append("The files hold no times, so their numbers count as times. See --dt.")
         if other := [
-            k for k, word in series.words.items() if self._words.setdefault(k, word) != word
+            k
+            for k, word in series.text_settings.items()
+            if self._text_settings.setdefault(k, word) != word
         ]:
             notes.append(
                 f"Left out: {', '.join(other)}, which the cases set differently, but as text or "

@@ -70,8 +70,8 @@ def _chosen(
                 raise UsageError(f"it has {_incomplete(array, series)}")
             notes.append(f"{LEFT_OUT}: {_incomplete(array, series)}")
     usable = [array for array in usable if not _lacking(array, options)]
-    busy = [array for array in usable if not array.attrs["variation"].is_idle]
-    arrays = [file[key] for key in options.key] or [*known, *busy] or usable
+    informative = [array for array in usable if not array.attrs["variation"].is_uninformative]
+    arrays = [file[key] for key in options.key] or [*known, *informative] or usable
     if not arrays:
         raise UsageError(" ".join(["it holds a mesh, and no values on it at all times.", *notes]))
     main = max(arrays, key=lambda array: (array in known, _changes(array), _on(array) == "point"))

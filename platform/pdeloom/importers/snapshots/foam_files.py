@@ -40,7 +40,7 @@ class DictionaryFile:
     def __init__(self, file: Path, case: Path) -> None:
         self._case, self._budget = case, _MAX_TOKENS
         # The entries that only pass a value on to others, through a macro.
-        self.passed_on: list[Any] = []
+        self.macro_sources: list[Any] = []
         self.entries: Dictionary = {}
         self._read(file, self._tokens(file), [self.entries], 0)
 
@@ -88,7 +88,7 @@ class DictionaryFile:
         found: Any = next((scope for scope in reversed(scopes) if path[0] in scope), None)
         for key in path:
             found = found.get(key) if isinstance(found, dict) else None
-        self.passed_on += [found] * isinstance(found, list)
+        self.macro_sources += [found] * isinstance(found, list)
         self._spend(len(found or ()))
         return found
 

@@ -55,7 +55,7 @@ def add_settings(
         if len(numbers) > _MAX_PER_ENTRY or any(str(word).startswith("#") for word in value):
             numbers = []
         if not numbers:
-            series.words[name] = " ".join(map(str, value))
+            series.text_settings[name] = " ".join(map(str, value))
         endings = {1: [""], 3: ["_x", "_y", "_z"]}.get(len(numbers))
         for place, number in enumerate(numbers):
             series.coefficients[name + (endings[place] if endings else f"_{place}")] = number
@@ -64,7 +64,7 @@ def add_settings(
 def _of_dictionary(file: DictionaryFile, name: str) -> Iterator[Setting]:
     for path, value in _leaves(file.entries):
         if path[0] not in ("FoamFile", "dimensions") and all(
-            value is not v for v in file.passed_on
+            value is not v for v in file.macro_sources
         ):
             # A file such as `g` holds one quantity.
             yield (name,) if path == ("value",) else path, name, value

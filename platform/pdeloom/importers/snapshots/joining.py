@@ -13,18 +13,20 @@ from pdeloom.base.errors import UsageError
 from pdeloom.importers.snapshots.pieces import Piece
 from pdeloom.importers.snapshots.point_order import SAME_PLACE, grid_of, order_like
 
-# For "point" and "cell": where each of the whole's lies among those of all pieces in a row.
+# For "point" and "cell": where the index of each in the pieces' concatenated arrays.
 Sources = dict[str, np.ndarray]
 
 
 @dataclass(eq=False)
-class Whole:
+class JoinedDomain:
+    """The joined mesh or grid, and where its values come from."""
+
     sources: Sources
     mesh: pv.UnstructuredGrid | None = None
     # Of a grid instead, for "point" and "cell". Its `sources` have the last axis fastest.
     coordinates: dict[str, dict[str, list[float]]] = field(default_factory=dict)
 
-    def sources_like(self, other: "Whole") -> Sources:
+    def sources_like(self, other: "JoinedDomain") -> Sources:
         """In the order of `other`, for those of the points and cells that are the same as its."""
         if self.mesh is None or other.mesh is None:
             return self.sources if self.coordinates == other.coordinates else {}
@@ -33,7 +35,7 @@ class Whole:
             points = order_like(other.sided_nodes, self.sided_nodes)
         if points is None:
             return {}
-        orders = {"point": points, "cell": order_like(other.middles, self.middles)}
+        orders = {"point": points, "cell": order_like(other.centroids, self.centroids)}
         return {on: self.sources[on][order] for on, order in orders.items() if order is not None}
 
     @cached_property
@@ -41,20 +43,20 @@ class Whole:
         return np.array(self.mesh.points, float)  # type: ignore[union-attr]
 
     @cached_property
-    def middles(self) -> np.ndarray:
-        return _middles(self.mesh)
+    def centroids(self) -> np.ndarray:
+        return _centroids(self.mesh)
 
     @cached_property
     def sided_nodes(self) -> np.ndarray:
-        """Beside the middle of the cells around each, which tells a crack's two sides apart."""
+        """Each node, and the mean centroid of its cells, which tells a crack's sides apart."""
         corners, cells = _corners(self.mesh)
         sums = np.zeros_like(self.nodes)
-        np.add.at(sums, corners, self.middles[cells])
+        np.add.at(sums, corners, self.centroids[cells])
         counts = np.bincount(corners, minlength=len(sums)).clip(1)
         return np.column_stack([self.nodes, sums / counts[:, None]])
 
 
-def joined(pieces: list[Piece], as_mesh: bool) -> Whole:
+def joined(pieces: list[Piece], as_mesh: bool) -> JoinedDomain:
     """A grid if the pieces are structured and fill one along the axes, unless `as_mesh`."""
     shapes = [_bare(piece.shape) for piece in pieces]
     cells = np.flatnonzero(~np.concatenate([piece.ghosts("cell") for piece in pieces]))
@@ -77,25 +79,25 @@ def joined(pieces: list[Piece], as_mesh: bool) -> Whole:
         raise UsageError("the coordinates of some of its points are not finite. Check the file.")
     source = np.arange(mesh.n_points)
     if len(pieces) == 1 and is_real.all() and len(cells) == mesh.n_cells:
-        return Whole({"point": source, "cell": cells}, mesh)
+        return JoinedDomain({"point": source, "cell": cells}, mesh)
     tolerance, numbers = _tolerance(mesh), np.arange(len(shapes))
     if len(shapes) > 1 and all(np.array_equal(one.points, shapes[0].points) for one in shapes):
         # Exodus's blocks share the file's nodes.
         source %= shapes[0].n_points
     else:
         owners = np.repeat(numbers, [shape.n_points for shape in shapes])
-        source[points] = points[_firsts(mesh.points[points], owners[points], tolerance)]
+        source[points] = points[_first_copies(mesh.points[points], owners[points], tolerance)]
     if not mesh.n_cells:
         kept = np.unique(source[points])
-        return Whole({"point": kept, "cell": cells}, _cloud(mesh.points[kept]))
+        return JoinedDomain({"point": kept, "cell": cells}, _cloud(mesh.points[kept]))
     # Some solvers write their layer of ghost cells without flagging it.
     owners = np.repeat(numbers, [shape.n_cells for shape in shapes])
-    cells = cells[np.unique(_firsts(_middles(mesh)[cells], owners[cells], tolerance))]
+    cells = cells[np.unique(_first_copies(_centroids(mesh)[cells], owners[cells], tolerance))]
     return _merged(mesh, source, cells)
 
 
-def _as_grid(shapes: list[Any], real: Sources) -> Whole | None:
-    grid = Whole({})
+def _as_grid(shapes: list[Any], real: Sources) -> JoinedDomain | None:
+    grid = JoinedDomain({})
     for on, kept in real.items():
         places = [(shape if on == "point" else shape.cell_centers()).points for shape in shapes]
         if not (found := grid_of(np.concatenate(places)[kept], repeats=len(shapes) > 1)):
@@ -106,12 +108,14 @@ def _as_grid(shapes: list[Any], real: Sources) -> Whole | None:
     return grid
 
 
-def _merged(mesh: Any, source: np.ndarray, cells: np.ndarray) -> Whole:
+def _merged(mesh: Any, source: np.ndarray, cells: np.ndarray) -> JoinedDomain:
     """The mesh of these cells, in which `source` stands for each point."""
     mesh.point_data["source"] = source
     part = mesh.extract_cells(cells)
     kept, numbers = np.unique(part.point_data["source"], return_inverse=True)
-    return Whole({"point": kept, "cell": cells}, renumbered(part, numbers, mesh.points[kept]))
+    return JoinedDomain(
+        {"point": kept, "cell": cells}, renumbered(part, numbers, mesh.points[kept])
+    )
 
 
 def renumbered(mesh: Any, numbers: np.ndarray, nodes: np.ndarray) -> pv.UnstructuredGrid:
@@ -132,7 +136,7 @@ def _cloud(points: np.ndarray) -> pv.UnstructuredGrid:
     return cloud
 
 
-def _firsts(places: np.ndarray, owners: np.ndarray, tolerance: float) -> np.ndarray:
+def _first_copies(places: np.ndarray, owners: np.ndarray, tolerance: float) -> np.ndarray:
     """For each place, the first that lies there.
 
     Where one piece has several, as on a crack, the solver keeps them apart, and so does this.
@@ -179,7 +183,7 @@ def _corners(mesh: Any) -> tuple[np.ndarray, np.ndarray]:
     return mesh.cell_connectivity, np.repeat(np.arange(mesh.n_cells), counts)
 
 
-def _middles(mesh: Any) -> np.ndarray:
+def _centroids(mesh: Any) -> np.ndarray:
     corners, cells = _corners(mesh)
     sums = [np.bincount(cells, line[corners], mesh.n_cells) for line in np.array(mesh.points).T]
     return np.stack(sums, 1) / np.bincount(cells, minlength=mesh.n_cells).clip(1)[:, None]

@@ -27,7 +27,7 @@ class Stored:
     # It numbers the points or cells, and says nothing of the physics.
     is_numbering: bool
     # Its value, if at first that is the same everywhere.
-    level: list[float] | None
+    uniform_value: list[float] | None
     changes: bool
     # The frames that lack it.
     lacking: list[int] = field(default_factory=list)
@@ -47,7 +47,7 @@ class Series:
     coordinates: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     # The solver's settings: numbers, and those that are text.
     coefficients: dict[str, float] = field(default_factory=dict)
-    words: dict[str, str] = field(default_factory=dict)
+    text_settings: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     @classmethod
@@ -65,7 +65,7 @@ class ScratchArrays:
     ) -> None:
         """`values` are [point, component]."""
         if key not in self._found:
-            stored = self._begun(key, values, components, units)
+            stored = self._new_array(key, values, components, units)
             self._found[key] = stored, values.copy(), set()
         stored, first, steps = self._found[key]
         if values.shape == first.shape:
@@ -82,7 +82,7 @@ class ScratchArrays:
                 stored.lacking += [step] * (not is_static)
         return [stored for stored, _, _ in self._found.values()]
 
-    def _begun(self, key: Key, values: np.ndarray, components: list[str], units: str) -> Stored:
+    def _new_array(self, key: Key, values: np.ndarray, components: list[str], units: str) -> Stored:
         (on, name), is_whole = key, values.dtype.kind != "f"
         (file := self._folder / str(len(self._found))).touch()
         return Stored(

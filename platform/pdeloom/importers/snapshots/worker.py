@@ -13,14 +13,14 @@ import numpy as np
 import pyvista as pv
 
 from pdeloom.base.errors import UsageError
-from pdeloom.importers.snapshots.joining import Sources, Whole, joined, renumbered
+from pdeloom.importers.snapshots.joining import JoinedDomain, Sources, joined, renumbered
 from pdeloom.importers.snapshots.pieces import Piece, Snapshot
 from pdeloom.importers.snapshots.scratch import ScratchArrays, Series
 from pdeloom.importers.snapshots.vtk_files import exodus_snapshots, vtk_snapshots
 
 _SIMPLICES = (pv.CellType.TETRA, pv.CellType.TRIANGLE, pv.CellType.LINE)
 # The latest meshes, with their files. A run on one of them takes its order of points and cells.
-KnownMeshes = deque[tuple[Whole, str]]
+KnownMeshes = deque[tuple[JoinedDomain, str]]
 
 
 def serve() -> None:
@@ -55,12 +55,12 @@ def _convert(
     arrays, times = ScratchArrays(folder, len(snapshots)), []
     first, layout, sources = None, list[bytes](), Sources()
     for step, (time, read) in enumerate(snapshots):
-        pieces = _of_the_domain(read(), series.notes)
+        pieces = _domain_pieces(read(), series.notes)
         times.append(pieces[0].time if time is None else time)
         if layout != (layout := [piece.digest for piece in pieces]):
-            whole = joined(pieces, as_mesh)
-            first = first or _begun(whole, series, folder, known)
-            sources = whole.sources_like(first)
+            domain = joined(pieces, as_mesh)
+            first = first or _reference_domain(domain, series, folder, known)
+            sources = domain.sources_like(first)
         for key in dict.fromkeys(key for piece in pieces for key in piece.fields):
             if key[0] not in sources:
                 raise _other_mesh(
@@ -93,7 +93,7 @@ def _snapshots(files: list[list[Path]], series: Series) -> list[Snapshot]:
     return exodus_snapshots(first) if series.format == "Exodus" else vtk_snapshots(files)
 
 
-def _of_the_domain(pieces: list[Piece], notes: list[str]) -> list[Piece]:
+def _domain_pieces(pieces: list[Piece], notes: list[str]) -> list[Piece]:
     """Without the blocks of its boundary. Blocks that give one mesh other arrays become one."""
     pieces = [piece for piece in pieces if piece.shape.GetNumberOfPoints()]
     if not pieces:
@@ -111,19 +111,21 @@ def _of_the_domain(pieces: list[Piece], notes: list[str]) -> list[Piece]:
     return list(found.values())
 
 
-def _begun(whole: Whole, series: Series, folder: Path, known: KnownMeshes) -> Whole:
+def _reference_domain(
+    domain: JoinedDomain, series: Series, folder: Path, known: KnownMeshes
+) -> JoinedDomain:
     """The mesh or grid whose order the series takes."""
-    series.coordinates = whole.coordinates
-    if whole.mesh is None:
-        return whole
+    series.coordinates = domain.coordinates
+    if domain.mesh is None:
+        return domain
     for other, file in known:
-        if len(whole.sources_like(other)) == len(whole.sources):
+        if len(domain.sources_like(other)) == len(domain.sources):
             series.mesh = file
             return other
     series.mesh = str(folder / "mesh.npz")
-    np.savez(series.mesh, **_mesh_parts(whole.mesh))
-    known.appendleft((whole, series.mesh))
-    return whole
+    np.savez(series.mesh, **_mesh_parts(domain.mesh))
+    known.appendleft((domain, series.mesh))
+    return domain
 
 
 def _mesh_parts(mesh: pv.UnstructuredGrid) -> dict[str, Any]:
