@@ -10,24 +10,28 @@ if TYPE_CHECKING:
     from pdeloom.emulator.emulator import Emulator
     from pdeloom.emulator.stepper import Stepper
     from pdeloom.importers.api import import_data
+    from pdeloom.launch.callbacks import CallbackEvent
     from pdeloom.loading import load
     from pdeloom.models.interface import Context, Model
     from pdeloom.models.layers.convolution import Conv
     from pdeloom.models.layers.inputs import InputEmbedding
     from pdeloom.models.layers.tables import FieldInput, FieldOutput
     from pdeloom.models.step import WindowModel
+    from pdeloom.objectives.losses import LossContext
     from pdeloom.solvers.registry import solve
     from pdeloom.training.check import check_model
 
 __version__ = "0.1.0"
 __all__ = [
     "BlowUpError",
+    "CallbackEvent",
     "Context",
     "Conv",
     "Emulator",
     "FieldInput",
     "FieldOutput",
     "InputEmbedding",
+    "LossContext",
     "Model",
     "RunError",
     "Stepper",
@@ -49,12 +53,14 @@ __all__ = [
 # Resolved on first use, so that `pdeloom --help` does not wait for torch.
 _HOMES = {
     "BlowUpError": "pdeloom.base.errors",
+    "CallbackEvent": "pdeloom.launch.callbacks",
     "Context": "pdeloom.models.interface",
     "Conv": "pdeloom.models.layers.convolution",
     "Emulator": "pdeloom.emulator.emulator",
     "FieldInput": "pdeloom.models.layers.tables",
     "FieldOutput": "pdeloom.models.layers.tables",
     "InputEmbedding": "pdeloom.models.layers.inputs",
+    "LossContext": "pdeloom.objectives.losses",
     "Model": "pdeloom.models.interface",
     "RunError": "pdeloom.base.errors",
     "Stepper": "pdeloom.emulator.stepper",

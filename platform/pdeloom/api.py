@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pdeloom.base.documents import as_json_data
 from pdeloom.base.environment import restored_environment
 from pdeloom.base.errors import UsageError
+from pdeloom.base.source_code import AllowImport, allowed_names
 from pdeloom.data.dataset import Dataset
 from pdeloom.emulator.emulator import Emulator
 
@@ -62,20 +63,38 @@ class TuneResult:
     table: str
 
 
-def train(config: Path, data: Data | None = None, **overrides: Any) -> TrainResult:
-    """Train a preset or a config's file, record the run and register its best model.
+def train(
+    config: Path,
+    data: Data | None = None,
+    *,
+    resume: str | None = None,
+    allow_import: AllowImport = (),
+    **overrides: Any,
+) -> TrainResult:
+    """Train an emulator, record the run in MLflow and register its best model.
 
-    `overrides` are the config's settings. A dictionary changes only the keys that it holds:
-    `model={"width": 64}` is `model.width=64`.
+    Args:
+        config: A preset's name, or a config's file.
+        data: Datasets or recipes, in place of the config's.
+        resume: The id of a stopped run of this config, to go on with.
+        allow_import: The modules, classes or functions that a stored run or a parent model may
+            use, beside those that this call names.
+        **overrides: The config's settings. A dictionary changes only the keys that it holds:
+            `model={"width": 64}` is `model.width=64`. `model` and `optimizer` take a class, or
+            `{"type": Class, ...}`. `loss`, `metrics` and `callbacks` take functions.
     """
     with restored_environment():
         from pdeloom.launch.request import make_request
 
-        request = make_request(os.fspath(config), _typed(data, overrides))
+        reference, allowed = os.fspath(config), allowed_names(allow_import)
+        typed = _typed(data, overrides)
+        request = None if resume else make_request(reference, typed, allowed)
 
+        from pdeloom.launch.resume import resume_run
         from pdeloom.launch.run import start_run
 
-        return TrainResult(**as_json_data(start_run(request).summary()))
+        done = start_run(request) if request else resume_run(str(resume), reference, typed, allowed)
+        return TrainResult(**as_json_data(done.summary()))
 
 
 def tune(config: Path, data: Data | None = None, **settings: Any) -> TuneResult:
@@ -120,7 +139,7 @@ def evaluate(
     interval: float | None = None,
     report: Path | None = None,
     overwrite: bool = False,
-    allow_import: str | Iterable[str] = (),
+    allow_import: AllowImport = (),
 ) -> dict[str, Any]:
     """What `pdeloom evaluate --json` prints, with its flags as keywords."""
     for name, value in (("steps", steps), ("factor", factor), ("free_steps", free_steps)):
@@ -142,18 +161,20 @@ def evaluate(
             interval=interval,
             report=None if report is None else os.fspath(report),
             overwrite=overwrite,
-            allow_import=_names(allow_import),
+            allow_import=allowed_names(allow_import),
         )
         return dict(as_json_data(found.summary()))
 
 
 def _typed(data: Data | None, settings: Mapping[str, Any], whole: Sequence[str] = ()) -> "Typed":
     from pdeloom.training.plan import Typed
+    from pdeloom.training.reading import with_references
 
     flags: dict[str, Any] = {}
     if data is not None:
         flags["data"] = [_uri(one) for one in (data if isinstance(data, list | tuple) else [data])]
-    return Typed(overrides=tuple(_assignments(settings, whole=whole)), flags=flags)
+    overrides = _assignments(with_references(settings), whole=whole)
+    return Typed(overrides=tuple(overrides), flags=flags)
 
 
 def _uri(data: Any) -> str:

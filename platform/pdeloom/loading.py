@@ -1,12 +1,13 @@
 """`pdeloom.load`. It sits above the layers because a registry name needs MLflow."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pdeloom.base.environment import restored_environment
+from pdeloom.base.source_code import AllowImport, allowed_names
 from pdeloom.base.storage import Location
 from pdeloom.emulator import builtin
 from pdeloom.emulator.emulator import Emulator
@@ -14,13 +15,17 @@ from pdeloom.emulator.saving import load_emulator
 
 
 def load(
-    model: str | os.PathLike[str], device: str = "cpu", allow_import: str | Iterable[str] = ()
+    model: str | os.PathLike[str], device: str = "cpu", allow_import: AllowImport = ()
 ) -> Emulator:
-    """The emulator in a folder, at a URI, as models:/NAME/VERSION or NAME@ALIAS, or builtin:base.
+    """Load a trained emulator.
 
-    A model of a user's own class is refused unless `allow_import` names its module or package.
+    Args:
+        model: A folder or a URI, `models:/NAME/VERSION`, `models:/NAME@ALIAS`, or `builtin:base`.
+        device: The torch device to put it on.
+        allow_import: The modules or packages that a custom model may import, or its class. A model
+            that names any other code is refused.
     """
-    allowed = [allow_import] if isinstance(allow_import, str) else allow_import
+    allowed = allowed_names(allow_import)
     with restored_environment(), model_folder(os.fspath(model)) as folder:
         return load_emulator(folder, allowed).to(device)
 

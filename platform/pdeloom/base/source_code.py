@@ -28,6 +28,8 @@ from pdeloom.base.errors import UsageError, lacks_memory, suggest
 REFERENCE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
 ALLOW_VARIABLE = "PDELOOM_ALLOW_IMPORT"
 MAIN = "__main__"
+# A module's name, a class or a function, or several.
+AllowImport = str | Callable[..., Any] | Iterable[str | Callable[..., Any]]
 
 # What `__main__:name` means in this process, where that module itself does not have it.
 _bound: dict[str, Any] = {}
@@ -97,8 +99,7 @@ def bind_code(code: Mapping[str, Any]) -> None:
     _bound.update(code)
 
 
-def allowed_names(given: Any) -> list[str]:
-    """An `allow_import` argument: a module's name, a class or a function, or several."""
+def allowed_names(given: AllowImport) -> list[str]:
     names: list[str] = []
     for one in [given] if isinstance(given, str) or callable(given) else given:
         names.append(one if isinstance(one, str) else reference_to(one, names))

@@ -72,16 +72,14 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
             reference, allowed = config or str(default_config), allow_import or ()
             request = None if resume else make_request(reference, typed, allowed)
 
-            from pdeloom.launch.resume import resumed_plan
-            from pdeloom.launch.run import continue_run, start_run
-            from pdeloom.tracking.server import connect, ui_hint
+            from pdeloom.launch.resume import resume_run
+            from pdeloom.launch.run import start_run
+            from pdeloom.tracking.server import ui_hint
 
             if request:
                 result = start_run(request)
             else:
-                client = connect()
-                plan = resumed_plan(client, str(resume), config, typed, allowed)
-                result = continue_run(client, str(resume), plan)
+                result = resume_run(str(resume), config, typed, allowed)
             output.show(verdicts(result.scores))
             output.show(score_table(result.scores, result.split))
             for warning in result.warnings:

@@ -8,17 +8,25 @@ from mlflow.exceptions import MlflowException
 
 from pdeloom.base.documents import apply_overrides
 from pdeloom.base.errors import UsageError
-from pdeloom.base.source_code import REFERENCE
+from pdeloom.base.source_code import REFERENCE, check_imports, users_object
 from pdeloom.base.storage import redact
 from pdeloom.data.dataset import open_dataset
 from pdeloom.launch.request import make_request
-from pdeloom.launch.run import PLAN_FILE, run_folder
-from pdeloom.models.custom import check_allowed
-from pdeloom.tracking.server import tracking_uri
+from pdeloom.launch.result import Result
+from pdeloom.launch.run import PLAN_FILE, continue_run, run_folder
+from pdeloom.tracking.server import connect, tracking_uri
 from pdeloom.tracking.sync import alive_elsewhere, sync
 from pdeloom.training.config import OPERATIONAL, FittedConfig, TrainConfig
 from pdeloom.training.plan import Plan, Typed
 from pdeloom.training.reading import read_config, read_settings
+
+
+def resume_run(
+    run_id: str, reference: str | None, typed: Typed, allow_import: Sequence[str] = ()
+) -> Result:
+    client = connect()
+    plan = resumed_plan(client, run_id, reference, typed, allow_import)
+    return continue_run(client, run_id, plan)
 
 
 def resumed_plan(
@@ -30,29 +38,26 @@ def resumed_plan(
 ) -> Plan:
     """The run's stored plan, with only those changes that leave its numbers as they are."""
     plan = _stored_plan(client, run_id)
-    stored = plan.config.model_dump(mode="json")
     if reference is None:
-        check_allowed(plan.config.model, allow_import, f"The model of run {run_id}")
         document = plan.config.model_dump(mode="json")
         apply_overrides(document, typed.overrides)
         document |= typed.flags
         wanted = FittedConfig.parse(document, f"run {run_id}")
+        _check_code(wanted, [*allow_import, *_named_code(dict(typed.assignments))], run_id)
     else:
         # What was typed at the start still holds, so that it need not be typed again.
         overrides = (*plan.typed.overrides, *typed.overrides)
         flags = {key: value for key, value in plan.typed.flags.items() if key not in OPERATIONAL}
         again = Typed(overrides=overrides, flags=flags | typed.flags)
         # The stored overrides are not the user's word of today, so they allow no import.
-        allowed = [*allow_import, *_named_code(read_settings(reference, typed).get("model"))]
-        check_allowed(read_config(reference, again).model, allowed, f"The model of run {run_id}")
+        allowed = [*allow_import, *_named_code(read_settings(reference, typed))]
+        _check_code(read_config(reference, again), allowed, run_id)
         wanted = make_request(reference, again, allowed).config
     # A dataset is known by its digest, so it may have moved.
     datasets = plan.datasets
     if wanted.data != plan.config.data:
         datasets = _moved(plan, wanted)
-    changes = list(
-        _differences(stored, wanted.model_dump(mode="json", exclude={"data", *OPERATIONAL}))
-    )
+    changes = list(_differences(plan.config.decisive_settings(), wanted.decisive_settings()))
     if changes:
         raise UsageError(
             f"Run {run_id} cannot go on with other settings:\n  " + "\n  ".join(changes) + "\n"
@@ -61,10 +66,20 @@ def resumed_plan(
     return plan.replace(config=wanted, datasets=datasets)
 
 
-def _named_code(model: Any) -> list[str]:
-    if isinstance(model, dict):
-        return [name for value in model.values() for name in _named_code(value)]
-    return [model] if isinstance(model, str) and REFERENCE.fullmatch(model) else []
+def _check_code(config: TrainConfig, allowed: Sequence[str], run_id: str) -> None:
+    code = [*config.imports, *config.callbacks]
+    check_imports(code, allowed, f"Run {run_id}")
+    for reference in code:
+        users_object(reference)
+
+
+def _named_code(setting: Any) -> list[str]:
+    if isinstance(setting, dict):
+        # builtin:base is a model's name.
+        setting = [value for key, value in setting.items() if key != "init_from"]
+    if isinstance(setting, list):
+        return [name for value in setting for name in _named_code(value)]
+    return [setting] if isinstance(setting, str) and REFERENCE.fullmatch(setting) else []
 
 
 def _stored_plan(client: MlflowClient, run_id: str) -> Plan:
@@ -105,7 +120,7 @@ def _differences(before: Any, now: Any, path: str = "") -> Iterator[str]:
     if isinstance(before, list) and isinstance(now, list) and len(before) == len(now):
         before, now = dict(enumerate(before)), dict(enumerate(now))
     if isinstance(before, dict) and isinstance(now, dict):
-        for key in now.keys() | (before.keys() if path else set()):
+        for key in sorted(now.keys() | before.keys()):
             yield from _differences(before.get(key), now.get(key), f"{path}{key}.")
     elif before != now:
         yield f"{path.rstrip('.')}: was {before}, now {now}"

@@ -8,13 +8,15 @@ from mlflow import MlflowClient
 from mlflow.entities import Run as Recorded
 
 from pdeloom.base.documents import to_yaml
-from pdeloom.base.errors import DivergedError, OutOfMemoryError, RunError
+from pdeloom.base.errors import DivergedError, OutOfMemoryError, RunError, StoppedError
 from pdeloom.base.home import storage_root
 from pdeloom.base.progress import console
+from pdeloom.base.source_code import MAIN, code_files
 from pdeloom.base.storage import Location, redact
 from pdeloom.data.dataset import Dataset
 from pdeloom.data.generation import generate, run_here
 from pdeloom.fields.description import Description
+from pdeloom.launch.callbacks import Callbacks
 from pdeloom.launch.capacity import Wish, false_gpus
 from pdeloom.launch.cluster import ray_session
 from pdeloom.launch.forgetting import seen_by_ancestors
@@ -63,7 +65,7 @@ def start_run(
         ]
         console.print("\n".join(lines) or "Enforced: nothing.")
         settings = config.model_dump(mode="json")
-        tags = {"mlflow.runName": request.title, **(tags or {}), **config.model.code_tags()}
+        tags = {"mlflow.runName": request.title, **(tags or {}), **config.code_tags()}
         with Run.create(client, experiment, settings, datasets, tags) as run:
             folder = request.storage / f"runs/{run.id}"
             plan = draft.replace(folder=folder.uri)
@@ -118,7 +120,7 @@ def workers_for(
         local_device(config.device)
         yield
         return
-    with ray_session(config.model.code_files()):
+    with ray_session(code_files(config.imports)):
         from pdeloom.launch.nodes import await_workers, survey
 
         check_tracking(survey())
@@ -160,14 +162,25 @@ def _to_know(request: Request, data: RunData) -> Iterator[str]:
 
 
 def _train(plan: Plan, run: Run, listener: Listener | None) -> Result:
-    monitor = Monitor(run, plan.config, listener)
+    callbacks = Callbacks(plan.config.callbacks, run.id, listener)
+    monitor = Monitor(run, plan.config, callbacks)
     try:
         with monitor.watching():
             train_plan(plan, monitor)
+        if callbacks.failure:
+            raise callbacks.failure
         return conclude(plan, run)
     except (RunError, OSError) as error:
-        kind = type(error) if isinstance(error, RunError) else RunError
-        allow = "".join(f" --allow-import {module}" for module in plan.config.model.imports)
-        resume = f"\nTo go on: pdeloom train --resume {run.id}{allow}"
-        hint = "" if isinstance(error, DivergedError | OutOfMemoryError) else resume
-        raise kind(f"{error}{hint}") from None
+        cause = callbacks.failure if isinstance(error, StoppedError) else None
+        kind = type(error) if isinstance(error, RunError) and not cause else RunError
+        final = isinstance(error, DivergedError | OutOfMemoryError)
+        hint = "" if final else f"\nTo go on: {_how_to_resume(plan.config, run.id)}"
+        raise kind(f"{cause or error}{hint}") from None
+
+
+def _how_to_resume(config: TrainConfig, run_id: str) -> str:
+    modules = dict.fromkeys(name.partition(":")[0] for name in (*config.imports, *config.callbacks))
+    if MAIN in modules:
+        return f'repeat the call of pdeloom.train, with resume="{run_id}"'
+    allow = "".join(f" --allow-import {module}" for module in modules)
+    return f"pdeloom train --resume {run_id}{allow}"

@@ -15,7 +15,7 @@ from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.stepper import Start, Stepper
 from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Context, Resolutions
-from pdeloom.objectives.losses import LOSSES, LossName
+from pdeloom.objectives.losses import DEFAULT_LOSS, LossContext, LossName, loss_function
 from pdeloom.objectives.noise import ClipNoise
 
 # Of latents over a frame's points. Without it, a uniform state would weigh infinitely.
@@ -23,25 +23,28 @@ _LEAST_VARIANCE = 0.01
 
 
 class ObjectiveSettings(Settings):
-    # rollout: predict the next frames. decoding: the same, through the model's decoder.
-    # reconstruction: read the newest input frame back from the encoded state.
-    # super_resolution: decode a true frame from its own coarsening, with no step.
     objective: Literal["rollout", "decoding", "reconstruction", "super_resolution"] = "rollout"
-    loss: LossName = "relative_l2"
+    """`rollout` predicts the next frames, and `decoding` does so through the model's decoder.
+    `reconstruction` reads the newest input frame back from the encoded state, and
+    `super_resolution` decodes a true frame from its own coarsening."""
+    loss: LossName | None = None
+    """This stage's loss, in place of the run's."""
     rollout: PositiveInt = 1
-    # Steps before those, taken without gradients, so that the model meets its own errors.
+    """Autoregressive steps that the loss looks ahead."""
     pushforward: NonNegativeInt = 0
-    # Take the loss at the rollout's last step alone.
+    """Steps before those, without gradients or loss, so that the model meets its own errors."""
     last_only: bool = False
-    # The spread of Gaussian noise on the history, in normalised units.
+    """Take the loss at the rollout's last step alone."""
     noise: NonNegativeFloat = 0.0
-    # These two are the run's, unless they are given.
+    """The standard deviation of Gaussian noise on the history, in normalised units."""
     relative_noise: NonNegativeFloat | None = None
+    """This stage's noise injection, in place of the run's."""
     consistency: NonNegativeFloat | None = None
-    # Consecutive samples taken from each clip, each starting from true frames.
+    """This stage's weight of the latent consistency loss, in place of the run's."""
     windows: PositiveInt = 1
-    # Trade a second forward pass for the memory of a long rollout.
+    """Consecutive samples taken from each clip, each starting from true frames."""
     activation_checkpointing: bool = False
+    """Repeat each step in the backward pass, to save the memory of a long rollout."""
 
     @property
     def decodes(self) -> bool:
@@ -106,6 +109,7 @@ class Objective(nn.Module):
         self.emulator, self.settings, self.in_bfloat16 = emulator, settings, bfloat16
         # In a plain dict, so that an engine finds the model in one place only.
         self._steppers = {name: emulator.stepper(name) for name in emulator.sources}
+        self._loss = loss_function(settings.loss or DEFAULT_LOSS)
 
     def forward(self, batch: Batch) -> Tensor:
         s, stepper = self.settings, self._steppers[batch.source]
@@ -143,10 +147,9 @@ class Objective(nn.Module):
             last = resample(given.history[:, -1:], source, grids.reads, s.target_factor(grids))
             prediction, truth = prediction - last.nan_to_num(), truth - last
         weights = _weights(batch, start, truth, stepper.areas(s.target_factor(grids)))
-        return (
-            LOSSES[s.loss](prediction, truth.nan_to_num() if source.masked else truth, weights)
-            + drift
-        )
+        context = LossContext.of(start.context, truth, s.target_factor(grids), weights)
+        truth = truth.nan_to_num() if source.masked else truth
+        return self._loss(prediction, truth, context) + drift
 
 
 def _weights(batch: Batch, start: Start, truth: Tensor, areas: Tensor | None) -> Tensor | None:

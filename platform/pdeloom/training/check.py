@@ -1,4 +1,4 @@
-"""Trying a model on made-up data: its shapes, its gradients, and saving and loading."""
+"""Trying a model on dummy data: its shapes, its gradients, and saving and loading."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
@@ -16,6 +16,7 @@ from pdeloom.fields.description import Description, Field, Grid, Input
 from pdeloom.training.config import Stage, TrainConfig
 from pdeloom.training.engines.plain import Engine
 from pdeloom.training.loop import stage_objective
+from pdeloom.training.reading import with_references
 from pdeloom.training.stand_ins import random_batch, unit_emulator
 
 _STEPS = 10
@@ -32,9 +33,15 @@ class _FailedError(Exception):
     pass
 
 
-def check_model(model_type: str, **settings: Any) -> list[Finding]:
-    """What `pdeloom check` finds, for `my_package.module:Class` with these settings."""
-    document = {"model": {**settings, "type": model_type}, "data": "none", "steps": _STEPS}
+def check_model(model_type: str | type[torch.nn.Module], **settings: Any) -> list[Finding]:
+    """What `pdeloom check` finds, on dummy data.
+
+    Args:
+        model_type: The model's class, or its name as `my_package.module:Class`.
+        **settings: The other keys of a config's `model` section.
+    """
+    model = {**settings, "type": model_type}
+    document = with_references({"model": model, "data": "none", "steps": _STEPS})
     return list(check(TrainConfig.parse(document, "check_model"), usual_cases()))
 
 
@@ -119,13 +126,13 @@ def _shapes(emulator: Emulator, config: TrainConfig) -> None:
 
 
 def _independence(emulator: Emulator, config: TrainConfig) -> None:
-    histories = _histories(emulator.train())
+    histories = _histories(emulator.eval())
     together = _rollouts(emulator, histories)
     apart = _rollouts(emulator, {name: history[:2] for name, history in histories.items()})
     if any((a[:2] - b).norm() > 1e-3 * b.norm() for a, b in zip(together, apart, strict=True)):
         raise _FailedError(
-            "In training, a sample's prediction depends on its batch or on chance, as with batch "
-            "normalisation or dropout. Results would change with the number of workers."
+            "In evaluation mode, a sample's prediction depends on the rest of its batch or on "
+            "chance. Results would change with the batch size."
         )
 
 
@@ -154,10 +161,18 @@ def _learning(emulator: Emulator, config: TrainConfig) -> None:
     stage, source = _stage(emulator), next(iter(emulator.sources.values())).description
     engine = Engine(stage_objective(emulator, stage, False), config, {})
     batch = random_batch(emulator, source, stage, 2)
-    losses = [engine.step([batch], 3e-4, done).item() for done in range(_STEPS)]
-    if not losses[-1] < losses[0]:
+
+    def loss() -> float:
+        # With the same dropout masks before and after.
+        torch.manual_seed(config.seed)
+        return engine.objective(batch).item()
+
+    before = loss()
+    for done in range(_STEPS):
+        engine.step([batch], 3e-4, done)
+    if not (after := loss()) < before:
         raise _FailedError(
-            f"{_STEPS} steps on one batch took the loss from {losses[0]:.4g} to {losses[-1]:.4g}."
+            f"{_STEPS} steps on one batch took the loss from {before:.4g} to {after:.4g}."
         )
 
 

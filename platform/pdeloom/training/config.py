@@ -1,9 +1,11 @@
 """What a training config may say. docs/training.md explains each setting."""
 
+import re
 from itertools import accumulate
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeFloat,
@@ -16,13 +18,15 @@ from pydantic import (
 
 from pdeloom.base.errors import OutOfMemoryError
 from pdeloom.base.settings import Settings
+from pdeloom.base.source_code import Reference, code_digest
 from pdeloom.data.augmentation import Augment
 from pdeloom.data.crops import Cropping
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Resolutions
 from pdeloom.models.registry import AnyArchitecture
+from pdeloom.objectives.losses import DEFAULT_LOSS, LOSSES, LossName
 from pdeloom.objectives.objective import ObjectiveSettings
-from pdeloom.training.optimizer import OptimizerSettings
+from pdeloom.training.optimizer import AnyOptimizer, OptimizerSettings
 from pdeloom.training.schedule import Schedule
 
 
@@ -30,12 +34,27 @@ def _listed(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
 
 
+def _metric_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", name) or name in ("nrmse", "rel_l2"):
+        raise ValueError(
+            "name a metric with up to 100 letters, digits, _ and -, and not nrmse or rel_l2."
+        )
+    return name
+
+
+def _mapping(given: Any) -> Any:
+    """A null clears the mapping of a config that this one extends."""
+    return {} if given is None else given
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-# A null clears the weights of a config that this one extends.
-Weights = Annotated[dict[str, NonNegativeFloat], BeforeValidator(lambda w: {} if w is None else w)]
+Weights = Annotated[dict[str, NonNegativeFloat], BeforeValidator(_mapping)]
+MetricName = Annotated[str, AfterValidator(_metric_name)]
+NamedMetrics = Annotated[dict[MetricName, LossName], BeforeValidator(_mapping)]
 Count = PositiveInt | Literal["auto"]
 
-# Settings that change how fast a run goes, but not its numbers. A resumed run may change them.
+# Settings that change how a run is executed or reported, but not its weights.
+# A resumed run may change them.
 OPERATIONAL = {
     "engine",
     "device",
@@ -50,84 +69,135 @@ OPERATIONAL = {
     "cache_mb",
     "compile",
     "experiment",
+    "metrics",
+    "callbacks",
 }
 
 
 class Stage(ObjectiveSettings):
     """A stretch of a run with one objective and a fresh optimiser."""
 
-    # Its part of the run's steps, relative to the other stages.
     share: PositiveFloat = 1.0
+    """Its part of the run's steps, relative to the other stages."""
     lr_scale: PositiveFloat = 1.0
+    """Its peak learning rate, as a multiple of `optimizer.lr`."""
     noise_scale: NonNegativeFloat = 1.0
+    """A factor on `relative_noise`."""
     schedule: Schedule | None = None
-    # Parts of the model: the only ones to train, and ones to leave as they are.
+    """Its learning-rate schedule, in place of the run's."""
     train: Names | None = None
+    """The only parts (child modules) of the model to train."""
     freeze: Names = ()
-    # End the stage after this many validations in a row without a new best.
+    """Parts of the model to leave as they are."""
     patience: PositiveInt | None = None
-    # Validate over fewer steps than the run's horizon, which a short rollout may not yet serve.
+    """End the stage after this many validations in a row without a new best."""
     horizon: PositiveInt | None = None
-    # Shorten the pushforward, then the rollout, to fit short trajectories.
+    """Choose its best checkpoint over fewer steps than the run's horizon."""
     shorten: bool = False
+    """Shorten the pushforward, then the rollout, to fit short trajectories."""
 
 
 class TrainConfig(Settings):
     name: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")] = "emulator"
-    # In MLflow. Without one, it is the name.
+    """The name of the registered model. By default, that of the config's file."""
     experiment: Annotated[str, StringConstraints(min_length=1, max_length=250)] | None = None
+    """The MLflow experiment. By default, `name`."""
     data: Annotated[Names, Field(min_length=1)]
-    # Train on these sources of the data alone.
+    """Datasets, recipe names or recipe files."""
     sources: Names = ()
+    """Train on these sources of the data alone."""
     weights: Weights = {}  # noqa: RUF012
+    """How often each source, by name, is drawn. The default is 1, and 0 leaves it out."""
     data_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of each source's training trajectories to use."""
     augment: Augment = "none"
-    # Train on random boxes of this many cells along each axis.
+    """`known` applies the symmetries of generated data, and `shifts` shifts along periodic axes."""
     crop: Annotated[int, Field(ge=8)] | Literal["auto"] | None = "auto"
+    """Train on random boxes of this many cells along each axis. Auto crops large grids."""
 
     model: AnyArchitecture = Field(default_factory=dict, validate_default=True)
+    """The architecture: its `type`, which is built in or `module:Class`, and its own settings."""
     init_from: str | None = None
+    """A model to fine-tune."""
     as_source: str | None = None
+    """In fine-tuning, the parent's source whose weights and statistics new data start from."""
     history: Count = "auto"
+    """Frames that a prediction starts from. Auto is what the architecture reads, or else 10."""
     horizon: Count = "auto"
+    """Steps that validation and evaluation roll out. Auto is all that remain, up to 16."""
     scored_from: Count = "auto"
+    """The first frame that validation and evaluation predict. Auto is the one after the history,
+    or that of the data's published protocol."""
 
     steps: PositiveInt
-    # A budget of wall time in training steps. `steps` then only sets the scale of `validate_every`.
+    """Optimiser steps in all."""
     seconds: PositiveFloat | None = None
+    """A budget of wall time in training steps. `steps` then only scales `validate_every`."""
     seed: NonNegativeInt = 0
+    """Decides the initial weights, the sample order, augmentation, noise and dropout."""
     batch_size: Annotated[int, Field(gt=0, le=65_536)] = 16
+    """Clips per step, over all workers."""
     micro_batches: PositiveInt = 1
-    optimizer: OptimizerSettings = OptimizerSettings()
+    """Parts of a step whose gradients are accumulated, each from one source."""
+    loss: LossName = DEFAULT_LOSS
+    """`relative_l2`, `mse`, `relative_change`, `h1`, or `module:function` of
+    `(prediction, truth, context)`. Stages inherit it."""
+    metrics: NamedMetrics = {}  # noqa: RUF012
+    """By name, functions with a loss's signature. Each is logged as `validation/NAME`."""
+    callbacks: Annotated[tuple[Reference, ...], BeforeValidator(_listed)] = ()
+    """Functions, as `module:function`, called with an event that has `step` and `metrics`."""
+    optimizer: AnyOptimizer = OptimizerSettings()
+    """The optimiser: its `type`, `lr`, `clip` and its own settings."""
     schedule: Schedule = Schedule()
+    """The learning rate over each stage."""
+    ema: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The decay of a moving average of the weights, such as 0.999. The average is what is
+    validated and saved."""
     stages: Annotated[tuple[Stage, ...], Field(min_length=1)] = (Stage(),)
-    # The most noise on a rollout's start, in units of each field's change per frame.
+    """The run's stages, in order. Each starts from the best weights so far."""
     relative_noise: NonNegativeFloat = 0.1
-    # The weight of the distance from stepped latents to those of the true frames.
+    """The most noise injected at a rollout's start, in units of each field's change per frame."""
     consistency: NonNegativeFloat = 1.0
-    # Hold the predictions to the totals and bounds that the data's description promises.
+    """The weight of the distance from stepped latents to those of the true frames."""
     keep_promises: bool = True
+    """Enforce the physical constraints (conserved totals, bounds) that the data satisfy."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of the training passes. Auto is bfloat16 where the hardware and the model gain from it."""
     validate_every: Count = "auto"
+    """Steps between validations. Auto is a tenth of the run, between 20 and 5000."""
     validation_trajectories: PositiveInt = 128
-    # The last stage's validations also run this far without truth, to see a blow-up. 0 is off.
+    """The most validation windows to use per source."""
     free_steps: NonNegativeInt | Literal["auto"] = "auto"
-    # Validate rollouts on the stored grid coarsened by this, rather than on the model's own.
+    """The last stage's validations also run this far without truth, to see a blow-up. 0 is off."""
     validation_factor: PositiveInt | None = None
+    """Validate rollouts on the stored grid coarsened by this, rather than on the model's own."""
     register_model: bool = True
+    """Whether the run's best model goes into the registry."""
 
     engine: Literal["deepspeed", "plain"] = "deepspeed"
+    """`deepspeed` trains on Ray's workers, and `plain` in the calling process."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Auto takes GPUs on which torch can run a kernel."""
     workers: Count = "auto"
+    """Data-parallel workers. Their number must divide a micro-batch."""
     cpus_per_worker: PositiveFloat | Literal["auto"] = "auto"
+    """Auto is an even share of the cluster, up to 8."""
     wait_for_workers: NonNegativeInt | Literal["auto"] = "auto"
+    """Seconds to wait for a cluster to grow. Auto is 1800 if its head has no CPUs, or else 0."""
     compile: bool = False
+    """Compile the model's passes with `torch.compile`."""
     zero_stage: Annotated[int, Field(ge=0, le=3)] = 2
+    """DeepSpeed's ZeRO stage."""
     zero_persistence_threshold: NonNegativeInt = 100_000
+    """ZeRO-3 leaves tensors with fewer values whole."""
     checkpoint_every: PositiveInt = 500
+    """Steps between checkpoints."""
     keep_checkpoints: Annotated[int, Field(ge=2)] = 2
+    """How many of the newest checkpoints to keep. Each also carries the best weights so far."""
     max_failures: NonNegativeInt = 3
+    """Restarts in a row without a new checkpoint, before the run fails."""
     cache_mb: NonNegativeFloat = 1024
+    """Megabytes of data that each worker keeps in memory."""
 
     @model_validator(mode="before")
     @classmethod
@@ -161,6 +231,13 @@ class TrainConfig(Settings):
             )
         if self.as_source and not self.init_from:
             raise ValueError("as_source borrows from a model. Name one with --init-from.")
+        if "relative_change" in self.metrics.values():
+            raise ValueError("relative_change is a loss only. Use relative_l2 as the metric.")
+        if self.loss not in (DEFAULT_LOSS, *self.losses):
+            raise ValueError(
+                f"loss is {self.loss}, but every stage has a loss of its own. Remove theirs, or "
+                f"pass loss={self.loss} on the command line, which replaces them."
+            )
         return self
 
     @property
@@ -168,9 +245,24 @@ class TrainConfig(Settings):
         return f"{self.seconds:,g} seconds" if self.seconds else f"{self.steps:,} steps"
 
     @property
+    def losses(self) -> list[str]:
+        """Of each stage."""
+        return [stage.loss or self.loss for stage in self.stages]
+
+    @property
     def imports(self) -> tuple[str, ...]:
-        """The user's code that training runs."""
-        return self.model.imports
+        """The user's code that the workers run. Callbacks run on the driver."""
+        metrics = [name for name in self.metrics.values() if name not in LOSSES]
+        return tuple(dict.fromkeys([*self.model.imports, *self._training_code, *metrics]))
+
+    @property
+    def _training_code(self) -> list[str]:
+        return [*(name for name in self.losses if name not in LOSSES), *self.optimizer.imports]
+
+    def code_tags(self) -> dict[str, str]:
+        """Digests of the user's code that decides the weights."""
+        own = self._training_code
+        return self.model.code_tags() | ({"training.code": code_digest(own)} if own else {})
 
     def weight(self, source: str) -> float:
         if not self.sources:
@@ -185,8 +277,15 @@ class TrainConfig(Settings):
 
     def decisive(self) -> dict[str, Any]:
         """All that decides a run's numbers, apart from its data."""
-        settings = self.model_dump(mode="json", exclude={"data", *OPERATIONAL})
-        return settings | self.model.code_tags()
+        return self.decisive_settings() | self.code_tags()
+
+    def decisive_settings(self) -> dict[str, Any]:
+        """The same without the code. It is equal for configs that only place a loss differently."""
+        unused = {"data", "loss", *["ema"] * (not self.ema), *OPERATIONAL}
+        settings = self.model_dump(mode="json", exclude=unused)
+        for stage, loss in zip(settings["stages"], self.losses, strict=True):
+            stage["loss"] = loss
+        return settings
 
     def worker_counts(self) -> list[int]:
         size = self.batch_size // self.micro_batches
@@ -215,6 +314,7 @@ class TrainConfig(Settings):
             # The run's noise is for rollouts, and only they have latents that drift.
             noise, consistency = noise or 0.0, 0.0
         return stage.replace(
+            loss=stage.loss or self.loss,
             relative_noise=stage.noise_scale * (self.relative_noise if noise is None else noise),
             consistency=self.consistency if consistency is None else consistency,
         )

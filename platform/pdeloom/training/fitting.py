@@ -1,5 +1,6 @@
 """Fitting a config to its data: every `auto` decided, and every misfit refused."""
 
+import inspect
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -7,11 +8,14 @@ from typing import NamedTuple, Self
 import torch
 
 from pdeloom.base.errors import UsageError, suggest
+from pdeloom.base.source_code import users_object
 from pdeloom.data.reader import SourceReader
 from pdeloom.fields.coarsening import check_factor
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Architecture, Model
+from pdeloom.objectives.losses import LOSSES
 from pdeloom.training.config import FittedConfig, Stage, TrainConfig
+from pdeloom.training.custom_optimizer import check_optimizer
 from pdeloom.training.verification import verified
 
 _USUAL_HISTORY, _USUAL_HORIZON, _USUAL_FREE_STEPS = 10, 16, 200
@@ -73,6 +77,9 @@ def fit(
     crop, architecture = _with_crops(config, config.model.fitted_to(descriptions), descriptions)
     with torch.random.fork_rng(devices=[]):
         model = architecture.build(descriptions, history)
+        if config.optimizer.imports:
+            check_optimizer(config.optimizer, model)
+    _check_functions(config, descriptions)
     tightest = min(outlines, key=lambda outline: outline.train_frames)
     stages = [
         _fit_stage(n, stage, history, tightest, model) for n, stage in enumerate(config.stages)
@@ -102,6 +109,27 @@ def fit(
         "validate_every": min(max(config.steps // 10, 20), 5000) if every == "auto" else every,
     }
     return FittedConfig.model_validate(dict(config) | decided)
+
+
+def _check_functions(config: TrainConfig, sources: Sequence[Description]) -> None:
+    scoring = [*config.losses, *config.metrics.values()]
+    for source in (source for source in sources if source.grid.mesh and "h1" in scoring):
+        raise UsageError(
+            f"h1 takes differences along a grid's axes, and '{source.name}' is on a mesh. Use "
+            "relative_l2, or a function of your own."
+        )
+    calls = [(name, ("prediction", "truth", "context")) for name in scoring if name not in LOSSES]
+    for name, arguments in [*calls, *((name, ("event",)) for name in config.callbacks)]:
+        function = users_object(name)
+        try:
+            inspect.signature(getattr(function, "forward", function)).bind(*arguments)
+        except TypeError as error:
+            raise UsageError(
+                f"{name} is called with ({', '.join(arguments)}), which it does not take: {error}. "
+                "Give it those arguments."
+            ) from None
+        except ValueError:
+            continue  # a built-in function has no signature to check
 
 
 def _with_crops(

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from pdeloom.base.errors import DivergedError, StoppedError, lacks_memory
 from pdeloom.base.storage import Location
@@ -18,10 +19,11 @@ from pdeloom.training.budget import Budget
 from pdeloom.training.checkpoints import Checkpoint, Checkpoints
 from pdeloom.training.config import Stage
 from pdeloom.training.engines.plain import Engine
-from pdeloom.training.events import Event, Meter, Reporter
+from pdeloom.training.events import Event, Meter, Metrics, Reporter
 from pdeloom.training.fitting import trainable_parts
 from pdeloom.training.group import Group
 from pdeloom.training.hardware import describe_hardware, uses_bfloat16, uses_tf32
+from pdeloom.training.metrics import custom_metrics
 from pdeloom.training.plan import Plan, RunData
 from pdeloom.training.tally import Tally
 from pdeloom.training.validation import Validated, any_blows_up, as_metrics, overall, validate
@@ -33,9 +35,16 @@ STABILITY_PRICE = 1.5
 def stage_objective(emulator: Emulator, stage: Stage, bfloat16: bool) -> Objective:
     """The emulator ready to train, with the parts that this stage leaves alone frozen."""
     parts = trainable_parts(stage, emulator.model)
-    for name, part in emulator.model.named_children():
-        part.requires_grad_(name in parts)
-    return Objective(emulator, stage, bfloat16).train()
+    objective, model = Objective(emulator, stage, bfloat16).train(), emulator.model
+    for name, part in model.named_children():
+        if name not in parts:
+            part.requires_grad_(False)
+            for layer in part.modules():
+                if isinstance(layer, _BatchNorm):
+                    layer.eval()
+        else:
+            part.requires_grad_(True)
+    return objective
 
 
 class Trainer:
@@ -126,7 +135,7 @@ class Trainer:
                     self._report(Event(step, meter.read() | {("lr", None): rate}))
                 if budget.has_passed(config.validate_every) or budget.is_spent:
                     with meter.paused():
-                        self._validate(engine.weights(), stage)
+                        self._validate(engine.evaluation_weights(), stage)
                 budget.mark()
                 if budget.is_spent or self.state.position.stale == stage.patience:
                     break
@@ -161,7 +170,7 @@ class Trainer:
     def _leave_stage(self, engine: Engine, steps: range, early: bool) -> None:
         if early:
             self._say(f"No new best in {self.state.position.stale} validations: the stage ends.")
-        self.state = replace(self.state, weights=self.state.best or engine.weights())
+        self.state = replace(self.state, weights=self.state.best or engine.evaluation_weights())
         if self.config.seconds:
             self._move(by_clock=(steps.stop, self.state.position.step))
         else:
@@ -177,7 +186,7 @@ class Trainer:
         # A stage's shorter horizon chooses its checkpoints, but the curve keeps to the run's.
         if self.config.validated_steps(stage) < self.config.horizon:
             found = self._errors(weights, stage.replace(horizon=None))
-        self._report(Event(position.step, as_metrics(found)))
+        self._report(Event(position.step, as_metrics(found) | self._custom(weights, stage)))
         better = score < (math.inf if position.best_score is None else position.best_score)
         blows_up = None
         if position.stage == len(self.config.stages) - 1 and self.config.free_steps:
@@ -230,6 +239,12 @@ class Trainer:
 
     def _errors(self, weights: dict[str, torch.Tensor], stage: Stage) -> dict[str, Validated]:
         return validate(self._with(weights), self.data.readers, self.config, stage, self.group)
+
+    def _custom(self, weights: dict[str, torch.Tensor], stage: Stage) -> Metrics:
+        if not self.config.metrics:
+            return {}
+        emulator, whole = self._with(weights), stage.replace(horizon=None)
+        return custom_metrics(emulator, self.data.readers, self.config, whole, self.group)
 
     def _save(self, engine: Engine | None = None) -> None:
         state = self.state

@@ -32,6 +32,9 @@ class ZeroEngine(Engine):
         self._engine.destroy()
         super().close()
 
+    def _place(self) -> tuple[int, int]:
+        return distributed.get_rank(), distributed.get_world_size()
+
     def _distribute(self) -> dict[str, Layout]:
         shapes = {
             rule: [parameter.shape for parameter in named.values()]
@@ -41,6 +44,8 @@ class ZeroEngine(Engine):
             model=self.objective, optimizer=self.optimizer, config=self._settings()
         )
         if self.config.zero_stage == 0:
+            # At this stage, DeepSpeed's own clipping fails on a scalar parameter.
+            self.optimizer.register_step_pre_hook(lambda *_: self._clip())
             return super()._distribute()
         if self.config.zero_stage == 3:
             shards, locate = zero.fp32_partitioned_groups_flat, _stage_3_fragment
@@ -68,11 +73,10 @@ class ZeroEngine(Engine):
         values = sum(parameter.numel() for parameter in self.model.parameters())
         # The default buckets reserve gigabytes, whatever the size of the model.
         bucket = min(2 * values, 50_000_000)
-        share = config.batch_size // config.micro_batches // distributed.get_world_size()
         return {
-            "train_micro_batch_size_per_gpu": share,
+            "train_micro_batch_size_per_gpu": self._clips,
             "gradient_accumulation_steps": config.micro_batches,
-            "gradient_clipping": config.optimizer.clip,
+            "gradient_clipping": config.optimizer.clip if config.zero_stage else 0,
             "zero_allow_untested_optimizer": True,
             "steps_per_print": 1 << 62,
             "zero_optimization": {
