@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import pdeloom
+from pdeloom.base.documents import read_document
 from pdeloom.base.errors import DivergedError, RunError, StoppedError, UsageError
 from pdeloom.base.storage import Location
 from pdeloom.emulator.emulator import Emulator
@@ -12,7 +13,14 @@ from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.events import Recorder
 from pdeloom.training.local import train_here
-from tests.support import last_checkpoint, make_plan, mixed_dataset, predictions
+from tests.support import (
+    describe,
+    last_checkpoint,
+    make_plan,
+    mixed_dataset,
+    predictions,
+    wave_dataset,
+)
 
 TWO_STAGES = {"steps": 10, "validate_every": 2, "stages": [{}, {"rollout": 2}]}
 
@@ -138,6 +146,14 @@ def test_a_frozen_part_does_not_move_and_all_others_do(tmp_path, dataset):
 def test_a_config_that_does_not_fit_is_refused(tmp_path, dataset, settings, message):
     with pytest.raises(UsageError, match=message):
         make_plan(tmp_path, dataset, **settings)
+
+
+def test_a_decoders_finer_grid_has_a_curve_of_its_own(tmp_path):
+    dataset = wave_dataset(tmp_path / "data", [describe("a", (16, 16))])
+    model, stages = read_document("hre-quick", "config")["model"], [{}, {"objective": "decoding"}]
+    run = train_here(make_plan(tmp_path, dataset, model=model, steps=2, stages=stages))
+    assert list(run.curve("validation/nrmse")) == [1]
+    assert list(run.curve("validation_at_factor_1/nrmse")) == [2]
 
 
 def test_auto_settings_fit_short_trajectories(tmp_path, dataset):

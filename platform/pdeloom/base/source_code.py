@@ -195,7 +195,7 @@ def _contents(item: Any, depth: int = 0) -> Any:
     if isinstance(item, int | float | str | bytes):
         return item
     if isinstance(item, CodeType):
-        parts = [item.co_code, item.co_names, item.co_consts]
+        parts: list[Any] = [item.co_code, item.co_names, item.co_consts]
     elif inspect.isfunction(item):
         held = inspect.getclosurevars(item).nonlocals.values()
         parts = [item.__code__, item.__defaults__, *(v for v in held if not inspect.isclass(v))]

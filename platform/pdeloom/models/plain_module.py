@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Description
-from pdeloom.models.interface import Context, WindowModel
+from pdeloom.models.step import AutoregressiveModel, Output, State
 
 
-class PlainModule(WindowModel):
+class PlainModule(AutoregressiveModel):
     """The network reads the history and the inputs, and writes each field's change in one frame.
 
     A source with fewer fields or inputs than another leaves the spare channels at 0.
@@ -31,7 +31,8 @@ class PlainModule(WindowModel):
         fields, inputs = _widths(sources)
         return {"in_channels": history * fields + inputs, "out_channels": fields}
 
-    def predict(self, frames: Tensor, context: Context) -> Tensor:
+    def network_output(self, state: State) -> Output:
+        frames, context = state.frames, state.context
         batch, _, fields, *grid = frames.shape
         x = _padded(frames, 2, self._fields).flatten(1, 2)
         if context.inputs is not None:
@@ -44,7 +45,7 @@ class PlainModule(WindowModel):
                 f"{type(self.network).__name__} took {list(x.shape)} and returned {found}. It "
                 f"must return a tensor [batch, out_channels, *grid] = {wanted}."
             )
-        return frames[:, -1] + change[:, :fields] * context.change.view(-1, *[1] * len(grid))
+        return Output(change[:, :fields])
 
 
 def _widths(sources: Sequence[Description]) -> tuple[int, int]:

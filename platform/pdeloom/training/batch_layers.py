@@ -13,12 +13,12 @@ _DROPOUTS = {nn.Dropout: None, nn.Dropout1d: 2, nn.Dropout2d: 2, nn.Dropout3d: 2
 
 def synchronise_layers(model: nn.Module, rank: int, workers: int, clips: int) -> None:
     """Make them act as on the whole micro-batch, of which this worker has `clips` clips."""
-    layer: Any
-    for layer in model.modules():
+    layers: list[Any] = list(model.modules())
+    for layer in layers:
         if type(layer) in _DROPOUTS and 0 < layer.p < 1:
             layer.forward = partial(_dropout, layer, range(rank * clips, (rank + 1) * clips))
         elif isinstance(layer, _BatchNorm) and workers > 1:
-            layer.forward = partial(_batch_norm, layer)
+            layer.forward = partial(_batch_norm, layer)  # type: ignore[method-assign]
 
 
 def _dropout(layer: Any, clips: range, x: Tensor) -> Tensor:

@@ -164,8 +164,8 @@ def _learning(emulator: Emulator, config: TrainConfig) -> None:
 
     def loss() -> float:
         # With the same dropout masks before and after.
-        torch.manual_seed(config.seed)
-        return engine.objective(batch).item()
+        with torch.random.fork_rng(devices=[]):
+            return engine.objective(batch).item()
 
     before = loss()
     for done in range(_STEPS):

@@ -27,6 +27,7 @@ class CustomOptimizer(ShardableOptimizer):
         super().__init__(model, lambda name, parameter: _RULE)
         self.settings = settings
 
+    @torch.no_grad()
     def attach(self, layouts: dict[str, Layout], saved: dict[str, Tensor]) -> None:
         self.layouts, layout = layouts, layouts[_RULE]
         self._whole = [nn.Parameter(whole.detach()) for whole in layout.gather(layout.local)]

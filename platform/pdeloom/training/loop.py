@@ -186,7 +186,7 @@ class Trainer:
         # A stage's shorter horizon chooses its checkpoints, but the curve keeps to the run's.
         if self.config.validated_steps(stage) < self.config.horizon:
             found = self._errors(weights, stage.replace(horizon=None))
-        self._report(Event(position.step, as_metrics(found) | self._custom(weights, stage)))
+        self._report(Event(position.step, self._metrics(found, weights, stage)))
         better = score < (math.inf if position.best_score is None else position.best_score)
         blows_up = None
         if position.stage == len(self.config.stages) - 1 and self.config.free_steps:
@@ -240,11 +240,20 @@ class Trainer:
     def _errors(self, weights: dict[str, torch.Tensor], stage: Stage) -> dict[str, Validated]:
         return validate(self._with(weights), self.data.readers, self.config, stage, self.group)
 
-    def _custom(self, weights: dict[str, torch.Tensor], stage: Stage) -> Metrics:
-        if not self.config.metrics:
-            return {}
-        emulator, whole = self._with(weights), stage.replace(horizon=None)
-        return custom_metrics(emulator, self.data.readers, self.config, whole, self.group)
+    def _metrics(
+        self, found: dict[str, Validated], weights: dict[str, torch.Tensor], stage: Stage
+    ) -> Metrics:
+        config, emulator, metrics = self.config, self._with(weights), as_metrics(found)
+        if config.metrics:
+            whole = stage.replace(horizon=None)
+            metrics |= custom_metrics(emulator, self.data.readers, config, whole, self.group)
+        # A curve keeps to one grid, so a decoder's finer one has curves of its own.
+        usual = next((one for one in config.stages if one.objective == "rollout"), stage)
+        own, common = (
+            config.validated_factor(one, emulator.model.resolutions) for one in (stage, usual)
+        )
+        prefix = "validation" if own == common else f"validation_at_factor_{own}"
+        return {(f"{prefix}/{name}", source): value for (name, source), value in metrics.items()}
 
     def _save(self, engine: Engine | None = None) -> None:
         state = self.state

@@ -42,7 +42,7 @@ def custom_metrics(
     for place, name in enumerate(config.metrics):
         by_source = {source: values[place] for source, values in found.items()}
         for source, value in [(None, fmean(by_source.values())), *by_source.items()]:
-            metrics[f"validation/{name}", source] = value
+            metrics[name, source] = value
     return metrics
 
 

@@ -145,9 +145,9 @@ def overall(found: dict[str, Validated]) -> float:
 
 def as_metrics(found: dict[str, Validated]) -> Metrics:
     metrics: Metrics = {
-        ("validation/nrmse", None): overall(found),
-        ("validation/rel_l2", None): fmean(one.rel_l2 for one in found.values()),
+        ("nrmse", None): overall(found),
+        ("rel_l2", None): fmean(one.rel_l2 for one in found.values()),
     }
     for name, one in found.items():
-        metrics |= {("validation/nrmse", name): one.nrmse, ("validation/rel_l2", name): one.rel_l2}
+        metrics |= {("nrmse", name): one.nrmse, ("rel_l2", name): one.rel_l2}
     return metrics
