@@ -1,4 +1,7 @@
-"""neuraloperator's FNO, trained as it is: python examples/neuraloperator_fno.py DATA [STEPS]"""
+"""neuraloperator's FNO, trained as it is. It needs `pip install neuraloperator`.
+
+python examples/neuraloperator_fno.py DATA [STEPS]
+"""
 
 import sys
 

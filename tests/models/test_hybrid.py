@@ -100,7 +100,7 @@ def test_an_equation_named_for_imported_data_takes_their_parameter(tmp_path):
     ("solver", "message"),
     [
         ({}, "names no equation"),
-        ({"function": "tests.models.solvers:nothing"}, "There is no function"),
+        ({"function": "tests.models.solvers:nothing"}, "no class or function"),
         ({"function": "tests.models.solvers:damped", "coefficients": {"c": 1}}, "cannot be called"),
         ({"function": "tests.models.solvers:misshapen"}, "returned the shape"),
         ({"function": "tests.models.solvers:damped", "substeps": 2}, "takes its own steps"),

@@ -38,6 +38,7 @@ def rollout(model, data, **allowed):
     return pdeloom.load(model, **allowed).rollout(start, 2)
 
 
+@pytest.mark.filterwarnings("error:The code of")
 def test_a_notebooks_run_resumes_and_its_model_loads_when_the_class_is_given(cli, data):
     def train(callback, **more):
         cell = run_cell()

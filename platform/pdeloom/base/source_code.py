@@ -5,6 +5,7 @@ notebook's cell or in the running script, a lambda, a closure) is named `__main_
 workers through Ray, and is never stored.
 """
 
+import dis
 import hashlib
 import inspect
 import os
@@ -44,7 +45,7 @@ def _checked_reference(text: str) -> str:
 Reference = Annotated[str, AfterValidator(_checked_reference)]
 
 
-def users_module(reference: str) -> ModuleType:
+def _module(reference: str) -> ModuleType:
     # As under `python -m`, but last, so that a file here hides no installed package.
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
@@ -61,7 +62,7 @@ def users_object(reference: str) -> Any:
     """The class or function that `module:name` names."""
     if reference in _bound:
         return _bound[reference]
-    module, name = users_module(reference), reference.partition(":")[2]
+    module, name = _module(reference), reference.partition(":")[2]
     if callable(found := getattr(module, name, None)):
         return found
     if _is_main(reference):
@@ -156,7 +157,7 @@ def blamed_on(what: str) -> Iterator[None]:
 
 def source_of(module: str) -> Path:
     """The file, or the whole package, that it lies in."""
-    top = sys.modules[users_module(module).__name__.partition(".")[0]]
+    top = sys.modules[_module(module).__name__.partition(".")[0]]
     return Path(next(iter(getattr(top, "__path__", [])), None) or str(top.__file__)).resolve()
 
 
@@ -191,11 +192,16 @@ def _object_digest(code: Any) -> str:
 
 
 def _contents(item: Any, depth: int = 0) -> Any:
-    """Its bytecode and the plain values that it holds, since a cell's text may be gone."""
+    """Its operands, its operators and the plain values that it holds. Its text may be gone."""
     if isinstance(item, int | float | str | bytes):
         return item
     if isinstance(item, CodeType):
-        parts: list[Any] = [item.co_code, item.co_names, item.co_consts]
+        # The opcodes themselves differ between a cell and a file that hold the same text.
+        parts: list[Any] = [
+            step.argrepr if step.opname == "BINARY_OP" else step.argval
+            for step in dis.get_instructions(item)
+            if step.argrepr and step.opcode not in dis.hasjrel
+        ]
     elif inspect.isfunction(item):
         held = inspect.getclosurevars(item).nonlocals.values()
         parts = [item.__code__, item.__defaults__, *(v for v in held if not inspect.isclass(v))]

@@ -9,7 +9,6 @@ from torch import nn
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.keywords import checked_keywords, keywords_of, references_in
-from pdeloom.base.source_code import ALLOW_VARIABLE as ALLOW_VARIABLE
 from pdeloom.base.source_code import blamed_on, check_imports, users_object
 from pdeloom.fields.description import Description, Domain
 from pdeloom.models.interface import Architecture, Model

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.settings import Settings
-from pdeloom.base.source_code import source_digest, source_of
+from pdeloom.base.source_code import code_digest
 from pdeloom.fields.description import Description, Domain
 from pdeloom.fields.promises import Corrector
 from pdeloom.models.noise import Noise, noisy_frames
@@ -156,18 +155,12 @@ class Architecture(Settings):
 
     @property
     def imports(self) -> tuple[str, ...]:
-        """The user's modules that building it runs."""
+        """The user's code that building it runs, each as `module:name`."""
         return ()
 
     def code_tags(self) -> dict[str, str]:
-        """What identifies those modules' source."""
-        sources = dict.fromkeys(map(source_of, self.imports))
-        return {"model.code": "+".join(map(source_digest, sources))} if sources else {}
-
-    def code_files(self) -> list[Path]:
-        """The files and packages that workers need, unless they are installed."""
-        sources = dict.fromkeys(map(source_of, self.imports))
-        return [path for path in sources if not {"site-packages", "dist-packages"} & {*path.parts}]
+        """A digest of that code."""
+        return {"model.code": code_digest(self.imports)} if self.imports else {}
 
     def guarantee(self, source: Description) -> str | None:
         """The hard constraint that the architecture itself puts on a source."""

@@ -29,7 +29,7 @@ class HybridSettings(Architecture):
 
     @property
     def imports(self) -> tuple[str, ...]:
-        own = [self.solver.function.partition(":")[0]] if self.solver.function else []
+        own = [self.solver.function] if self.solver.function else []
         return (*own, *self.correction.imports)
 
     @property

@@ -14,7 +14,7 @@ from torch import Tensor
 from pdeloom.base.constants import constant
 from pdeloom.base.errors import RunError, UsageError
 from pdeloom.base.settings import Settings
-from pdeloom.base.source_code import REFERENCE, users_module
+from pdeloom.base.source_code import REFERENCE, users_object
 from pdeloom.fields.coarsening import check_factor, coarsen_description
 from pdeloom.fields.description import Description, Grid
 from pdeloom.fields.resampling import resample
@@ -186,9 +186,7 @@ def _check_fit(equation: Equation, source: Description, given: list[str]) -> Non
 class _Function:
     def __init__(self, settings: SolverSettings, source: Description) -> None:
         self._settings, self._source, reference = settings, source, str(settings.function)
-        found = getattr(users_module(reference), reference.partition(":")[2], None)
-        if not callable(found):
-            raise UsageError(f"There is no function {reference}. Define it as step(u, dt, ...).")
+        found = users_object(reference)
         self._function: Callable[..., Any] = found
         offered = {*source.input_names, *source.coefficients, *settings.coefficients}
         spec = inspect.signature(found).parameters
