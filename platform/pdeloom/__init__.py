@@ -4,13 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pdeloom.api import TrainResult, TuneResult, evaluate, train, tune
+    from pdeloom.api import CallbackEvent, TrainResult, TuneResult, evaluate, train, tune
     from pdeloom.base.errors import BlowUpError, RunError, TrustWarning, UsageError
     from pdeloom.data.dataset import open_dataset
     from pdeloom.emulator.emulator import Emulator
     from pdeloom.emulator.stepper import Stepper
     from pdeloom.importers.api import import_data
-    from pdeloom.launch.callbacks import CallbackEvent
     from pdeloom.loading import load
     from pdeloom.models.interface import Context, Model
     from pdeloom.models.layers.convolution import Conv
@@ -53,7 +52,7 @@ __all__ = [
 # Resolved on first use, so that `pdeloom --help` does not wait for torch.
 _HOMES = {
     "BlowUpError": "pdeloom.base.errors",
-    "CallbackEvent": "pdeloom.launch.callbacks",
+    "CallbackEvent": "pdeloom.api",
     "Context": "pdeloom.models.interface",
     "Conv": "pdeloom.models.layers.convolution",
     "Emulator": "pdeloom.emulator.emulator",

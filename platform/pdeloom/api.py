@@ -12,6 +12,7 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.source_code import AllowImport, allowed_names
 from pdeloom.data.dataset import Dataset
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.training.events import CallbackEvent as CallbackEvent
 
 if TYPE_CHECKING:
     import optuna

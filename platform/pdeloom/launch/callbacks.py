@@ -1,28 +1,12 @@
 """A run's callbacks. They run once, on the driver, however many workers there are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from pdeloom.base.errors import RunError, UsageError
 from pdeloom.base.source_code import blamed_on, users_object
 from pdeloom.launch.monitor import Listener
 from pdeloom.tracking.run import metric_name
-from pdeloom.training.events import Event
-
-
-@dataclass(frozen=True)
-class CallbackEvent:
-    """What a callback is given, each time that training logs metrics.
-
-    Attributes:
-        step: The optimiser steps taken so far.
-        metrics: By their names in MLflow, such as `train/loss` or `validation/nrmse`.
-        run_id: The MLflow run.
-    """
-
-    step: int
-    metrics: dict[str, float]
-    run_id: str
+from pdeloom.training.events import CallbackEvent, Event
 
 
 class Callbacks:

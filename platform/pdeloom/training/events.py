@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -20,6 +21,21 @@ class Event(NamedTuple):
     tags: dict[str, str] | None = None
     # In the config's steps, which under a budget of seconds are not those that were taken.
     progress: float = -1
+
+
+@dataclass(frozen=True)
+class CallbackEvent:
+    """What a callback is given, each time that training logs metrics.
+
+    Attributes:
+        step: The optimiser steps taken so far.
+        metrics: By their names in MLflow, such as `train/loss` or `validation/nrmse`.
+        run_id: The MLflow run.
+    """
+
+    step: int
+    metrics: dict[str, float]
+    run_id: str
 
 
 class Reporter(Protocol):
