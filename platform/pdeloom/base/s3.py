@@ -22,6 +22,9 @@ from pdeloom.base.storage import redact
 
 # Some stores send these with a status of 400 or 403.
 _THROTTLED = ("SlowDown", "Throttl", "RequestLimitExceeded", "TooManyRequests", "RequestTimeout")
+# By their ids. fsspec drops its clients in a forked process, and finalising them there would close
+# the connections that the parent still uses.
+_CLIENTS: dict[int, S3FileSystem] = {}
 
 
 class _BufferedBody:
@@ -92,7 +95,8 @@ def _client(kind: type[S3FileSystem], **config: Any) -> S3FileSystem:
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     config["retries"] = {"total_max_attempts": 1}
     anonymous = _lacks_credentials(tuple(i for i in os.environ.items() if i[0].startswith("AWS_")))
-    return kind(anonymous, endpoint_url=endpoint, config_kwargs=config, use_listings_cache=False)
+    client = kind(anonymous, endpoint_url=endpoint, config_kwargs=config, use_listings_cache=False)
+    return _CLIENTS.setdefault(id(client), client)
 
 
 @cache

@@ -45,7 +45,17 @@ class Start(NamedTuple):
 
 
 class Stepper(nn.Module):
-    """Frames go in and come out as `description` stores them: physical, less each datum."""
+    """A model bound to one source, which `Emulator.stepper` makes.
+
+    Frames go in and come out as a dataset stores them: in physical units, less each datum.
+
+    Args:
+        model: The network, which works on normalised frames.
+        known: The source whose weights, statistics and constraints apply.
+        context: What the model is told of the data, with the fields in the model's order.
+        description: The data, with the fields in their own order.
+        order: For each of the model's fields, its position among the data's.
+    """
 
     mean: Tensor
     scale: Tensor
@@ -59,7 +69,6 @@ class Stepper(nn.Module):
         description: Description,
         order: tuple[int, ...],
     ) -> None:
-        """`context` has the fields in the model's order, and `order` finds them in the data."""
         super().__init__()
         self.model, self.known, self.context, self.description = model, known, context, description
         self.order = order
@@ -76,9 +85,11 @@ class Stepper(nn.Module):
         self._areas: dict[int, Tensor] = {}
 
     def normalise(self, frames: Tensor) -> Tensor:
+        """Stored `frames` as the model reads them."""
         return (frames - self.mean) / self.scale
 
     def restore(self, frames: Tensor) -> Tensor:
+        """Normalised `frames` as they are stored."""
         return frames * self.scale + self.mean
 
     def start(
@@ -88,9 +99,16 @@ class Stepper(nn.Module):
         origins: Tensor | None = None,
         bounds: Tensor | None = None,
     ) -> Start:
-        """From normalised frames on the grid that the model reads, which are NaN where masked."""
+        """What a rollout begins with.
+
+        Args:
+            history: Normalised frames on the grid that the model reads, NaN where masked.
+            inputs: By name, in physical units on the stored grid.
+            origins: In training on crops, where each begins on the stored grid.
+            bounds: Each rollout's, from `bounds_of`. Training has none.
+        """
         reads, writes, _ = self.model.resolutions
-        corrector = self.corrector(history[:, -1], reads, writes, bounds, origins is not None)
+        corrector = self._corrector(history[:, -1], reads, writes, bounds, origins is not None)
         restorers = {name: scaling.restored for name, scaling in self.known.scalings.items()}
         units = Units(self.mean, self.scale, restorers)
         context = replace(self.context, corrector=corrector, units=units, origins=origins)
@@ -103,7 +121,7 @@ class Stepper(nn.Module):
         return Start(history, context, forcing, bounds=bounds)
 
     def areas(self, factor: int) -> Float[Tensor, "*grid"] | None:
-        """On a grid with a latitude, each cell's share of the surface, at a coarsening of it."""
+        """On a grid with a latitude, each cell's share of the surface, coarsened by `factor`."""
         source = self.context.description
         if source.grid.latitude is None:
             return None
@@ -114,14 +132,14 @@ class Stepper(nn.Module):
         return self._areas[factor]
 
     def bounds_of(self, history: Tensor, inputs: Inputs) -> Float[Tensor, "2 batch field"] | None:
-        """For the rollouts from stored frames whose fields are in the model's order."""
+        """The bounds for a stored `history`, in the model's order of fields, and its `inputs`."""
         if self.bounds is None:
             return None
         inputs = {name: values.detach().to(self.mean.device) for name, values in inputs.items()}
         history = history.detach().to(self.mean.device)
         return self.known.constraints.applicable(self.bounds, history, inputs)
 
-    def corrector(
+    def _corrector(
         self, frame: Tensor, have: int, want: int, bounds: Tensor | None, cropped: bool
     ) -> Corrector | None:
         """For the frames that follow a normalised one, on that grid or on another coarsening."""
@@ -156,7 +174,10 @@ class Stepper(nn.Module):
     ) -> Callable[[Any], Tensor]:
         """From a state to its normalised frame, which keeps the constraints whatever the model is.
 
-        `stored` is the newest frame on the stored grid, whose totals a coarser one may have lost.
+        Args:
+            start: What the rollout began with.
+            decoding: Whether to read through the model's decoder.
+            stored: The newest frame on the stored grid, whose totals a coarser one may have lost.
         """
         (reads, writes, decodes), model = self.model.resolutions, self.model
         if not decoding and (model.corrects or start.context.corrector is None):
@@ -165,11 +186,12 @@ class Stepper(nn.Module):
         newest = newest if valid is None else torch.where(valid, newest, torch.nan)
         known = (newest, reads) if stored is None else (stored, 1)
         want, cropped = decodes or writes if decoding else writes, start.context.origins is not None
-        correct = self.corrector(*known, want, start.bounds, cropped)
+        correct = self._corrector(*known, want, start.bounds, cropped)
         output = model.decode if decoding else model.read
         return output if correct is None else lambda state: correct(output(state))
 
     def first_state(self, start: Start) -> Any:
+        """The model's state at the `start`, with its noise if it has any."""
         if start.noise is None:
             return self.model.encode(start.history, start.context)
         return self.model.encode_with_noise(start.history, start.context, start.noise)
@@ -179,8 +201,11 @@ class Stepper(nn.Module):
     ) -> Iterator[Any]:
         """The model's state after each step.
 
-        With `recompute`, the backward pass repeats each step instead of keeping its activations.
-        `pushforward` steps come first, which record no gradients and are not yielded.
+        Args:
+            start: What the rollout begins with.
+            steps: How many states to yield.
+            recompute: Let the backward pass repeat each step instead of keeping its activations.
+            pushforward: Steps that come first, record no gradients and are not yielded.
         """
         step: Any = self.model.step
         if recompute:
@@ -201,7 +226,14 @@ class Stepper(nn.Module):
     def frames(
         self, history: Tensor, steps: int, inputs: Inputs | None = None, factor: int | None = None
     ) -> Iterator[Float[Tensor, "batch field *target"]]:
-        """Predictions one by one, on the stored grid coarsened by `factor`."""
+        """Predictions one by one, without gradients or a check for blow-ups.
+
+        Args:
+            history: Stored frames, as [batch, time, field, x(, y)].
+            steps: How many frames to predict.
+            inputs: By name, each with a batch axis, in physical units.
+            factor: Predict on the stored grid coarsened by this. Default: the model's finest.
+        """
         yield from self._in_full_precision(self.unwatched(history, steps, inputs or {}, factor))
 
     def forward(
@@ -210,7 +242,13 @@ class Stepper(nn.Module):
         steps: int,
         inputs: Inputs | None = None,
     ) -> Float[Tensor, "batch step field *finest"]:
-        """The frames that follow `history`, with their gradients. Raises at a blow-up."""
+        """The frames that follow a history, with their gradients. Raises at a blow-up.
+
+        Args:
+            history: Stored frames, as [batch, time, field, x(, y)].
+            steps: How many frames to predict.
+            inputs: By name, each with a batch axis, in physical units.
+        """
         points = history.shape[3:].numel() // self.model.resolutions.reads ** (history.ndim - 3)
         size = max(1, _POINTS_AT_ONCE.get(self.mean.device.type, 1 << 16) // points)
         parts = [
@@ -261,7 +299,7 @@ class Stepper(nn.Module):
     def unwatched(
         self, history: Tensor, steps: int, inputs: Inputs, factor: int | None = None
     ) -> Iterator[Tensor]:
-        """The arithmetic alone, as an export holds it."""
+        """As `frames` of `history`, `steps`, `inputs` and `factor`, in a form that exports."""
         (reads, writes, decodes), source = self.model.resolutions, self.context.description
         factor, history = factor or decodes or writes, history.to(self.mean.device)
         history = history if self._order is None else history[:, :, self._order]

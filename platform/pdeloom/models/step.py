@@ -47,14 +47,14 @@ class AutoregressiveModel(Model):
 
     @abstractmethod
     def network_output(self, state: State) -> Output:
-        """The network's part of a step."""
+        """The network's part of the step from `state`."""
 
     def rollout_cache(self, history: Tensor, context: Context) -> Any:
-        """What depends on the grid or the start alone, and serves every step."""
+        """What depends on the first `history` and `context` alone, and serves every step."""
         return None
 
     def frames_with_noise(self, state: State, noise: Noise) -> Tensor:
-        """The state's frames with errors such as a long rollout gathers."""
+        """The frames of `state` plus `noise`, which imitates the errors of a long rollout."""
         frames, context = state.frames, state.context
         if not isinstance(state.constraint, CurlConstraint):
             return context.with_noise(frames, noise)
