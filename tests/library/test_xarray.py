@@ -163,6 +163,13 @@ def test_dates_go_on_as_the_calendar_does(freq, clock, dt, calendar):
         assert list(following_times(history, 5, source).to_index()) == list(dates[3:])
 
 
+def test_monthly_means_stay_at_the_middle_of_their_months():
+    edges = xr.date_range("2020-01-01", periods=7, freq="MS")
+    dates = edges[:-1] + (edges[1:] - edges[:-1]) / 2
+    history = xr.DataArray(dates[:3], {"time": dates[:3]}).time
+    assert list(following_times(history, 3, None).to_index()) == list(dates[3:])
+
+
 def test_the_pretrained_model_takes_any_names():
     model, values = pdeloom.load("builtin:base"), waves(describe("a", (16,)), 4, 5)
     history = xr.DataArray(values[:, :, 0], {"t": 2 * np.arange(5)}, ("member", "t", "r"), "h").T

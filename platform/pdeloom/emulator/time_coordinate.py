@@ -19,13 +19,9 @@ def time_step(times: xr.DataArray, source: Description) -> float | None:
     numbers, clock = _counted(times, source)
     if len(times) < 2 or (times.dtype.kind not in "iuf" and source.clock is None):
         return None
-    step = converted(_spacing(numbers), clock, source.clock)
+    step, rounding = (converted(f(numbers), clock, source.clock) for f in (_spacing, _rounding))
     # Float32 times far from 0 have steps that are only roughly equal to the true one.
-    return (
-        source.dt
-        if abs(step - source.dt) <= converted(_rounding(numbers), clock, source.clock)
-        else step
-    )
+    return source.dt if abs(step - source.dt) <= rounding else step
 
 
 def following_times(
@@ -46,6 +42,8 @@ def following_times(
         values: Any = last + (later.astype(np.int64) if whole else later)
     elif clock and clock.unit == "months":
         values = [_months_later(last, round(months)) for months in later]
+        if _are_mid_month(times):
+            values = [_middle_of_month(date) for date in values]
     else:
         values = [last + timedelta(seconds=seconds) for seconds in later.tolist()]
     return xr.Variable(times.dims, pd.Index(values), times.attrs)
@@ -68,7 +66,7 @@ def _counted(times: xr.DataArray, source: Description | None) -> tuple[np.ndarra
         else:
             days = np.diff(seconds) / SECONDS_IN["days"]
             by_calendar = len(set(days)) > 1 or len({one.day for one in index}) == 1
-            monthly = len(days) > 0 and days.min() >= 28 and by_calendar
+            monthly = len(days) > 0 and days.min() >= 28 and (by_calendar or _are_mid_month(times))
         if monthly:
             return np.array([12 * one.year + one.month for one in index]), Clock(unit="months")
     return seconds, Clock(unit="seconds")
@@ -93,6 +91,16 @@ def _months_later(date: Any, months: int) -> Any:
     first = date.replace(year=date.year + years, month=month + 1, day=1)
     day = 31 if date.day == _days_in_month(date) else date.day
     return first.replace(day=min(day, _days_in_month(first)))
+
+
+def _are_mid_month(times: xr.DataArray) -> bool:
+    """Monthly means are often dated at the exact middle of their months."""
+    return all(date == _middle_of_month(date) for date in times.to_index())
+
+
+def _middle_of_month(date: Any) -> Any:
+    start = date.replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    return start + timedelta(days=_days_in_month(date) / 2)
 
 
 def _days_in_month(date: Any) -> int:
