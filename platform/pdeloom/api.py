@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -127,9 +127,10 @@ def tune(config: Path, data: Data | None = None, **settings: Any) -> TuneResult:
 
 
 def evaluate(
-    model: Path | Emulator,
+    model: Path | Emulator | Callable[..., Any],
     data: Path | Dataset,
     *,
+    history: int | None = None,
     split: str = "test",
     steps: int | None = None,
     source: str | Iterable[str] = (),
@@ -142,7 +143,25 @@ def evaluate(
     overwrite: bool = False,
     allow_import: AllowImport = (),
 ) -> dict[str, Any]:
-    """What `pdeloom evaluate --json` prints, with its flags as keywords."""
+    """Score a model on stored data. Returns what `pdeloom evaluate --json` prints.
+
+    Args:
+        model: A pdeloom model, its folder or its name in the registry. Or any function or torch
+            module from [batch, history, field, ...] to the next frame, in physical units.
+        data: A dataset or a recipe.
+        history: For a function or a torch module, the number of frames that it reads.
+        split: "train", "validation" or "test".
+        steps: The length of the scored rollouts. By default, the model's validated horizon.
+        source: The sources to score. By default, all.
+        as_source: The model's source whose weights and statistics serve these data.
+        allow: The kinds of difference from that source to accept, such as "dt".
+        factor: Score on the stored grid coarsened by this. By default, the model's finest grid.
+        free_steps: Also roll out this many steps without a truth, and check stability.
+        interval: The level of the error bands whose coverage is checked, such as 0.9.
+        report: A folder for an HTML report, which is also logged to MLflow.
+        overwrite: Whether to replace a report that is already there.
+        allow_import: The modules, or the classes themselves, that a custom model may use.
+    """
     for name, value in (("steps", steps), ("factor", factor), ("free_steps", free_steps)):
         if value is not None and value < 1:
             raise UsageError(f"{name} is {value}. Ask for at least 1.")
@@ -150,8 +169,9 @@ def evaluate(
         from pdeloom.launch.assessment import assess
 
         found = assess(
-            model if isinstance(model, Emulator) else os.fspath(model),
+            model if isinstance(model, Emulator) or callable(model) else os.fspath(model),
             _uri(data),
+            history=history,
             split=split,
             steps=steps,
             sources=_names(source),

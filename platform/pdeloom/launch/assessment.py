@@ -14,6 +14,7 @@ from pdeloom.data.generation import generate
 from pdeloom.emulator.emulator import Emulator, check_steps
 from pdeloom.evaluation.evaluate import Case, Score, cases
 from pdeloom.evaluation.free_run import FreeRun, free_run
+from pdeloom.evaluation.functions import StepFunction, function_emulator
 from pdeloom.loading import load, pinned
 from pdeloom.training.hardware import local_device
 from pdeloom.training.sources import DataEntry
@@ -46,7 +47,7 @@ class Assessment:
 
 
 def assess(
-    model: str | Emulator,
+    model: str | Emulator | StepFunction,
     data: str,
     *,
     split: str,
@@ -60,8 +61,10 @@ def assess(
     report: str | None,
     overwrite: bool,
     allow_import: Iterable[str],
+    history: int | None = None,
 ) -> Assessment:
     check_steps(free_steps or 1)
+    _check_history(model, history)
     entry = DataEntry.of(data, Location.of(storage_root()))
     folder = None if report is None else report_folder(report)
     outputs = Outputs([entry.location, *([model] if isinstance(model, str) else [])], overwrite)
@@ -70,11 +73,14 @@ def assess(
 
         for name in FILE_NAMES:
             outputs.claim(folder / name)
-    reference = pinned(model) if isinstance(model, str) else model.card.name
+    reference = None
     if isinstance(model, str):
-        model = load(reference, str(local_device()), allow_import)
+        model = load(reference := pinned(model), str(local_device()), allow_import)
     dataset = entry.open(generate)
     readers = [dataset.source(name) for name in dict.fromkeys(sources or dataset.sources)]
+    if not isinstance(model, Emulator):
+        stored = [reader.source for reader in readers]
+        model = function_emulator(model, stored, history or 1)
     chosen = cases(
         model, readers, split, steps, as_source, factor=factor, allow=allow, level=interval
     )
@@ -96,8 +102,19 @@ def assess(
             "free_steps": free_steps,
             "interval": interval,
         }
-        _report(found, reference, folder, outputs, flags)
+        _report(found, reference or model.card.name, folder, outputs, flags)
     return found
+
+
+def _check_history(model: str | Emulator | StepFunction, history: int | None) -> None:
+    if isinstance(model, str | Emulator):
+        if history is not None:
+            raise UsageError("A pdeloom model knows its own history. Leave history= out.")
+    elif history is None or history < 1:
+        raise UsageError(
+            "To score a function or a torch module, pass history=, the number of frames that it "
+            "reads, which is at least 1."
+        )
 
 
 def _report(
