@@ -94,7 +94,7 @@ def test_the_verdict_opens_the_terminal_the_report_and_the_mlflow_run(cli, tmp_p
     page = (tmp_path / "report/report.html").read_text()
     assert page.index(verdict) < page.index("<dl>")
     logged = MlflowClient(tracking_uri()).get_run(found["run_id"]).data
-    assert logged.tags["mlflow.note.content"].startswith(f"`line` **{verdict.partition(':')[0]}")
+    assert f"**{verdict.partition(':')[0]}** on `line`" in logged.tags["mlflow.note.content"]
     assert logged.metrics["test/free_run/blown_up/line"] == 4
 
 
@@ -105,7 +105,7 @@ def test_a_training_run_and_its_card_open_with_the_verdict(cli, tmp_path):
     )
     verdict = found["sources"]["line"]["verdict"]
     assert "free rollout(s) blew up within 4 steps" in verdict
-    client, opening = MlflowClient(tracking_uri()), f"`line` **{verdict.partition(':')[0]}"
+    client, opening = MlflowClient(tracking_uri()), f"**{verdict.partition(':')[0]}** on `line`"
     assert client.get_run(found["run_id"]).data.tags["mlflow.note.content"].startswith(opening)
     assert client.get_model_version("lnop-quick", "1").description.startswith(opening)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import sys
@@ -25,6 +26,7 @@ from pdeloom.emulator.saving import read_blueprint
 from pdeloom.launch.request import make_request
 from pdeloom.launch.run import start_run
 from pdeloom.tracking.champion import VERDICT_TAG
+from pdeloom.tracking.markdown import VIEW
 from pdeloom.tracking.model_card import card_markdown, card_tags
 from pdeloom.tracking.registry import register
 from pdeloom.tracking.server import connect
@@ -82,6 +84,10 @@ def test_a_version_carries_its_card_and_links(family, client):
     assert pdeloom.open_dataset(family.folder / "mixed").digest in page
     assert f"{family.parent.scores['line'].rel_l2:.4g}" in page
     assert child.tags["parent"] == "models:/lnop-quick/1"
+    assert child.tags["sweep_run_id"] == family.sweep
+    assert f"/runs/{family.sweep}{VIEW})" in child.description
+    links = re.findall(r"\]\(#(.*?)\)", child.description)
+    assert [link.endswith(VIEW) for link in links] == [True] * len(links)
     (used,) = client.get_run(child.run_id).inputs.model_inputs
     assert used.model_id in parent.source
 
@@ -96,6 +102,14 @@ def test_no_credential_reaches_a_card():
     shown = card_markdown(blueprint, "1") + str(card_tags(blueprint))
     assert "https://host/folder" in shown
     assert "secret" not in shown
+
+
+@pytest.mark.parametrize("step", [0, 3])
+def test_a_card_says_if_fine_tuning_kept_the_parents_weights(step):
+    parent = {"reference": "models:/first/2", "weights_sha256": "", "card": {}}
+    blueprint = untrained([LINE]).blueprint.replace(card={"parent": parent, "step": step})
+    assert card_markdown(blueprint, "1").startswith("**Fine-tuning changed nothing") == (step == 0)
+    assert ("kept_parent_weights" in card_tags(blueprint)) == (step == 0)
 
 
 def test_the_champion_changes_only_on_equal_terms(client, tmp_path):
@@ -180,6 +194,7 @@ def test_mlflow_serves_a_mixed_model_from_the_code_inside_it(family, client, tmp
 
 def test_a_report_is_logged_with_its_model_and_data(family, client, cli, tmp_path):
     words = ["evaluate", "models:/finetune-quick@champion", "--data", family.folder / "own"]
+    words += ["--free-steps", 3]
     found = cli.json(*words, "--split", "train", "--report", tmp_path / "report")
     run = client.get_run(found["run_id"])
     assert {file.path for file in client.list_artifacts(run.info.run_id)} == {
@@ -188,6 +203,12 @@ def test_a_report_is_logged_with_its_model_and_data(family, client, cli, tmp_pat
     assert run.data.params["model"] == "models:/finetune-quick/1"
     assert run.inputs.dataset_inputs[0].dataset.digest == found["digest"]
     assert "4 of 8 trajectories were training data of this model" in found["warnings"][0]
+    assert run.info.run_name.startswith("finetune-quick/1 on own, train, ")
+    assert run.info.run_name.endswith("--free-steps 3")
+    assert (run.data.params["sources"], run.data.params["free_steps"]) == ("own", "3")
+    description = MarkdownIt().render(run.data.tags["mlflow.note.content"])
+    assert f"/artifacts/report.html{VIEW}" in description
+    assert found["warnings"][0] in description
 
 
 def nodes(node):

@@ -14,6 +14,7 @@ import requests
 from mlflow import MlflowClient
 
 import pdeloom
+from pdeloom.tracking.markdown import VIEW
 from pdeloom.tracking.run import HEARTBEAT_TAG
 from pdeloom.tracking.server import connect
 from tests.support import TINY_LNO, describe, wave_dataset
@@ -123,8 +124,9 @@ def test_the_pages_link_to_each_other_and_are_served_once_they_are_announced(cli
     result, client = cli.json(*words), connect()
     evaluation = ["evaluate", result["model"], "--data", tmp_path / "data"]
     run = client.get_run(cli.json(*evaluation, "--report", tmp_path / "report")["run_id"])
-    assert "(#/models/lnop-quick/versions/1)" in run.data.tags["mlflow.note.content"]
-    assert f"/runs/{run.info.run_id})" in client.get_model_version("lnop-quick", 1).description
+    assert f"(#/models/lnop-quick/versions/1{VIEW})" in run.data.tags["mlflow.note.content"]
+    to_report = f"/runs/{run.info.run_id}/artifacts/report.html{VIEW})"
+    assert to_report in client.get_model_version("lnop-quick", 1).description
     logged = client.get_logged_model(run.inputs.model_inputs[0].model_id)
     assert json.loads(logged.tags["mlflow.modelVersions"]) == [{"name": "lnop-quick", "version": 1}]
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from pdeloom.base.errors import RunError
+from pdeloom.base.errors import RunError, UsageError
 from pdeloom.base.progress import console
 from pdeloom.base.storage import redact
 from pdeloom.cli.output import JsonFlag, command
@@ -20,9 +20,18 @@ def ui(
     with ExitStack() as lasting, suppress(KeyboardInterrupt):
         with command(as_json) as output:
             from pdeloom.tracking import sync as tidying
-            from pdeloom.tracking.server import connect, has_server, runs_page, tracking_uri
+            from pdeloom.tracking.server import (
+                VIEW_HINT,
+                connect,
+                has_server,
+                on_databricks,
+                runs_page,
+                tracking_uri,
+            )
             from pdeloom.tracking.ui import HOST, serving
 
+            if on_databricks():
+                raise UsageError("Your Databricks workspace shows these runs, under Experiments.")
             tidying.sync(client := connect())
             url, server = redact(tracking_uri()).rstrip("/"), None
             if not has_server():
@@ -32,6 +41,7 @@ def ui(
                 url, server = f"http://{HOST}:{port}", lasting.enter_context(serving(port))
             page = url + runs_page(client)
             output.show(f"Runs and models are at {page}")
+            output.show(VIEW_HINT)
             output.result = {"url": url, "page": page}
         sys.stdout.flush()
         if server:

@@ -72,6 +72,8 @@ class Card(_Record):
     validation_rel_l2: float | None = None
     # By source: the validation RMSE of each field that counts, and what nRMSE divides it by.
     validation_fields: dict[str, list[tuple[float | None, float]]] = {}  # noqa: RUF012
+    # The coarsening of the stored grid that those errors are on.
+    validation_factor: int | None = None
     # Two validation errors can be compared if and only if these are equal.
     validation_key: str | None = None
     # By source.
@@ -86,6 +88,11 @@ class Card(_Record):
     parent: Parent | None = None
     # Hashes of frames from the trajectories that it trained on. See evaluation/overlap.py.
     trained_frames: str = ""
+
+    @property
+    def kept_parent_weights(self) -> bool:
+        """Fine-tuning found no checkpoint to prefer to the one that it began with."""
+        return self.parent is not None and self.step == 0
 
     def ancestors(self) -> Iterator[Parent]:
         """Its parent, that one's parent, and so on."""

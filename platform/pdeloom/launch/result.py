@@ -19,7 +19,7 @@ from pdeloom.evaluation.overlap import mark_training_data
 from pdeloom.evaluation.picture import rollout_picture
 from pdeloom.launch.forgetting import degraded_sources, seen_by_ancestors
 from pdeloom.tracking.code import code_version
-from pdeloom.tracking.model_card import verdict_markdown
+from pdeloom.tracking.markdown import run_description
 from pdeloom.tracking.run import Run
 from pdeloom.training.checkpoints import Checkpoints, Position
 from pdeloom.training.config import FittedConfig
@@ -98,7 +98,6 @@ def conclude(plan: Plan, run: Run) -> Result:
     errors = {split: {name: score.headline() for name, score in scores.items()}}
     verdicts = {name: score.verdict for name, score in scores.items()}
     _set_card(emulator, card.replace(errors=errors, verdicts=verdicts, degraded=degraded))
-    run.tag({"mlflow.note.content": verdict_markdown(verdicts)})
     model, picture = folder / "model", folder / "rollout.png"
     save_emulator(emulator, model)
     picture.write(rollout_picture(chosen, split))
@@ -106,13 +105,14 @@ def conclude(plan: Plan, run: Run) -> Result:
         for measure in ("nrmse", "persistence_nrmse", "rel_l2", "persistence_rel_l2"):
             run.log(
                 last.position.step,
-                {(f"test/{measure}", n): getattr(s, measure) for n, s in scores.items()},
+                {(f"test_{measure}", n): getattr(s, measure) for n, s in scores.items()},
             )
     run.attach(picture)
     if config.register_model:
         run.register(config.name, model)
     warnings += _of_the_choice(last.position, config)
     warnings += _still_improving(plan, last.position, model)
+    run.tag({"mlflow.note.content": run_description(verdicts, warnings)})
     return Result(run.id, model, picture, split, scores, emulator.card, warnings)
 
 
@@ -190,6 +190,7 @@ def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Pos
         validation_rel_l2=fmean(one.rel_l2 for one in found.values()) if found else None,
         validation_fields={name: list(one.fields) for name, one in found.items()},
         free_runs=free,
+        validation_factor=factor if found else None,
         validation_key=validation_key(config, stage, data.readers, factor),
         parent=parent and parent.replace(reference=redact(str(config.init_from))),
         trained_frames=mark_training_data([(r, data.training_clips(r)) for r in data.readers]),

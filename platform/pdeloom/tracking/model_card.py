@@ -2,24 +2,30 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
-from urllib.parse import quote
 
 from pdeloom.base.storage import redact
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.card import Card, DataRecord
-from pdeloom.evaluation.verdict import rank
 from pdeloom.fields.clock import spell_span
+from pdeloom.tracking.markdown import (
+    LIMIT,
+    markdown_text,
+    prose,
+    run_link,
+    shortened,
+    verdict_lines,
+    version_link,
+)
 
 NRMSE_TAG, REL_L2_TAG, FIELDS_TAG = "validation_nrmse", "validation_rel_l2", "validation_fields"
 KEY_TAG, WEIGHTS_TAG = "validation_key", "weights_sha256"
 RETARGETED_TAG = "retargeted"
-# The width of MLflow's columns for descriptions and tags.
-_LIMIT = 5000
 
 
-def card_tags(blueprint: Blueprint) -> dict[str, str]:
+def card_tags(blueprint: Blueprint, limit: int = LIMIT) -> dict[str, str]:
+    """No value is longer than `limit`."""
     card, sources = blueprint.card, {s.description.name: s for s in blueprint.sources}
     trained = [sources[name].description for name in blueprint.trained_on]
     fields = json.dumps([errors for _, errors in sorted(card.validation_fields.items())])
@@ -35,89 +41,77 @@ def card_tags(blueprint: Blueprint) -> dict[str, str]:
         "data": ", ".join(dataset.uri for dataset in card.datasets),
         "data_digest": ", ".join(dataset.digest for dataset in card.datasets),
         "parent": card.parent and card.parent.reference,
+        "kept_parent_weights": "true" if card.kept_parent_weights else None,
+        "sweep_run_id": card.sweep_run_id,
         NRMSE_TAG: card.validation_nrmse,
         REL_L2_TAG: card.validation_rel_l2,
-        FIELDS_TAG: fields if card.validation_nrmse is not None and len(fields) < _LIMIT else None,
+        FIELDS_TAG: fields if card.validation_nrmse is not None and len(fields) < limit else None,
         RETARGETED_TAG: "true" if card.retargeted else None,
         KEY_TAG: card.validation_key,
         WEIGHTS_TAG: blueprint.weights_sha256,
     }
-    return {key: redact(str(value))[:_LIMIT] for key, value in tags.items() if value is not None}
+    return {
+        key: redact(str(value))[:limit].strip() for key, value in tags.items() if value is not None
+    }
 
 
 def card_markdown(blueprint: Blueprint, experiment_id: str) -> str:
-    text = "\n".join(_lines(blueprint, blueprint.card, experiment_id))
-    if len(text) <= _LIMIT:
-        return text
-    rest = "\n\nThe rest is in the model's model.json."
-    return text[: _LIMIT - len(rest)].rpartition("\n")[0] + rest
+    lines = _lines(blueprint, blueprint.card, experiment_id)
+    return shortened(lines, "The rest is in the model's model.json.")
 
 
-def with_evaluation(
-    description: str, title: str, verdict: str, experiment_id: str, run_id: str
-) -> str:
+def with_evaluation(description: str, link: str, verdict: str) -> str:
     """A card with a link to one more evaluation. The oldest such links make room for it."""
     start = "\n\nEvaluated on "
     card, *links = description.split(start)
-    links.append(
-        f"[{_prose(title)}](#/experiments/{experiment_id}/runs/{run_id}). {_prose(verdict)}"
-    )
-    while links and len(start.join([card, *links])) > _LIMIT:
+    opening, _, rest = verdict.partition(":")
+    links.append(f"{link}. **{opening}**:{prose(rest)}")
+    while links and len(start.join([card, *links])) > LIMIT:
         links.pop(0)
     return start.join([card, *links])
 
 
-def verdict_lines(verdicts: Mapping[str, str]) -> Iterator[str]:
-    """A paragraph for each source, the worst first, in case the text is cut."""
-    for name, sentence in sorted(verdicts.items(), key=lambda item: rank(item[1])):
-        opening, _, rest = sentence.partition(":")
-        yield f"{markdown_text(name)} **{opening}:**{_prose(rest)}\n"
-
-
-def verdict_markdown(verdicts: Mapping[str, str], ending: str = "") -> str:
-    """For the description of a run."""
-    return "\n".join(verdict_lines(verdicts))[: _LIMIT - len(ending) - 1] + f"\n{ending}"
-
-
-def version_link(name: str, version: str) -> str:
-    text = markdown_text(f"models:/{name}/{version}")
-    return f"[{text}](#/models/{quote(name, '')}/versions/{version})"
-
-
 def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str]:
-    run = f"#/experiments/{experiment_id}/runs/{card.run_id}"
+    def to_run(text: str) -> str:
+        return run_link(text, experiment_id, str(card.run_id))
+
+    if card.kept_parent_weights:
+        yield f"**Fine-tuning changed nothing:** this version has the weights of {_parent(card)}.\n"
     yield from verdict_lines(card.verdicts)
     yield (
         f"**{blueprint.model.type}** emulator that reads {blueprint.history} frame(s). "
-        f"Step {card.step} of [run {card.run_id}]({run})."
+        f"Step {card.step} of {to_run(f'run {card.run_id}')}."
     )
     yield ""
     yield f"- Parent: {_parent(card)}"
+    if card.sweep_run_id:
+        sweep = run_link(f"run {card.sweep_run_id}", experiment_id, card.sweep_run_id)
+        yield f"- Sweep: {sweep}"
     for dataset in card.datasets:
         # MLflow has no page for a dataset, and shows it on that of the run.
         uri = markdown_text(dataset.uri)
-        yield f"- Data: {uri}, digest [{dataset.digest}]({run}){_origin(dataset)}"
+        yield f"- Data: {uri}, digest {to_run(dataset.digest)}{_origin(dataset)}"
         for name, findings in dataset.findings.items():
-            yield from (
-                f"- **Warning** on {markdown_text(name)}: {_prose(one)}" for one in findings
-            )
+            yield from (f"- **Warning** on {markdown_text(name)}: {prose(one)}" for one in findings)
     if "model.code" in card.code:
         kind, digest = map(markdown_text, (blueprint.model.type, card.code["model.code"]))
         yield f"- Code of {kind}: digest {digest}"
     if card.validation_rel_l2 is not None:
         both = f"{_number(card.validation_nrmse)}, relative L2 {_number(card.validation_rel_l2)}"
-        yield f"- Validation: nRMSE {both} over {blueprint.horizon} steps"
+        factor = card.validation_factor or 1
+        grid = f", on the stored grid coarsened {factor} times" * (factor > 1)
+        yield f"- Validation: nRMSE {both} over {blueprint.horizon} steps{grid}"
     for known in (k for k in blueprint.sources if k.description.name in blueprint.trained_on):
         name = markdown_text(known.description.name)
         if given := list(_given(known)):
             yield f"- Given for {name}: {'; '.join(given)}"
         if kept := blueprint.kept(known):
-            yield f"- Enforced for {name}: {_prose(', '.join(kept))}"
+            yield f"- Enforced for {name}: {prose(', '.join(kept))}"
         free = card.free_runs.get(known.description.name)
         if free and known.description.name not in card.verdicts:
-            yield f"- In validation on {name}, {_prose(free.in_words())}."
+            yield f"- In validation on {name}, {prose(free.in_words())}."
     for name, warning in card.degraded.items():
-        yield f"- **Warning** on {markdown_text(name)}: {_prose(warning)}"
+        yield f"- **Warning** on {markdown_text(name)}: {prose(warning)}"
     split, errors = next(iter(card.errors.items()), ("test", {}))
     counts = {name: n for dataset in card.datasets for name, n in dataset.trajectories.items()}
     yield ""
@@ -128,7 +122,7 @@ def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str
         "trajectories blown up",
     ]
     yield _row(["source", "fields", "grid", "dt", "trajectories", *measures])
-    yield "|---" * 9 + "|"
+    yield "|:--" * 9 + "|"
     for source in (s.description for s in blueprint.sources):
         if source.name in blueprint.trained_on:
             found = errors.get(source.name, {})
@@ -180,18 +174,3 @@ def _origin(dataset: DataRecord) -> str:
 
 def _number(value: Any) -> str:
     return "infinite" if value is None else f"{value:.4g}"
-
-
-def markdown_text(text: str) -> str:
-    """Markdown that shows exactly this, in a table's cell too."""
-    text = redact(text)
-    if re.fullmatch(r"[\w ./:@=+,-]+", text):
-        return f"`{text}`"
-    return _prose(text)
-
-
-def _prose(text: str) -> str:
-    return "".join(
-        letter if letter.isalnum() or letter in " ,;()%'" else f"&#{ord(letter)};"
-        for letter in text
-    )

@@ -1,6 +1,7 @@
 """The model registry. A version holds a model folder and the code to serve it, and no pickle."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,9 +19,19 @@ from pdeloom.base.storage import Location, redact
 from pdeloom.emulator.blueprint import Blueprint
 from pdeloom.emulator.saving import HEADER, WEIGHTS, read_blueprint
 from pdeloom.tracking.champion import challenge
+from pdeloom.tracking.databricks import TAG_LIMIT
+from pdeloom.tracking.markdown import LIMIT
 from pdeloom.tracking.model_card import card_markdown, card_tags
 from pdeloom.tracking.package import MODEL_FOLDER, package
-from pdeloom.tracking.server import connect, is_denied, own_names, registry_uri, tracking_uri
+from pdeloom.tracking.server import (
+    connect,
+    is_denied,
+    own_names,
+    registered_name,
+    registry_uri,
+    tracking_uri,
+    uses_unity_catalog,
+)
 
 
 def register(client: MlflowClient, run_id: str, name: str, folder: Location) -> None:
@@ -31,7 +42,7 @@ def register(client: MlflowClient, run_id: str, name: str, folder: Location) -> 
         parent = blueprint.card.parent
         if parent and parent.card.run_id and not (run.inputs and run.inputs.model_inputs):
             link_model(client, run_id, parent.card.run_id)
-        usual, own = own_names(name)
+        usual, own = _names(name)
         try:
             version = _add_version(client, usual, run, logged, blueprint)
         except MlflowException as error:
@@ -48,18 +59,27 @@ def register(client: MlflowClient, run_id: str, name: str, folder: Location) -> 
 def _add_version(
     client: MlflowClient, name: str, run: Run, logged: LoggedModel, blueprint: Blueprint
 ) -> ModelVersion:
-    with suppress(MlflowException):  # every version but the first finds it there
-        client.create_registered_model(name)
-    # A registry elsewhere cannot look a logged model up.
-    beside = registry_uri() == tracking_uri()
+    _create_model(client, name)
+    # A registry elsewhere cannot look a logged model up, though Unity Catalog's client does.
+    beside = registry_uri() == tracking_uri() or uses_unity_catalog()
     return client.create_model_version(
         name,
         logged.model_uri if beside else logged.artifact_location,
         run.info.run_id,
-        tags=card_tags(blueprint),
+        tags=card_tags(blueprint, TAG_LIMIT if uses_unity_catalog() else LIMIT),
         description=card_markdown(blueprint, run.info.experiment_id),
         model_id=logged.model_id if beside else None,
     )
+
+
+def _create_model(client: MlflowClient, name: str) -> None:
+    try:
+        client.create_registered_model(name)
+    except MlflowException as refusal:
+        try:  # every version but the first finds it there
+            client.get_registered_model(name)
+        except MlflowException as error:
+            raise (error if is_denied(error) else refusal) from None
 
 
 def _log_model(client: MlflowClient, run: Run, name: str, folder: Location) -> LoggedModel:
@@ -89,8 +109,37 @@ def _models_of(run: Run) -> list[str]:
     return [model.model_id for model in run.outputs.model_outputs] if run.outputs else []
 
 
-def run_versions(client: MlflowClient, run_id: str) -> list[ModelVersion]:
-    return list(client.search_model_versions(f"run_id = '{run_id}'"))
+def _names(name: str) -> list[str]:
+    usual, own = own_names(name)
+    usual = registered_name(usual)
+    suffix = own.removeprefix(name)
+    return [usual, usual + (suffix.replace(".", "_") if uses_unity_catalog() else suffix)]
+
+
+def _search(client: MlflowClient, query: str) -> Iterator[ModelVersion]:
+    """Without the versions whose upload has not finished. They lack their aliases and tags."""
+    token = None
+    while True:
+        page = client.search_model_versions(query, 1000, page_token=token)
+        yield from (version for version in page if version.status == "READY")
+        if not (token := page.token):
+            return
+
+
+def _versions(client: MlflowClient, name: str) -> list[ModelVersion]:
+    try:
+        return list(_search(client, f"name = '{name}'"))
+    except MlflowException as error:
+        if error.get_http_status_code() in (403, 404):
+            return []
+        raise
+
+
+def run_versions(client: MlflowClient, run_id: str, name: str) -> list[ModelVersion]:
+    """Those made of a run's model. Unity Catalog can only be searched under the model's `name`."""
+    if not uses_unity_catalog():
+        return list(_search(client, f"run_id = '{run_id}'"))
+    return [v for one in _names(name) for v in _versions(client, one) if v.run_id == run_id]
 
 
 def version_uri(version: ModelVersion) -> str:
@@ -98,8 +147,9 @@ def version_uri(version: ModelVersion) -> str:
 
 
 def version_of(client: MlflowClient, run_id: str, name: str) -> ModelVersion | None:
-    found = next((v for v in run_versions(client, run_id) if v.name in own_names(name)), None)
-    # A search leaves out the aliases.
+    # Unity Catalog puts names in lower case.
+    names = [one.lower() for one in _names(name)]
+    found = next((v for v in run_versions(client, run_id, name) if v.name.lower() in names), None)
     return found and client.get_model_version(found.name, found.version)
 
 
@@ -107,12 +157,16 @@ def find_version(client: MlflowClient, reference: str) -> ModelVersion:
     """The version that models:/NAME/VERSION, models:/NAME/latest or models:/NAME@ALIAS means."""
     name, at, alias = reference.removeprefix("models:/").partition("@")
     name, _, number = name.partition("/")
+    name = registered_name(name)
     try:
         if at:
             return client.get_model_version_by_alias(name, alias)
         if number == "latest":
-            newest = client.get_registered_model(name).latest_versions
-            number = str(max((int(version.version) for version in newest), default=1))
+            # Unity Catalog does not fill in a model's `latest_versions`.
+            versions = _versions(client, client.get_registered_model(name).name)
+            if not versions:
+                raise UsageError(f"{reference}: the model {name} has no versions.")
+            number = str(max(int(version.version) for version in versions))
         if not number:
             raise UsageError(f"{reference} names no version. Add /NUMBER, /latest or @ALIAS.")
         return client.get_model_version(name, number)
@@ -128,7 +182,8 @@ def download(reference: str, target: Path) -> Location:
     """Fetch a version's model folder, but none of the code beside it."""
     client = connect()
     version = find_version(client, reference)
-    root = client.get_model_version_download_uri(version.name, version.version)
+    # By this URI, MLflow fetches the credentials that a registry's storage may need.
+    root = version_uri(version)
     for name in (HEADER, WEIGHTS):
         try:
             mlflow.artifacts.download_artifacts(

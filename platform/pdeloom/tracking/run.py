@@ -40,7 +40,8 @@ def metric_name(measure: str, source: str | None) -> str:
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", source)[:100]
     if plain != source:
         plain += "-" + hashlib.sha256(source.encode()).hexdigest()[:6]
-    return f"{measure}/{plain}"
+    # MLflow charts names with a slash in sections, and those without one after them all.
+    return f"{measure}{'/' if '/' in measure else '.'}{plain}"
 
 
 class Run:

@@ -19,9 +19,11 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.home import home
 from pdeloom.base.storage import Location, redact
 from pdeloom.tracking import configure
+from pdeloom.tracking.databricks import catalog_name, workspace_path
+from pdeloom.tracking.markdown import VIEW
 
-# Without this, MLflow's pages show traces of language models, and hide runs and the registry.
-VIEW = "?workflowType=machine_learning"
+# MLflow forgets the address's view at the first click, and remembers only that of its switch.
+VIEW_HINT = 'If MLflow hides runs and the registry, choose "Model training" at its top left.'
 
 
 def tracking_uri() -> str:
@@ -29,7 +31,22 @@ def tracking_uri() -> str:
 
 
 def registry_uri() -> str:
-    return os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri()
+    """As in MLflow, a Databricks workspace's registry is Unity Catalog unless another is named."""
+    usual = re.sub(r"^databricks(?=:|$)", "databricks-uc", tracking_uri())
+    return os.environ.get("MLFLOW_REGISTRY_URI") or usual
+
+
+def on_databricks() -> bool:
+    return tracking_uri().startswith("databricks")
+
+
+def uses_unity_catalog() -> bool:
+    return registry_uri().startswith("databricks-uc")
+
+
+def registered_name(name: str) -> str:
+    """What the registry calls the model of this name."""
+    return catalog_name(name) if uses_unity_catalog() else name
 
 
 def has_server() -> bool:
@@ -62,6 +79,11 @@ def connect() -> MlflowClient:
 
 
 def _unusable(uri: str, variable: str, error: Exception) -> UsageError:
+    if uri.startswith("databricks"):
+        return UsageError(
+            f"Cannot use the Databricks workspace at {variable}={redact(uri)} "
+            f"({root_cause(error)}). Check DATABRICKS_HOST and DATABRICKS_TOKEN, or the profile."
+        )
     if isinstance(error, MlflowException) and error.get_http_status_code() in (401, 403):
         return UsageError(
             f"MLflow at {redact(uri)} does not accept this login, or needs one. Set "
@@ -113,17 +135,24 @@ def experiment_id(client: MlflowClient, name: str, storage: Location, chosen: bo
 
 
 def _experiment(client: MlflowClient, name: str, storage: Location) -> str:
-    if client.get_experiment_by_name(name) is None:
+    name = workspace_path(name, tracking_uri()) if on_databricks() else name
+    if (experiment := client.get_experiment_by_name(name)) is None:
         # Without a server to choose, MLflow would put artifacts in the current folder.
         artifacts = None if has_server() else (storage / "artifacts").uri
         kind = {MLFLOW_EXPERIMENT_KIND: "custom_model_development"}
-        with suppress(MlflowException):  # another run may have just created it
-            client.create_experiment(name, artifacts, kind)
-    experiment = client.get_experiment_by_name(name)
-    if experiment is None or experiment.lifecycle_stage != "active":
+        try:
+            return str(client.create_experiment(name, artifacts, kind))
+        except MlflowException as error:
+            # Another run may have just created it.
+            if (experiment := client.get_experiment_by_name(name)) is None:
+                raise UsageError(
+                    f"MLflow refuses to create the experiment '{name}' ({root_cause(error)}). "
+                    "Choose another with experiment=..."
+                ) from None
+    if experiment.lifecycle_stage != "active":
         raise UsageError(
-            f"The MLflow experiment '{name}' was deleted or cannot be created. Restore it, or "
-            "choose another with experiment=..."
+            f"The MLflow experiment '{name}' was deleted. Restore it, or choose another with "
+            "experiment=..."
         )
     return str(experiment.experiment_id)
 
@@ -139,7 +168,10 @@ def runs_page(client: MlflowClient) -> str:
 def ui_hint(run_id: str) -> str:
     if not has_server():
         return "pdeloom ui"
-    place = ""
+    place, name = "", "Experiments"
     with suppress(UsageError, MlflowException):
-        place = f"/{connect().get_run(run_id).info.experiment_id}/runs"
-    return f"open {redact(tracking_uri()).rstrip('/')}/#/experiments{place}{VIEW}"
+        experiment = (client := connect()).get_run(run_id).info.experiment_id
+        place, name = f"/{experiment}/runs", client.get_experiment(experiment).name
+    if on_databricks():
+        return f"open {name} in your Databricks workspace"
+    return f"open {redact(tracking_uri()).rstrip('/')}/#/experiments{place}{VIEW}\n{VIEW_HINT}"

@@ -40,6 +40,7 @@ def model_tree(reference: str, weights_sha256: str, card: Card) -> Node:
         summary += f", validation nRMSE {card.validation_nrmse:.4g}"
     elif card.validation_rel_l2 is not None:
         summary += f", validation relative L2 {card.validation_rel_l2:.4g}"
+    summary += ", kept its parent's weights" * card.kept_parent_weights
     facts = {
         "weights_sha256": weights_sha256,
         **card.model_dump(include={"validation_nrmse", "validation_rel_l2"}),
