@@ -4,19 +4,23 @@ import runpy
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from scipy import stats
 
 import pdeloom
 from pdeloom.base.storage import Location
 from pdeloom.data.generation import generate
 from pdeloom.data.recipe import Recipe
+from pdeloom.evaluation.comparison import ranking
 from pdeloom.evaluation.comparison.compare import compare
 from pdeloom.evaluation.comparison.contenders import Contender
 from pdeloom.evaluation.comparison.standing import Course, interval
+from pdeloom.evaluation.report.annotation import label_points
 from tests.models.every_model import TINY
 from tests.support import REPOSITORY, describe, wave_dataset
 
@@ -79,7 +83,7 @@ def test_all_predict_the_same_frames_on_the_same_grid(cli, flow, train, tmp_path
     for one in found.values():
         better = [o for o in found.values() if o["rel_l2"] < one["rel_l2"]]
         assert one["on_frontier"] == all(o["ms_per_step"] > one["ms_per_step"] for o in better)
-    assert Path(result["report"]).read_text().count("data:image/png") == 1
+    assert Path(result["report"]).read_text().count("data:image/png") == 2  # wide and narrow
 
 
 def test_other_training_data_are_flagged_and_names_stay_text(cli, train, tmp_path):
@@ -102,6 +106,45 @@ def test_other_training_data_are_flagged_and_names_stay_text(cli, train, tmp_pat
     leaky = cli.run("compare", models[0], "--data", data.root, "--split", "train").stdout
     assert "trained on 12 of these 12 trajectories" in leaky
     assert "at most 7 steps" in cli.refusal("compare", *models, "--data", data.root, "--steps", 9)
+
+
+def test_a_child_that_kept_its_parents_weights_ties_with_it_and_is_not_its_parent(flow, train):
+    first, other = train(flow, "parent"), train(flow, "other", seed=1)
+    second = train(flow, "child", init_from=first, optimizer={"lr": 1e-30}, model=TINY["fno"])
+    parent, child = pdeloom.load(first), pdeloom.load(second)
+    assert parent.blueprint.weights_sha256 == child.blueprint.weights_sha256
+    for models in ({"a": parent, "b": child}, {"b": child, "a": parent}):
+        board = compare(models, flow).sources["w"]
+        found = {s.name: (s.fine_tuned_from, s.kept_parent_weights) for s in board.standings}
+        assert (found["parent"], found["child"]) == ((None, False), ("parent", True))
+        assert sorted(board.winners) == ["child", "parent"]
+        assert "their errors are identical" in board.verdict
+    assert compare({"a": parent, "b": child, "c": pdeloom.load(other)}, flow).warnings == []
+
+
+def test_a_small_steady_lead_wins_and_a_lead_by_chance_ties():
+    def model(name, errors):
+        figures = {"nrmse": errors.mean(), "nrmse_by_window": errors.tolist()}
+        return SimpleNamespace(name=name, kind="model", **figures)
+
+    errors = np.random.default_rng(0).uniform(1, 3, 50)
+    best, steady = model("a", errors), model("b", errors * 1.01)
+    noisy = model("c", errors * 1.02 + np.resize([0.5, -0.5], 50))
+    for other in (steady, noisy):
+        differs = stats.ttest_rel(errors, other.nrmse_by_window).pvalue < 0.05
+        assert (other not in ranking.winners([best, other])) == differs == (other is steady)
+    assert ranking.verdict([best, steady]).endswith("0.99% below that of b.")
+    assert ranking.verdict([best, steady, noisy]).startswith("a and c tie")
+
+
+def test_the_labels_of_crowded_points_do_not_overlap():
+    axes = Figure(figsize=(4.2, 5.6)).subplots()
+    points = np.random.default_rng(0).normal(0.5, 0.08, (14, 2))
+    axes.plot(*points.T, "o")
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    label_points(axes, {f"model number {n}": tuple(point) for n, point in enumerate(points)})
+    boxes = [text.get_window_extent() for text in axes.texts if text.get_text()]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 14
 
 
 def test_a_model_that_blows_up_comes_last(flow, train):

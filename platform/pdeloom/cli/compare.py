@@ -186,6 +186,7 @@ def _rank(
         for standing in board.standings:
             table.add_row(*map(Text, page.cells(standing, board)))
         output.show(table)
+        output.show(board.verdict)
         for note in board.notes:
             output.show(note)
     for warning in comparison.warnings:

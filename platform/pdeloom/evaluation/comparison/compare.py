@@ -12,7 +12,7 @@ from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.card import Card
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.stepper import Stepper
-from pdeloom.evaluation.comparison import contenders
+from pdeloom.evaluation.comparison import contenders, ranking
 from pdeloom.evaluation.comparison.standing import Course, Standing
 from pdeloom.evaluation.overlap import find_overlap
 from pdeloom.evaluation.rollouts import (
@@ -35,6 +35,9 @@ class Leaderboard:
     # From the least error to the greatest.
     standings: list[Standing]
     notes: list[str]
+    # The best model, and any that tie with it.
+    winners: list[str]
+    verdict: str
 
 
 @dataclass(frozen=True)
@@ -122,7 +125,8 @@ def _leaderboard(
         cheapest = min(cheapest, cost)
     notes = [f"No solver takes part: {why}." for why in [contenders.why_no_solver(source)] if why]
     grid = coarsen_description(source.description, course.factor).grid
-    return Leaderboard(list(grid.shape), len(course.clips), ranked, notes)
+    winners, verdict = [s.name for s in ranking.winners(ranked)], ranking.verdict(ranked)
+    return Leaderboard(list(grid.shape), len(course.clips), ranked, notes, winners, verdict)
 
 
 def _names(models: Mapping[str, Emulator]) -> list[str]:
@@ -157,10 +161,11 @@ def _stepper(
 
 def _parents(models: Mapping[str, Emulator]) -> dict[str, str]:
     """For those that have one, the nearest ancestor that takes part too."""
-    by_weights, found = {e.blueprint.weights_sha256: name for name, e in models.items()}, {}
+    # A child may have kept its parent's weights, so it takes the run as well to identify a model.
+    names = {(e.card.run_id, e.blueprint.weights_sha256): name for name, e in models.items()}
+    found = {}
     for name, emulator in models.items():
-        line = (card.parent for card in emulator.card.with_ancestors())
-        known = [by_weights.get(parent.weights_sha256) for parent in line if parent]
+        known = [names.get((p.card.run_id, p.weights_sha256)) for p in emulator.card.ancestors()]
         if nearest := next((other for other in known if other and other != name), None):
             found[name] = nearest
     return found

@@ -33,10 +33,13 @@ _BLUE, _GREY, _ORANGE = "#1f6fb2", "#7f7f7f", "#d9730d"
 def cells(standing: Standing, board: Leaderboard) -> list[str]:
     """Under `HEADINGS`."""
     s, seconds = standing, standing.training_seconds
+    leads = s.name in board.winners and sum(o.kind == "model" for o in board.standings) > 1
     remarks = {
+        "winner" if len(board.winners) == 1 else "tied for first": leads,
         "frontier": s.on_frontier,
         "different data": s.different_data,
         f"fine-tuned from {s.fine_tuned_from}": s.fine_tuned_from,
+        "kept its parent's weights": s.kept_parent_weights,
         "trained on these trajectories": s.seen_in_training,
         "blew up": not math.isfinite(s.nrmse),
         "no better than persistence": s.kind != "persistence" and s.nrmse >= _persistence(board),
@@ -68,7 +71,10 @@ def files(comparison: Comparison) -> dict[str, bytes]:
             "caption": caption(comparison, source),
             "rows": [cells(standing, board) for standing in board.standings],
             "notes": board.notes,
+            "verdict": board.verdict,
+            "source": source,
             "picture": frontier_picture(board, caption(comparison, source)),
+            "narrow_picture": frontier_picture(board, "", narrow=True),
         }
         for source, board in comparison.sources.items()
     ]
@@ -92,8 +98,10 @@ def files(comparison: Comparison) -> dict[str, bytes]:
     }
 
 
-def frontier_picture(board: Leaderboard, title: str) -> bytes:
-    figure = Figure(figsize=(8.5, 5.2), dpi=100, layout="constrained")
+def frontier_picture(board: Leaderboard, title: str, narrow: bool = False) -> bytes:
+    """A `narrow` one is readable at the width of a phone."""
+    size, dpi = ((4.2, 5.6), 180) if narrow else ((8.5, 5.2), 100)
+    figure = Figure(figsize=size, dpi=dpi, layout="constrained")
     axis = figure.subplots()
     drawn = [s for s in board.standings if s.ms_per_step and 0 < s.nrmse < math.inf]
     for kind, colour, marker in (("model", _BLUE, "o"), ("solver", _ORANGE, "s")):
@@ -114,7 +122,7 @@ def frontier_picture(board: Leaderboard, title: str) -> bytes:
     axis.margins(x=0.2, y=0.08)
     axis.set_title(title, fontsize=11, parse_math=False)
     axis.spines[["top", "right"]].set_visible(False)
-    figure.legend(frameon=False, fontsize=9, loc="outside lower center", ncols=4)
+    figure.legend(frameon=False, fontsize=9, loc="outside lower center", ncols=2 if narrow else 4)
     label_points(axis, {s.name: (s.ms_per_step or 0, s.nrmse) for s in drawn})
     return png(figure)
 

@@ -41,6 +41,8 @@ class Standing:
     # For one trajectory in a batch: the slope of time over rollout length, and its intercept.
     ms_per_step: float | None
     ms_to_start: float | None
+    # Fine-tuning found no checkpoint to prefer to its parent's.
+    kept_parent_weights: bool = False
     # No other contender is both cheaper and more accurate.
     on_frontier: bool = False
     different_data: bool = False
@@ -97,6 +99,7 @@ class Course:
             parameters=contender.parameters,
             training_seconds=sum(seconds) if len(seconds) == len(cards) else None,
             trained_with=contender.card.trained_with,
+            kept_parent_weights=contender.card.kept_parent_weights,
             ms_per_step=timing.ms_per_step if timing else None,
             ms_to_start=timing.ms_to_start if timing else None,
         )
