@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pdeloom.base.errors import RunError
 from pdeloom.data.dataset import Dataset
-from pdeloom.sweep.description import run_link, sweep_description
+from pdeloom.sweep.description import sweep_description
 from pdeloom.sweep.heatmap import Heatmap
 from pdeloom.sweep.importance import importances
 from pdeloom.sweep.mlflow_runs import (
@@ -29,6 +29,7 @@ from pdeloom.sweep.solvers import persistence_score, solver_points
 from pdeloom.sweep.space import format_params, trial_request
 from pdeloom.sweep.study import Trial
 from pdeloom.sweep.trial import Shared, validated_sources
+from pdeloom.tracking.markdown import run_link
 from pdeloom.tracking.run import Run
 
 

@@ -6,17 +6,10 @@ from collections.abc import Iterator
 from pdeloom.sweep.result import SweepResult
 from pdeloom.sweep.seeds import verdict
 from pdeloom.sweep.space import format_params
-from pdeloom.tracking.model_card import markdown_text
-from pdeloom.tracking.server import VIEW
+from pdeloom.tracking.markdown import LIMIT, markdown_text, run_link, version_link
 
-# The width of MLflow's column for a tag, in its older databases.
-_LIMIT = 5000
 # MLflow leaves no room between a table's columns.
 _GAP = "&emsp;|"
-
-
-def run_link(text: str, experiment: str, run_id: str, page: str = "") -> str:
-    return f"[{text}](#/experiments/{experiment}/runs/{run_id}{page}{VIEW})"
 
 
 def sweep_description(result: SweepResult, experiment: str) -> str:
@@ -30,9 +23,9 @@ def sweep_description(result: SweepResult, experiment: str) -> str:
             shown[0] = run_link(cells[0], experiment, trial.run_id)
         lines.append(_GAP.join(shown))
     last_trial, note = 1 + len(result.trials), ""
-    while len(text := head + "\n\n" + "".join(f"|{line}|\n" for line in lines) + note) > _LIMIT:
+    while len(text := head + "\n\n" + "".join(f"|{line}|\n" for line in lines) + note) > LIMIT:
         if last_trial < 2:
-            return text[:_LIMIT]
+            return text[:LIMIT]
         del lines[last_trial]
         last_trial, note = last_trial - 1, "\nThe other trials are in trials.csv."
     return text
@@ -44,8 +37,7 @@ def _paragraphs(result: SweepResult, experiment: str) -> Iterator[str]:
     registered = ""
     if result.registered:
         name, version = result.registered.removeprefix("models:/").rsplit("/", 1)
-        registered = f" It is [version {version}](#/models/{name}/versions/{version}{VIEW})"
-        registered += f" of {markdown_text(name)}."
+        registered = f" It is {version_link(name, version)}."
     yield (
         f"**The winner** is {trial}, {markdown_text(format_params(winner.params))}, with an error "
         f"of {winner.score:.4g} against persistence's {result.persistence:.4g}.{registered}"

@@ -35,7 +35,7 @@ def cells(standing: Standing, board: Leaderboard) -> list[str]:
     s, seconds = standing, standing.training_seconds
     leads = s.name in board.winners and sum(o.kind == "model" for o in board.standings) > 1
     remarks = {
-        "winner" if len(board.winners) == 1 else "tied for first": leads,
+        "best model" if len(board.winners) == 1 else "tied for best model": leads,
         "frontier": s.on_frontier,
         "different data": s.different_data,
         f"fine-tuned from {s.fine_tuned_from}": s.fine_tuned_from,
@@ -110,7 +110,7 @@ def frontier_picture(board: Leaderboard, title: str, narrow: bool = False) -> by
             cost = s.ms_per_step or 0
             axis.plot([cost, cost], [low, high], color=colour, linewidth=1)
             axis.plot(cost, s.nrmse, marker, color=colour, label="" if place else kind)
-    if front := [(s.ms_per_step, s.nrmse) for s in reversed(drawn) if s.on_frontier]:
+    if len(front := [(s.ms_per_step, s.nrmse) for s in reversed(drawn) if s.on_frontier]) > 1:
         line: dict[str, Any] = {"drawstyle": "steps-post", "linewidth": 1, "zorder": 0}
         axis.plot(*zip(*front, strict=True), color=_GREY, label="frontier", **line)
     if (still := _persistence(board)) > 0:

@@ -24,9 +24,9 @@ def plain_log_ticks(axes: Axes) -> None:
         low, high = sorted(axis.get_view_interval())
         if axis.get_scale() == "log" and high < 1e4 * low:
             subs: tuple[float, ...] = (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
-            # Labels side by side need about half an inch each.
+            # Labels side by side need about two thirds of an inch each.
             inches = axes.get_position().width * axes.figure.bbox.width / axes.figure.dpi
-            if axis is axes.xaxis and len(subs) * math.log10(high / low) > 2 * inches:
+            if axis is axes.xaxis and len(subs) * math.log10(high / low) > 1.5 * inches:
                 subs = (1,) if high > 100 * low else (1, 3)
             axis.set_major_locator(LogLocator(subs=subs))
             axis.set_minor_locator(NullLocator())
