@@ -18,7 +18,7 @@ from pdeloom.data.generation import generate
 from pdeloom.data.recipe import Recipe
 from pdeloom.evaluation.comparison import ranking
 from pdeloom.evaluation.comparison.compare import compare
-from pdeloom.evaluation.comparison.contenders import Contender
+from pdeloom.evaluation.comparison.contenders import Candidate
 from pdeloom.evaluation.comparison.standing import Course, interval
 from pdeloom.evaluation.report.annotation import label_points
 from tests.models.every_model import TINY
@@ -173,9 +173,9 @@ def test_the_cost_of_a_step_leaves_out_that_of_starting(flow, monkeypatch):
 
     reader = flow.source("w")
     clips = reader.source.clips("test")
-    course = Course(reader, clips, [c._replace(stop=3) for c in clips], 2, 1, torch.device("cpu"))
-    found = course.run(
-        Contender(
+    protocol = Course(reader, clips, [c._replace(stop=3) for c in clips], 2, 1, torch.device("cpu"))
+    found = protocol.run(
+        Candidate(
             "slow",
             "model",
             lambda u, _: frames(u, 2),

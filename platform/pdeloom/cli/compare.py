@@ -62,7 +62,7 @@ def compare(
 
         entry = DataEntry.of(data, Location.of(storage_root()))
         folder = _folder(report, outputs := Outputs([entry.location, *models], overwrite))
-        course = {"split": split, "sources": source or (), "steps": steps, "factor": factor}
+        protocol = {"split": split, "sources": source or (), "steps": steps, "factor": factor}
         _rank(
             output,
             models,
@@ -72,7 +72,7 @@ def compare(
             allow_import or (),
             as_source=as_source,
             allow=allowed(allow),
-            **course,
+            **protocol,
         )
 
 
@@ -113,7 +113,7 @@ def contest(
         scales, folder = lr_scale or [1, 0.4], _folder(report, outputs)
         for request in requests:
             check_splits(request, [split, *["validation"] * (len(scales) > 1)])
-            _check_course(request, steps, factor)
+            _check_protocol(request, steps, factor)
 
         from pdeloom.launch.contest import hold_contest
 
@@ -138,7 +138,7 @@ def contest(
         output.result["runs"] = [attempt._asdict() for attempt in attempts]
 
 
-def _check_course(request: Any, steps: int | None, factor: int | None) -> None:
+def _check_protocol(request: Any, steps: int | None, factor: int | None) -> None:
     """A mistake in these would otherwise show only after all the training."""
     from pdeloom.training.fitting import fit
 
@@ -167,7 +167,7 @@ def _rank(
     folder: Location,
     outputs: Outputs,
     allow_import: Sequence[str],
-    **course: Any,
+    **protocol: Any,
 ) -> None:
     from pdeloom.data.generation import generate
     from pdeloom.evaluation.comparison import page
@@ -177,7 +177,7 @@ def _rank(
 
     device = str(local_device())
     emulators = {model: load(model, device, allow_import) for model in map(pinned, models)}
-    comparison = run(emulators, entry.open(generate), **course)
+    comparison = run(emulators, entry.open(generate), **protocol)
     outputs.write_all(folder, page.files(comparison))
     for source, board in comparison.sources.items():
         table = Table(title=Text(page.caption(comparison, source)), title_justify="left")

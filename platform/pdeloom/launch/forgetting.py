@@ -1,4 +1,4 @@
-"""What going on from a parent costs: sources that get worse, and data that it has already seen."""
+"""Checks after fine-tuning: sources that got worse, and held-out data that an ancestor saw."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -58,7 +58,7 @@ def degraded_sources(emulator: Emulator, plan: Plan, data: RunData) -> dict[str,
 
 
 def _reopened(uri: str, digest: str, name: str, plan: Plan) -> SourceReader | None:
-    """A card may be a stranger's, so it leads to no store but this machine's and the run's own."""
+    """A card is untrusted, so only local datasets and those in the run's storage are opened."""
     if "://" not in uri or uri.startswith(f"{plan.storage}/"):
         with suppress(UsageError, OSError):
             if (dataset := open_dataset(uri)).digest == digest:

@@ -31,7 +31,7 @@ from pdeloom.training.validation import free_runs, overall, validate, validation
 CONFIG_FILE = "config.yaml"
 # The last validation left less than this share of the best error before it.
 _IMPROVING = 0.95
-_OF_THE_TARGET = (
+_VALIDATION_SETTINGS = (
     "data",
     "sources",
     "weights",
@@ -110,13 +110,13 @@ def conclude(plan: Plan, run: Run) -> Result:
     run.attach(picture)
     if config.register_model:
         run.register(config.name, model)
-    warnings += _of_the_choice(last.position, config)
+    warnings += _checkpoint_warnings(last.position, config)
     warnings += _still_improving(plan, last.position, model)
     run.tag({"mlflow.note.content": run_description(verdicts, warnings)})
     return Result(run.id, model, picture, split, scores, emulator.card, warnings)
 
 
-def _of_the_choice(position: Position, config: FittedConfig) -> list[str]:
+def _checkpoint_warnings(position: Position, config: FittedConfig) -> list[str]:
     """Why the model is not the most accurate checkpoint, or is still the parent."""
     kept = f"step {position.best_step}" if position.best_step else "the parent's weights"
     step, lowest = position.passed_over or (0, math.inf)
@@ -149,7 +149,7 @@ def _still_improving(plan: Plan, position: Position, model: Location) -> list[st
 
 
 def doubts_of_parent(parent: Card, config: FittedConfig) -> list[str]:
-    """A preset's name promises that preset's model, and a trial run may be holding it."""
+    """Warn if the parent has a preset's name, but was trained on other data or frames."""
     if not parent.retargeted or parent.name not in presets("config"):
         return []
     sources = ", ".join(name for dataset in parent.datasets for name in dataset.trajectories)
@@ -181,7 +181,7 @@ def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Pos
             key: run.first_tags.get(key, now)
             for key, now in (code_version() | config.model.code_tags()).items()
         },
-        retargeted=not plan.typed.touched.isdisjoint(_OF_THE_TARGET),
+        retargeted=not plan.typed.touched.isdisjoint(_VALIDATION_SETTINGS),
         step=position.step if position.best_step is None else position.best_step,
         training_seconds=position.seconds if position.timed else None,
         trained_with=position.hardware,

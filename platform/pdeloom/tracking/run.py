@@ -30,7 +30,7 @@ from pdeloom.tracking.server import root_cause
 HEARTBEAT_TAG, HOST_TAG = "pdeloom.heartbeat", "pdeloom.host"
 HEARTBEAT_SECONDS = 30
 # How long the end of a run waits for a server that is down, before it leaves the rest on disk.
-_PATIENCE_SECONDS = 60
+_DELIVERY_TIMEOUT_SECONDS = 60
 
 
 def metric_name(measure: str, source: str | None) -> str:
@@ -57,7 +57,7 @@ class Run:
         self._outbox = Outbox(client, run_id)
         self._model_name: str | None = None
         self._ending = Event()
-        self._courier = Thread(target=self._keep_delivering, name="mlflow", daemon=True)
+        self._sender = Thread(target=self._keep_delivering, name="mlflow", daemon=True)
 
     @classmethod
     def create(
@@ -68,7 +68,7 @@ class Run:
         datasets: Sequence[Dataset] = (),
         tags: Mapping[str, str] | None = None,
     ) -> Self:
-        tags = {**code_version(), **_sign_of_life(), **(tags or {})}
+        tags = {**code_version(), **_heartbeat_tags(), **(tags or {})}
         run_id = client.create_run(experiment, tags=tags).info.run_id
         client.log_batch(run_id, params=[Param(*item) for item in flattened(settings)])
         client.log_inputs(run_id, [as_input(dataset) for dataset in datasets])
@@ -84,7 +84,7 @@ class Run:
                 f"Run {self.id} is still going on this machine. Stop it first."
             ) from None
         self._outbox.post("status", status="RUNNING")
-        self._courier.start()
+        self._sender.start()
         return self
 
     def __exit__(
@@ -101,8 +101,8 @@ class Run:
         finally:
             self._ending.set()
             # After Ctrl-C, what is not delivered in a moment waits for the next run.
-            self._courier.join(2 if isinstance(error, KeyboardInterrupt) else None)
-            if not self._courier.is_alive() and not self._outbox.waiting():
+            self._sender.join(2 if isinstance(error, KeyboardInterrupt) else None)
+            if not self._sender.is_alive() and not self._outbox.waiting():
                 shutil.rmtree(self._outbox.folder)
             self._outbox.lock.release()
 
@@ -125,14 +125,14 @@ class Run:
         while not self._ending.wait(2):
             due = time.monotonic() - beat > HEARTBEAT_SECONDS
             if (latest := self._try(heartbeat=due)) and not problem:
-                console.print(f"{_culprit(latest)}. The run's records wait on disk.")
+                console.print(f"{_describe_outage(latest)}. The run's records wait on disk.")
             beat, problem = time.monotonic() if due and not latest else beat, latest
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _DELIVERY_TIMEOUT_SECONDS
         while (problem := self._try(heartbeat=False)) and time.monotonic() < deadline:
             time.sleep(2)
         if problem:
             console.print(
-                f"{_culprit(problem)}. The run's last records are in "
+                f"{_describe_outage(problem)}. The run's last records are in "
                 f"{self._outbox.folder}; `pdeloom sync` or the next run delivers them."
             )
 
@@ -141,7 +141,7 @@ class Run:
         try:
             self._outbox.deliver()
             if heartbeat:
-                for key, value in _sign_of_life().items():
+                for key, value in _heartbeat_tags().items():
                     self.client.set_tag(self.id, key, value)
                 # After a long outage, another machine may have taken the run for dead.
                 self.client.update_run(self.id, "RUNNING")
@@ -152,7 +152,7 @@ class Run:
         return None
 
 
-def _culprit(problem: str) -> str:
+def _describe_outage(problem: str) -> str:
     """MLflow's artifacts lie in the store, so it fails when that does."""
     storage = Location.of(storage_root())
     try:
@@ -162,7 +162,7 @@ def _culprit(problem: str) -> str:
     return f"MLflow is not taking records ({problem})"
 
 
-def _sign_of_life() -> dict[str, str]:
+def _heartbeat_tags() -> dict[str, str]:
     return {HEARTBEAT_TAG: str(round(time.time())), HOST_TAG: socket.gethostname()}
 
 

@@ -100,7 +100,7 @@ def is_denied(error: BaseException) -> bool:
 
 
 def own_names(name: str) -> tuple[str, str]:
-    """On a shared server, a name is its first user's. Others add their own to it."""
+    """The name, and the one to fall back to if another user of a shared server owns that."""
     given = os.environ.get("MLFLOW_TRACKING_USERNAME") or urlsplit(tracking_uri()).username
     user = given or getpass.getuser()
     # Some services take a token in the place of a user's name.
@@ -117,7 +117,7 @@ def root_cause(error: BaseException) -> str:
 
 
 def experiment_id(client: MlflowClient, name: str, storage: Location, chosen: bool = False) -> str:
-    """Of one that this user may add runs to. No other stands in for one that was `chosen`."""
+    """An experiment that this user may add runs to. One that was `chosen` has no fallback."""
     for candidate in [name] if chosen else own_names(name):
         try:
             found = _experiment(client, candidate, storage)
@@ -158,7 +158,7 @@ def _experiment(client: MlflowClient, name: str, storage: Location) -> str:
 
 
 def runs_page(client: MlflowClient) -> str:
-    """Of the experiment with the newest run, relative to the server's address."""
+    """The page of the experiment with the newest run, relative to the server's address."""
     experiments = [experiment.experiment_id for experiment in client.search_experiments()]
     newest = client.search_runs(experiments, max_results=1) if experiments else []
     place = f"/{newest[0].info.experiment_id}/runs" if newest else ""

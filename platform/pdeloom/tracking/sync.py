@@ -1,4 +1,4 @@
-"""Tidying up after drivers that are gone: their last records, and their runs' status."""
+"""Delivering the last records of drivers that have died, and marking their runs as killed."""
 
 import shutil
 import socket

@@ -1,1 +1,1 @@
-"""Several models, and rivals that need no training, on the same frames."""
+"""Several models, and baselines that need no training, on the same frames."""

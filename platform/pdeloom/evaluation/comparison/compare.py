@@ -1,4 +1,4 @@
-"""Setting one course for all contenders, and ranking them on it."""
+"""Scoring all candidates under one protocol, and ranking them."""
 
 import math
 from collections import Counter
@@ -75,8 +75,11 @@ def compare(
     shortest = min(clip.stop - clip.start for found in clips.values() for clip in found)
     steps = steps or steps_within(clips.values(), history, min(e.horizon for e in emulators))
     first = max(history, min(shortest - steps, max(e.blueprint.scored_from for e in emulators)))
-    entries: dict[str, list[contenders.Contender]] = {}
-    scored, cautions = {}, [f"'{r.name}': {found}" for r in readers for found in r.source.findings]
+    entries: dict[str, list[contenders.Candidate]] = {}
+    scored, source_warnings = (
+        {},
+        [f"'{r.name}': {found}" for r in readers for found in r.source.findings],
+    )
     for reader in readers:
         check_factor(reader.description, factor)
         scored[reader.name] = windows(reader.name, clips[reader.name], history, first, steps)
@@ -84,37 +87,40 @@ def compare(
             stepper, differences = _stepper(name, one, reader, Borrowing(as_source, allow))
             entry = contenders.trained(name, redact(at), one, stepper, reader, factor)
             entries.setdefault(reader.name, []).append(entry)
-            cautions += [f"{name}: {difference}" for difference in differences]
+            source_warnings += [f"{name}: {difference}" for difference in differences]
 
     cards = {name: e.card for name, e in zip(names, emulators, strict=True)}
     parents = _parents(dict(zip(names, emulators, strict=True)))
-    apart, boards, device = _trained_apart(cards, parents), {}, emulators[0].device
+    other_data, boards, device = _with_other_data(cards, parents), {}, emulators[0].device
     for reader in readers:
-        course = Course(reader, clips[reader.name], scored[reader.name], steps, factor, device)
-        boards[reader.name] = _leaderboard(course, entries[reader.name], apart, parents)
-    warnings = [*_warnings(cards, apart, boards), *cautions]
+        protocol = Course(reader, clips[reader.name], scored[reader.name], steps, factor, device)
+        boards[reader.name] = _leaderboard(protocol, entries[reader.name], other_data, parents)
+    warnings = [*_warnings(cards, other_data, boards), *source_warnings]
     where = str(dataset.root), dataset.digest, split
     return Comparison(*where, history, first, steps, factor, device.type, boards, warnings)
 
 
 def _leaderboard(
-    course: Course, models: list[contenders.Contender], apart: set[str], parents: Mapping[str, str]
+    protocol: Course,
+    models: list[contenders.Candidate],
+    other_data: set[str],
+    parents: Mapping[str, str],
 ) -> Leaderboard:
-    source, standings = course.reader.source, []
-    rivals = [
-        *contenders.coarse_solvers(course.reader, course.factor),
-        contenders.persistence(source.description, course.factor),
+    source, standings = protocol.reader.source, []
+    baselines = [
+        *contenders.coarse_solvers(protocol.reader, protocol.factor),
+        contenders.persistence(source.description, protocol.factor),
     ]
-    if course.windows[0].stop - course.windows[0].start - course.steps > 1:
-        rivals.append(contenders.extrapolation(source.description, course.factor))
-    for contender in [*models, *rivals]:
-        overlaps = find_overlap(contender.card, course.reader, course.clips)
+    if protocol.windows[0].stop - protocol.windows[0].start - protocol.steps > 1:
+        baselines.append(contenders.extrapolation(source.description, protocol.factor))
+    for candidate in [*models, *baselines]:
+        overlaps = find_overlap(candidate.card, protocol.reader, protocol.clips)
         seen = len({number for overlap in overlaps for number in overlap.trajectories})
         standings.append(
             replace(
-                course.run(contender),
-                different_data=contender.name in apart,
-                fine_tuned_from=parents.get(contender.name),
+                protocol.run(candidate),
+                different_data=candidate.name in other_data,
+                fine_tuned_from=parents.get(candidate.name),
                 seen_in_training=seen,
             )
         )
@@ -124,9 +130,9 @@ def _leaderboard(
         ranked.append(replace(standing, on_frontier=cost < cheapest and standing.nrmse < math.inf))
         cheapest = min(cheapest, cost)
     notes = [f"No solver takes part: {why}." for why in [contenders.why_no_solver(source)] if why]
-    grid = coarsen_description(source.description, course.factor).grid
+    grid = coarsen_description(source.description, protocol.factor).grid
     winners, verdict = [s.name for s in ranking.winners(ranked)], ranking.verdict(ranked)
-    return Leaderboard(list(grid.shape), len(course.clips), ranked, notes, winners, verdict)
+    return Leaderboard(list(grid.shape), len(protocol.clips), ranked, notes, winners, verdict)
 
 
 def _names(models: Mapping[str, Emulator]) -> list[str]:
@@ -141,8 +147,8 @@ def _names(models: Mapping[str, Emulator]) -> list[str]:
 
 def _shared(models: Mapping[str, Emulator], dataset: Dataset) -> list[str]:
     """The sources that every model knows, or else all, to be refused or borrowed for."""
-    choosy = [emulator for emulator in models.values() if not emulator.takes_any_source]
-    known = [name for name in dataset.sources if all(name in e.sources for e in choosy)]
+    with_fixed_sources = [emulator for emulator in models.values() if not emulator.takes_any_source]
+    known = [name for name in dataset.sources if all(name in e.sources for e in with_fixed_sources)]
     return known or list(dataset.sources)
 
 
@@ -171,12 +177,12 @@ def _parents(models: Mapping[str, Emulator]) -> dict[str, str]:
     return found
 
 
-def _trained_apart(cards: Mapping[str, Card], parents: Mapping[str, str]) -> set[str]:
+def _with_other_data(cards: Mapping[str, Card], parents: Mapping[str, str]) -> set[str]:
     """The models outside the one largest group with the same training data; all, in a tie.
 
     That a child has seen more than its parent is the point of comparing the two.
     """
-    # Marks of the frames tell two subsets of a dataset apart, and a copy from neither.
+    # Marks of the frames tell two subsets of a dataset other_data, and a copy from neither.
     seen = {
         name: frozenset(each.trained_frames for each in card.with_ancestors())
         for name, card in cards.items()
@@ -188,10 +194,10 @@ def _trained_apart(cards: Mapping[str, Card], parents: Mapping[str, str]) -> set
 
 
 def _warnings(
-    cards: Mapping[str, Card], apart: set[str], boards: Mapping[str, Leaderboard]
+    cards: Mapping[str, Card], other_data: set[str], boards: Mapping[str, Leaderboard]
 ) -> Iterator[str]:
     for name, card in cards.items():
-        if name in apart:
+        if name in other_data:
             seen = [
                 f"{count} trajectories of '{source}' in {redact(dataset.uri)}"
                 for each in card.with_ancestors()

@@ -27,7 +27,7 @@ from pdeloom.solvers.registry import MIN_POINTS
 
 
 @dataclass(frozen=True)
-class Contender:
+class Candidate:
     name: str
     kind: Literal["model", "solver", "persistence", "extrapolation"]
     # From the windows' histories on the stored grid, their other frames on the target grid.
@@ -46,7 +46,7 @@ def trained(
     stepper: Stepper,
     reader: SourceReader,
     factor: int,
-) -> Contender:
+) -> Candidate:
     def frames(history: Tensor, clips: Sequence[Clip]) -> Iterator[Tensor]:
         unread = history.shape[1] - emulator.history
         inputs = inputs_of(stepper, reader, [c._replace(start=c.start + unread) for c in clips])
@@ -57,22 +57,22 @@ def trained(
         return stored_rollout(stepper, reader, read, factor)
 
     count = sum(parameter.numel() for parameter in emulator.parameters())
-    return Contender(name, "model", frames, timed, reference, count, emulator.card)
+    return Candidate(name, "model", frames, timed, reference, count, emulator.card)
 
 
-def persistence(source: Description, factor: int) -> Contender:
+def persistence(source: Description, factor: int) -> Candidate:
     def frames(history: Tensor, clips: Sequence[Clip]) -> Iterator[Tensor]:
         return repeat(resample(history[:, -1], source, 1, factor), _steps(history, clips))
 
-    return Contender("persistence", "persistence", frames)
+    return Candidate("persistence", "persistence", frames)
 
 
-def extrapolation(source: Description, factor: int) -> Contender:
+def extrapolation(source: Description, factor: int) -> Candidate:
     def frames(history: Tensor, clips: Sequence[Clip]) -> Iterator[Tensor]:
         start = resample(history[:, -2:], source, 1, factor)
         return (extrapolated(start, step + 1) for step in range(_steps(history, clips)))
 
-    return Contender("extrapolation", "extrapolation", frames)
+    return Candidate("extrapolation", "extrapolation", frames)
 
 
 def why_no_solver(source: Source) -> str | None:
@@ -86,7 +86,7 @@ def why_no_solver(source: Source) -> str | None:
     return None
 
 
-def coarse_solvers(reader: SourceReader, factor: int) -> list[Contender]:
+def coarse_solvers(reader: SourceReader, factor: int) -> list[Candidate]:
     """On up to four grids around the target one, all coarser than the one that made the data."""
     if (recipe := recipe_of(source := reader.source)) is None or why_no_solver(source):
         return []
@@ -98,7 +98,7 @@ def coarse_solvers(reader: SourceReader, factor: int) -> list[Contender]:
     ]
 
 
-def _solver(equation: Equation, reader: SourceReader, own: int, factor: int) -> Contender:
+def _solver(equation: Equation, reader: SourceReader, own: int, factor: int) -> Candidate:
     grid = coarsen_description(source := reader.description, own).grid
 
     def solve(history: Tensor, clips: Sequence[Clip], steps: int) -> Iterator[Tensor]:
@@ -110,7 +110,7 @@ def _solver(equation: Equation, reader: SourceReader, own: int, factor: int) -> 
     def timed(starts: Sequence[Clip], device: torch.device) -> Rollout:
         return partial(solve, torch.from_numpy(reader.read(starts)).to(device), starts, TIMED_STEPS)
 
-    return Contender(
+    return Candidate(
         f"solver at {' x '.join(map(str, grid.shape))}",
         "solver",
         lambda history, clips: solve(history, clips, _steps(history, clips)),

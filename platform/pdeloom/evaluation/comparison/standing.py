@@ -1,4 +1,4 @@
-"""One contender's figures: its error with an interval, and its cost."""
+"""One candidate's figures: its error with an interval, and its cost."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from scipy.stats import bootstrap
 from pdeloom.base.errors import RunError
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
-from pdeloom.evaluation.comparison.contenders import Contender
+from pdeloom.evaluation.comparison.contenders import Candidate
 from pdeloom.evaluation.cost import Cost, time_steps
 from pdeloom.evaluation.measures import Yardstick, relative_l2, rmse_by_field
 from pdeloom.evaluation.rollouts import batches, evenly, firsts, weights_of
@@ -43,17 +43,17 @@ class Standing:
     ms_to_start: float | None
     # Fine-tuning found no checkpoint to prefer to its parent's.
     kept_parent_weights: bool = False
-    # No other contender is both cheaper and more accurate.
+    # No other candidate is both cheaper and more accurate.
     on_frontier: bool = False
     different_data: bool = False
-    # The name of its nearest ancestor among the contenders.
+    # The name of its nearest ancestor among the candidates.
     fine_tuned_from: str | None = None
     seen_in_training: int = 0
 
 
 @dataclass(frozen=True)
 class Course:
-    """The frames that every contender is given, and those that it must predict."""
+    """The frames that every candidate is given, and those that it must predict."""
 
     reader: SourceReader
     clips: Sequence[Clip]
@@ -62,44 +62,44 @@ class Course:
     factor: int
     device: torch.device
 
-    def run(self, contender: Contender) -> Standing:
+    def run(self, candidate: Candidate) -> Standing:
         errors: list[float] = []
         by_window: list[float] = []
         source, yardstick = self.reader.description, Yardstick(self.reader.source)
-        timing = None if contender.timed else Cost(0.0, 0.0)
+        timing = None if candidate.timed else Cost(0.0, 0.0)
         for some in batches(self.reader, self.windows):
             stored = torch.from_numpy(self.reader.read(some)).to(self.device)
             history = stored[:, : -self.steps]
             truth = resample(stored[:, -self.steps :], source, 1, self.factor)
             try:
-                prediction = torch.stack(list(contender.frames(history, some)), 1)
+                prediction = torch.stack(list(candidate.frames(history, some)), 1)
             except RunError:  # a solver says so when it blows up
                 prediction = torch.full_like(truth, math.inf)
             weights = weights_of(self.reader, some, self.factor, self.device)
             errors += relative_l2(prediction, truth, source, weights).tolist()
             by_window += yardstick.nrmse(rmse_by_field(prediction, truth, weights)).tolist()
-        if contender.timed:
+        if candidate.timed:
             some = evenly(self.windows, len(next(batches(self.reader, self.windows))))
             starts = [clip._replace(stop=clip.stop - self.steps) for clip in some]
             with suppress(RunError):
-                timing = time_steps(contender.timed(starts, self.device), len(some), self.device)
+                timing = time_steps(candidate.timed(starts, self.device), len(some), self.device)
         errors = [errors[place] for place in firsts(self.windows)]
-        cards = contender.card.with_ancestors()
+        cards = candidate.card.with_ancestors()
         seconds = [card.training_seconds for card in cards if card.training_seconds is not None]
         return Standing(
-            name=contender.name,
-            kind=contender.kind,
-            model=contender.reference,
+            name=candidate.name,
+            kind=candidate.kind,
+            model=candidate.reference,
             nrmse=float(np.mean(by_window)),
             nrmse_interval=interval(by_window),
             nrmse_by_window=by_window,
             rel_l2=float(np.mean(errors)),
             interval=interval(errors),
             rel_l2_by_trajectory=errors,
-            parameters=contender.parameters,
+            parameters=candidate.parameters,
             training_seconds=sum(seconds) if len(seconds) == len(cards) else None,
-            trained_with=contender.card.trained_with,
-            kept_parent_weights=contender.card.kept_parent_weights,
+            trained_with=candidate.card.trained_with,
+            kept_parent_weights=candidate.card.kept_parent_weights,
             ms_per_step=timing.ms_per_step if timing else None,
             ms_to_start=timing.ms_to_start if timing else None,
         )
