@@ -10,7 +10,8 @@ import torch
 
 import pdeloom
 from pdeloom.base import progress
-from tests.support import REPOSITORY, describe, wave_dataset
+from tests.models.test_hybrid import model_of
+from tests.support import REPOSITORY, describe, make_plan, wave_dataset, waves
 
 SMALL = {"engine": "plain", "steps": np.int64(6), "model": {"width": 8, "depth": 1}}
 
@@ -34,6 +35,29 @@ def test_train_and_evaluate_are_the_commands_and_leave_the_process_alone(cli, da
     assert scores["sources"]["a"]["nrmse"] == pytest.approx(result.sources["a"]["nrmse"])
     assert scores == cli.json("evaluate", result.model, "--data", data.root)
     assert scores == pdeloom.evaluate(model, data.root.uri, source="a")
+
+
+def test_a_rollout_masks_the_value_that_the_import_did(tmp_path):
+    values = waves(describe("a", (16,), "uv"), 10)
+    for number, run in enumerate(values):
+        run[:, 0, number : number + 2] = -9.9
+    data = pdeloom.import_data(
+        values, tmp_path / "data", axes="sample,time,field,x", mask_value=-9.9
+    )
+    model = model_of(make_plan(tmp_path / "run", data))
+    stored, raw = data.trajectories()[3][:2], values[3, :2]
+    assert np.isnan(stored).sum() == 4
+    for history in (raw, np.float64(raw), torch.from_numpy(raw)):
+        np.testing.assert_array_equal(model.rollout(history, 1), model.rollout(stored, 1))
+    in_one_frame, everywhere, unmasked_field, beside_nan = (
+        raw.copy(),
+        raw.copy(),
+        raw.copy(),
+        stored.copy(),
+    )
+    in_one_frame[0, 0, 9] = everywhere[:, 0] = unmasked_field[:, 1, 9] = beside_nan[:, 0, 9] = -9.9
+    found = model.rollout(np.stack([in_one_frame, everywhere, unmasked_field, beside_nan]), 1)
+    assert np.isnan(found).sum((1, 2, 3)).tolist() == [2, 0, 2, 2]
 
 
 def test_mistakes_raise_and_name_the_way_out(data):

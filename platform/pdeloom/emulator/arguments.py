@@ -54,6 +54,22 @@ def describe_history(
     return known.replace(grid=known.grid.replace(shape=shape[2:]))
 
 
+def with_mask_value(physical: Tensor, known: KnownSource) -> Tensor:
+    """[batch, time, field, x(, y)] with NaN where all frames hold the import's --mask-value.
+
+    A field that already has NaN states its own mask, and one that holds the value everywhere is
+    at rest. Both stay as they are.
+    """
+    if (value := known.import_options.get("mask_value")) is None:
+        return physical
+    space = tuple(range(3, physical.ndim))
+    marked = ((physical == value) | (physical == float(np.float32(value)))).all(1, keepdim=True)
+    unchanged = marked.all(space, keepdim=True) | physical.isnan().any((1, *space), keepdim=True)
+    has_mask = torch.tensor([field.masked for field in known.description.fields])
+    has_mask = has_mask.view(-1, *[1] * len(space)).to(physical.device)
+    return torch.where(marked & has_mask & ~unchanged, torch.nan, physical)
+
+
 def stored_history(physical: Tensor, given: Description, known: KnownSource) -> Tensor:
     """[batch, time, field, x(, y)] as a dataset would store it: less datums, NaN where masked."""
     if given.datums.any():

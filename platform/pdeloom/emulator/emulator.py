@@ -18,6 +18,7 @@ from pdeloom.emulator.arguments import (
     describe_history,
     is_xarray,
     stored_history,
+    with_mask_value,
 )
 from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.card import Card
@@ -72,6 +73,7 @@ class Emulator(nn.Module):
 
     @classmethod
     def with_weights(cls, blueprint: Blueprint, weights: dict[str, Tensor]) -> Self:
+        """The model that `blueprint` describes, with these `weights`, in evaluation mode."""
         # Building draws initial weights, which must not move the caller's random stream.
         with torch.random.fork_rng(devices=[]):
             emulator = cls(blueprint)
@@ -90,6 +92,7 @@ class Emulator(nn.Module):
 
     @property
     def card(self) -> Card:
+        """Where it came from, and how it scored."""
         return self.blueprint.card
 
     @property
@@ -99,14 +102,16 @@ class Emulator(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """Where it computes."""
         return self.change.device
 
     @property
     def takes_any_source(self) -> bool:
+        """Whether it predicts zero-shot, on fields and grids that it was not trained on."""
         return self.blueprint.model.takes_any_source
 
     def serving(self, known: KnownSource) -> "Emulator":
-        """Zero-shot binding: the same weights for a new source, if it `takes_any_source`."""
+        """The same weights, bound zero-shot to the new source `known`, if it `takes_any_source`."""
         self.blueprint.model.fitted_to([known.description])
         only = {"sources": (known,), "trained_on": (known.description.name,), "bands": {}}
         blueprint = self.blueprint.replace(card=self.card.replace(free_runs={}), **only)
@@ -116,7 +121,7 @@ class Emulator(nn.Module):
         return served
 
     def known(self, source: str | None) -> KnownSource:
-        """A source by name. With None, the only one that the model was trained on."""
+        """What it knows of a `source`, by name. With None, of the only one it was trained on."""
         if source is None:
             if len(names := self.blueprint.trained_on) > 1:
                 raise UsageError(f"This model knows several sources. Name one: {', '.join(names)}.")
@@ -282,7 +287,7 @@ class Emulator(nn.Module):
         with torch.set_grad_enabled(
             (learns or tracing.is_transformed()) and torch.is_grad_enabled()
         ):
-            start = stored_history(frames[:, unread:], data, known)
+            start = stored_history(with_mask_value(frames, known)[:, unread:], data, known)
             stepper = self.stepper(source, data)
             for message in out_of_distribution.of_rollout(
                 self.blueprint, stepper, start, given, steps
