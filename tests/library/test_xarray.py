@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pdeloom
 from pdeloom.emulator.time_coordinate import following_times
 from pdeloom.fields.clock import Clock
+from tests.domains.support import ON_MESHES, mesh_dataset
 from tests.models.test_hybrid import model_of
 from tests.support import describe, driven, make_plan, mixed_dataset, wave_dataset, waves
 
@@ -189,3 +190,21 @@ def test_a_blow_up_holds_the_other_rollouts_with_their_labels(tmp_path, monkeypa
         model.rollout(history, 2)
     lost = caught.value.rollouts.isnull().all(["time", "x"])
     assert list(lost["sample"][lost]) == [18]
+
+
+def test_meshes_of_different_sizes_are_padded_alike_everywhere(tmp_path):
+    data = mesh_dataset(tmp_path, ragged=True)
+    model = model_of(make_plan(tmp_path / "run", data, model=ON_MESHES["lattice"]))
+    view, item = data.to_xarray(), data.windows(2, 1, split=None)[0]
+    assert view.u[0, 0].count() == 60 < view.sizes["point"]
+    assert_array_equal(item["history"][:, 0], view.u[0, :2])
+    assert_array_equal(item["inputs"]["point_x"], view.point_x[0])
+    result = model.rollout(view.isel(time=[0, 1]), 2).u
+    alone = model.rollout(data.trajectories()[0][:2], 2, inputs=data.inputs()[0])
+    assert_allclose(result[0].dropna("point"), alone[:, 0], atol=1e-5)
+
+    def step(history, inputs):
+        return model.rollout(history, 1, inputs=inputs)
+
+    ours, theirs = pdeloom.evaluate(model, data), pdeloom.evaluate(step, data, history=2)
+    assert theirs["sources"]["a"]["nrmse"] == pytest.approx(ours["sources"]["a"]["nrmse"], rel=1e-4)

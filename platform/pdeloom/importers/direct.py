@@ -1,7 +1,7 @@
 """Writing a large local file past the page cache, on a thread of its own.
 
-Filling the cache with pages that nobody will read took longer than all the rest of an import,
-and pushed out the file being imported.
+Filling the cache with pages that nobody will read costs CPU time, and evicts the file that is being
+imported.
 """
 
 import mmap
