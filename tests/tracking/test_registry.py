@@ -203,8 +203,8 @@ def test_a_report_is_logged_with_its_model_and_data(family, client, cli, tmp_pat
     assert run.data.params["model"] == "models:/finetune-quick/1"
     assert run.inputs.dataset_inputs[0].dataset.digest == found["digest"]
     assert "4 of 8 trajectories were training data of this model" in found["warnings"][0]
-    assert run.info.run_name.startswith("finetune-quick/1 on own, train, ")
-    assert run.info.run_name.endswith("--free-steps 3")
+    assert run.info.run_name.startswith("finetune-quick/1, train, ")
+    assert run.info.run_name.endswith("--free-steps 3, on own")
     assert (run.data.params["sources"], run.data.params["free_steps"]) == ("own", "3")
     description = MarkdownIt().render(run.data.tags["mlflow.note.content"])
     assert f"/artifacts/report.html{VIEW}" in description

@@ -17,7 +17,7 @@ from pdeloom.emulator.saving import read_blueprint
 from pdeloom.launch.request import Request
 from pdeloom.launch.run import experiment_of, open_data, run_folder, start_run, workers_for
 from pdeloom.tracking.run import Run
-from pdeloom.tracking.server import connect
+from pdeloom.tracking.server import connect, registered_name
 
 _IDENTITY_TAG = "pdeloom.contest"
 
@@ -40,6 +40,9 @@ def hold_contest(
 ) -> list[Attempt]:
     """Runs that an earlier call has finished are not repeated."""
     client, attempts = connect(), []
+    for request in requests:
+        if request.config.register_model:
+            registered_name(request.config.name)  # refuses a bad one before the training
     for request in requests:
         with workers_for(request.config, request.descriptions, request.places):
             tried = _try_rates(client, request, open_data(request), seconds, lr_scales)

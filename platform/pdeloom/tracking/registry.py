@@ -117,7 +117,7 @@ def _names(name: str) -> list[str]:
 
 
 def _search(client: MlflowClient, query: str) -> Iterator[ModelVersion]:
-    """Without the versions whose upload has not finished. They lack their aliases and tags."""
+    """Every page, less any version whose upload is unfinished. Results lack aliases and tags."""
     token = None
     while True:
         page = client.search_model_versions(query, 1000, page_token=token)

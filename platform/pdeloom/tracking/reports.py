@@ -45,11 +45,12 @@ def log_report(
     settings = {"model": redact(model), "split": split, "steps": score.steps, "grid": score.grid}
     settings |= {"sources": ", ".join(report.scores)[:LIMIT], **flags}
     verdicts = {source: found.verdict for source, found in report.scores.items()}
-    title = _title(report, dataset, split, flags)
+    data, protocol = _title(report, dataset, split, flags)
     try:
         experiment = experiment_id(client, EXPERIMENT, Location.of(storage_root()))
         subject = model.removeprefix("models:/") if model.startswith("models:/") else card.name
-        name = f"{subject or 'model'} on {title}"[:200]
+        # MLflow's list shows only the start of a name, and has a column for the data.
+        name = f"{subject or 'model'}, {protocol}, on {data}"[:200]
         tags = code_version() | {"warnings": str(len(warnings))}
         run_id = client.create_run(experiment, tags=tags, run_name=name).info.run_id
         parameters = [Param(key, str(value)) for key, value in settings.items()]
@@ -66,7 +67,8 @@ def log_report(
         if card.run_id:
             link_model(client, run_id, card.run_id)
             worst = min(verdicts.values(), key=rank)
-            if versions := _link_versions(client, card, to_report(prose(title)), worst):
+            link = to_report(prose(f"{data}, {protocol}"))
+            if versions := _link_versions(client, card, link, worst):
                 links += f" of {versions}"
         description = run_description(verdicts, warnings, f"{links}.")
         client.set_tag(run_id, "mlflow.note.content", description)
@@ -76,14 +78,16 @@ def log_report(
     return str(run_id)
 
 
-def _title(report: Report, dataset: Dataset, split: str, flags: Mapping[str, Any]) -> str:
-    """What tells this evaluation from others of the same model."""
+def _title(
+    report: Report, dataset: Dataset, split: str, flags: Mapping[str, Any]
+) -> tuple[str, str]:
+    """What tells this evaluation from others of the same model: its data, and its settings."""
     data = dataset.root.name
     if len(report.scores) < len(dataset.sources):
         data += f" ({', '.join(report.scores)})"
     steps = next(iter(report.scores.values())).steps
     given = (f"--{key.replace('_', '-')} {value}" for key, value in flags.items())
-    return ", ".join([data, split, f"{steps} step(s)", *given])
+    return data, ", ".join([split, f"{steps} step(s)", *given])
 
 
 def _metrics(report: Report, split: str) -> list[Metric]:

@@ -119,7 +119,7 @@ def frontier_picture(board: Leaderboard, title: str, narrow: bool = False) -> by
     if drawn:
         axis.set(xscale="log", yscale="log")
         plain_log_ticks(axis)
-    axis.margins(x=0.2, y=0.08)
+    axis.margins(x=0.1, y=0.08)
     axis.set_title(title, fontsize=11, parse_math=False)
     axis.spines[["top", "right"]].set_visible(False)
     figure.legend(frameon=False, fontsize=9, loc="outside lower center", ncols=2 if narrow else 4)

@@ -58,7 +58,7 @@ def label_points(axes: Axes, points: Mapping[str, tuple[float, float]]) -> None:
         return float(
             1000 * box.count_overlaps(taken)
             + 200 * sum(other.intersects_bbox(box, False) for other in leaders)
-            + 60 * crossed
+            + 150 * crossed
             + 30 * neighbours
             + 12 * sum(path.intersects_bbox(box, False) for path in drawn)
             + math.hypot(*offset)
