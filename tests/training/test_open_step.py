@@ -160,6 +160,8 @@ def test_what_is_typed_overrules_a_presets_stages():
         ({"ema": 1}, "less than 1"),
         ({"optimizer": {"type": "sgd"}}, "torch.optim:SGD"),
         ({"optimizer": {"type": "torch.optim:SGD", "momentun": 0.9}}, "Did you mean 'momentum'"),
+        ({"optimizer": {"type": "torch.optim:Muon"}}, "optimizer.type=muon"),
+        ({"model": {"type": "torch.nn:Conv1d", "kernel_size": 1}}, "a batch of 'a', Conv1d raised"),
         ({"optimizer": {"type": "torch.optim:LBFGS"}}, "closure"),
         ({"model": {"type": "torch.nn:Linear"}}, "takes no 'in_channels'"),
         ({"model": {"type": f"{CODE}:Net", "in_channels": 3}}, "set for you"),

@@ -107,8 +107,8 @@ def test_a_built_module_is_refused(data):
 
 @pytest.mark.parametrize("kind", [user_code.Net, user_code.Noisy])
 def test_the_check_passes_dropout_and_batch_normalisation(kind):
-    findings = pdeloom.check_model(kind)
-    assert {finding.outcome for finding in findings if "line" not in finding.data} == {"passed"}
+    others = [finding for finding in pdeloom.check_model(kind) if finding.outcome != "passed"]
+    assert [(finding.data, finding.outcome) for finding in others] == [("a line of 32", "refused")]
 
 
 def test_an_edited_cell_has_another_digest():

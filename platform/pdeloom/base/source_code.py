@@ -150,8 +150,9 @@ def blamed_on(what: str) -> Iterator[None]:
         if lacks_memory(error):
             raise
         # The first two frames are this one and the block's.
-        frames = traceback.extract_tb(error.__traceback__)[2:3]
-        where = "".join(f" ({frame.filename}, line {frame.lineno})" for frame in frames)
+        frames = traceback.extract_tb(error.__traceback__)[2:]
+        own = [frame for frame in frames if not _is_installed(Path(frame.filename))]
+        where = "".join(f" ({frame.filename}, line {frame.lineno})" for frame in own[-1:])
         raise UsageError(f"{what} raised {type(error).__name__}: {error}{where}") from error
 
 
@@ -163,7 +164,7 @@ def source_of(module: str) -> Path:
 
 def code_files(imports: Iterable[str]) -> list[Path]:
     """The files and packages that workers need, unless they are installed."""
-    return [p for p in _sources(imports) if not {"site-packages", "dist-packages"} & {*p.parts}]
+    return [path for path in _sources(imports) if not _is_installed(path)]
 
 
 def code_digest(imports: Collection[str]) -> str:
@@ -177,6 +178,10 @@ def source_digest(path: Path) -> str:
     for file in sorted(path.rglob("*.py")) if path.is_dir() else [path]:
         digest.update(file.relative_to(path).as_posix().encode() + file.read_bytes())
     return digest.hexdigest()[:16]
+
+
+def _is_installed(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
 def _is_main(reference: str) -> bool:

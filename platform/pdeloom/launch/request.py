@@ -1,4 +1,4 @@
-"""From what the user typed to a config that fits its data, before anything is started."""
+"""From what the user typed to a config that is resolved for its data, before anything starts."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -51,7 +51,7 @@ def start_run(
         datasets = open_data(request)
         draft = Plan.of(config, datasets, request.storage, request.typed)
         data = RunData(draft)
-        for line in _to_know(request, data):
+        for line in _startup_notes(request, data):
             console.print(line)
         emulator = initial_emulator(draft, data, request.parent, console.print)
         if emulator.card.parent:
@@ -140,8 +140,8 @@ def train_plan(plan: Plan, reporter: Reporter) -> None:
         train_on_ray(plan, reporter)
 
 
-def _to_know(request: Request, data: RunData) -> Iterator[str]:
-    """Before hours are spent on it: what the run starts from, and what is wrong with its data."""
+def _startup_notes(request: Request, data: RunData) -> Iterator[str]:
+    """What the run starts from and what is wrong with its data, printed before it trains."""
     if request.parent is not None:
         trained = request.parent.blueprint.trained_on
         where = ", ".join(dataset.uri for dataset in request.parent.card.datasets) or "unknown data"

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pdeloom.base.errors import UsageError
+from pdeloom.base.source_code import blamed_on
 from pdeloom.fields.description import Description
 from pdeloom.models.step import AutoregressiveModel, Output, State
 
@@ -31,21 +32,32 @@ class PlainModule(AutoregressiveModel):
         fields, inputs = _widths(sources)
         return {"in_channels": history * fields + inputs, "out_channels": fields}
 
+    @torch.no_grad()
+    def check_grid(self, source: Description, history: int) -> None:
+        """Refuse a grid that the network cannot take, by trying it."""
+        x = torch.zeros(1, history * self._fields + self._inputs, *source.grid.shape)
+        name = type(self.network).__name__
+        with blamed_on(f"On {list(x.shape)}, a batch of '{source.name}', {name}"):
+            output = self.eval().network(x)
+        self._check_shape(x, output)
+
     def network_output(self, state: State) -> Output:
         frames, context = state.frames, state.context
-        batch, _, fields, *grid = frames.shape
         x = _padded(frames, 2, self._fields).flatten(1, 2)
         if context.inputs is not None:
             x = torch.cat([x, context.inputs.movedim(-1, 1)], 1)
         x = _padded(x, 1, frames.shape[1] * self._fields + self._inputs)
-        change, wanted = self.network(x), [batch, self._fields, *grid]
-        found = list(change.shape) if isinstance(change, Tensor) else f"a {type(change).__name__}"
+        self._check_shape(x, change := self.network(x))
+        return Output(change[:, : frames.shape[2]])
+
+    def _check_shape(self, x: Tensor, output: Any) -> None:
+        wanted = [x.shape[0], self._fields, *x.shape[2:]]
+        found = list(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
         if found != wanted:
             raise UsageError(
                 f"{type(self.network).__name__} took {list(x.shape)} and returned {found}. It "
                 f"must return a tensor [batch, out_channels, *grid] = {wanted}."
             )
-        return Output(change[:, :fields])
 
 
 def _widths(sources: Sequence[Description]) -> tuple[int, int]:

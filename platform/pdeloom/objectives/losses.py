@@ -51,7 +51,7 @@ def relative_l2(prediction: Tensor, truth: Tensor, context: LossContext) -> Tens
 
 
 def relative_change(prediction: Tensor, truth: Tensor, context: LossContext) -> Tensor:
-    """Of frames less the history's last. The root gives easy samples a say beside hard ones."""
+    """Of frames less the history's last. The root keeps hard samples from dominating."""
     return (_relative(prediction, truth, context.weights, 1e-3) + 1e-4).sqrt().mean()
 
 

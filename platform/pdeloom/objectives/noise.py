@@ -1,4 +1,4 @@
-"""Training noise. A clip's comes from its own key, so it does not depend on who else is drawing."""
+"""Noise injection. Each clip has its own seed, so its noise does not depend on the batch."""
 
 from collections.abc import Callable, Sequence
 

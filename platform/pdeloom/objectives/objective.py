@@ -63,26 +63,26 @@ class ObjectiveSettings(Settings):
         return resolutions.reads if self.consistency else self.target_factor(resolutions)
 
 
-class Lesson(NamedTuple):
+class Sample(NamedTuple):
     """Normalised frames [sample, time, field, x(, y)], NaN where masked."""
 
     history: Tensor
     truth: Tensor
 
 
-def _forecast(given: Lesson, stepper: Stepper, s: ObjectiveSettings) -> Lesson:
+def _forecast(given: Sample, stepper: Stepper, s: ObjectiveSettings) -> Sample:
     return given._replace(truth=given.truth[:, -1:]) if s.last_only else given
 
 
-def _reconstruction(given: Lesson, stepper: Stepper, s: ObjectiveSettings) -> Lesson:
+def _reconstruction(given: Sample, stepper: Stepper, s: ObjectiveSettings) -> Sample:
     (reads, writes, _), source = stepper.model.resolutions, stepper.context.description
     return given._replace(truth=resample(given.history[:, -1:], source, reads, writes))
 
 
-def _super_resolution(given: Lesson, stepper: Stepper, s: ObjectiveSettings) -> Lesson:
+def _super_resolution(given: Sample, stepper: Stepper, s: ObjectiveSettings) -> Sample:
     grids, truth = stepper.model.resolutions, given.truth[:, :1]
     coarse = resample(truth, stepper.context.description, s.target_factor(grids), grids.reads)
-    return Lesson(coarse.expand_as(given.history), truth)
+    return Sample(coarse.expand_as(given.history), truth)
 
 
 def _stepped(start: Start, stepper: Stepper, s: ObjectiveSettings) -> Sequence[object]:
@@ -95,7 +95,7 @@ def _encoded(start: Start, stepper: Stepper, s: ObjectiveSettings) -> Sequence[o
 
 
 # What each objective makes of a sample, and the states that it reads its frames from.
-_OBJECTIVES: dict[str, tuple[Callable[..., Lesson], Callable[..., Sequence[object]]]] = {
+_OBJECTIVES: dict[str, tuple[Callable[..., Sample], Callable[..., Sequence[object]]]] = {
     "rollout": (_forecast, _stepped),
     "decoding": (_forecast, _stepped),
     "reconstruction": (_reconstruction, _encoded),
@@ -113,12 +113,12 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         s, stepper = self.settings, self._steppers[batch.source]
-        source, (lesson, states) = stepper.context.description, _OBJECTIVES[s.objective]
+        source, (sample_of, states) = stepper.context.description, _OBJECTIVES[s.objective]
         grids, read = stepper.model.resolutions, self.emulator.history
         earlier, later = stepper.normalise(batch.history), stepper.normalise(batch.targets)
         scored = resample(later, source, s.fed_factor(grids), s.target_factor(grids))
-        given = Lesson(_windows(earlier, read), _windows(scored[:, s.pushforward :], s.rollout))
-        history, truth = lesson(given, stepper, s)
+        given = Sample(_windows(earlier, read), _windows(scored[:, s.pushforward :], s.rollout))
+        history, truth = sample_of(given, stepper, s)
         noise = ClipNoise(batch.keys, s.windows, s.relative_noise or 0, history.device)
         if s.noise:
             history = history + s.noise * noise.gaussian(history.shape[1:])
@@ -132,7 +132,7 @@ class Objective(nn.Module):
         origins = batch.crop and batch.crop.origins.repeat_interleave(s.windows, 0)
         start = stepper.start(history, inputs, origins)
         start = start._replace(noise=noise) if s.relative_noise else start
-        output, drift = stepper.reader(start, s.decodes), history.new_zeros(())
+        output, latent_loss = stepper.reader(start, s.decodes), history.new_zeros(())
         # Autocast starts here because DeepSpeed switches off one that starts outside it.
         with torch.autocast(history.device.type, torch.bfloat16, enabled=self.in_bfloat16):
             reached = states(start, stepper, s)
@@ -140,7 +140,7 @@ class Objective(nn.Module):
             if s.consistency and (latents := stepper.model.latents(reached[-1])) is not None:
                 ending = _windows(torch.cat([earlier[:, :read], later], 1), frames)[:, -read:]
                 inputs |= {i.name: inputs[i.name][:, -read:] for i in source.inputs if i.in_time}
-                drift = s.consistency * _drift(
+                latent_loss = s.consistency * _latent_consistency(
                     latents, stepper.start(ending, inputs, origins), stepper
                 )
         if s.loss == "relative_change":
@@ -149,7 +149,7 @@ class Objective(nn.Module):
         weights = _weights(batch, start, truth, stepper.areas(s.target_factor(grids)))
         context = LossContext.of(start.context, truth, s.target_factor(grids), weights)
         truth = truth.nan_to_num() if source.masked else truth
-        return self._loss(prediction, truth, context) + drift
+        return self._loss(prediction, truth, context) + latent_loss
 
 
 def _weights(batch: Batch, start: Start, truth: Tensor, areas: Tensor | None) -> Tensor | None:
@@ -181,7 +181,7 @@ def _cropped(values: Tensor, context: Context, shape: torch.Size) -> Tensor:
     return values[tuple(index)]
 
 
-def _drift(latents: Tensor, ending: Start, stepper: Stepper) -> Tensor:
+def _latent_consistency(latents: Tensor, ending: Start, stepper: Stepper) -> Tensor:
     """How far stepped latents lie from those of the true frames, relative to their variance."""
     true = stepper.model.latents(stepper.first_state(ending))
     assert true is not None

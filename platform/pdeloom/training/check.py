@@ -15,6 +15,7 @@ from pdeloom.emulator.saving import load_emulator, save_emulator
 from pdeloom.fields.description import Description, Field, Grid, Input
 from pdeloom.training.config import Stage, TrainConfig
 from pdeloom.training.engines.plain import Engine
+from pdeloom.training.fitting import check_grids
 from pdeloom.training.loop import stage_objective
 from pdeloom.training.reading import with_references
 from pdeloom.training.stand_ins import random_batch, unit_emulator
@@ -91,6 +92,7 @@ def _check_case(
     title = "build"
     try:
         emulator = unit_emulator(config, sources)
+        check_grids(emulator.model, sources, emulator.history)
         for title, run in checks.items():
             run(emulator, config)
             yield Finding(name, title, "passed")

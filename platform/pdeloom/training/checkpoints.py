@@ -61,7 +61,7 @@ class Checkpoint:
 
 
 class Checkpoints:
-    """A run's checkpoints. One counts once its marker, written last, vouches for its files."""
+    """A run's checkpoints. One is complete once its marker, with the checksums, is written."""
 
     def __init__(self, run_folder: Location, keep: int = 2) -> None:
         self._root, self._keep = run_folder / "checkpoints", keep

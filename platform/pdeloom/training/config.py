@@ -230,7 +230,9 @@ class TrainConfig(Settings):
                 "Set zero_stage=2, or compile=false."
             )
         if self.as_source and not self.init_from:
-            raise ValueError("as_source borrows from a model. Name one with --init-from.")
+            raise ValueError(
+                "as_source names a source of a parent model. Name one with --init-from."
+            )
         if "relative_change" in self.metrics.values():
             raise ValueError("relative_change is a loss only. Use relative_l2 as the metric.")
         if self.loss not in (DEFAULT_LOSS, *self.losses):
@@ -276,7 +278,7 @@ class TrainConfig(Settings):
         return Cropping.of(source.grid, self.crop, 4 * resolutions.writes)
 
     def decisive(self) -> dict[str, Any]:
-        """All that decides a run's numbers, apart from its data."""
+        """Everything that determines a run's weights, apart from its data."""
         return self.decisive_settings() | self.code_tags()
 
     def decisive_settings(self) -> dict[str, Any]:
@@ -327,7 +329,7 @@ class TrainConfig(Settings):
 
 
 class FittedConfig(TrainConfig):
-    """A config once `fit` has decided all that depends on the data."""
+    """A config in which every setting that depends on the data is resolved."""
 
     history: PositiveInt
     horizon: PositiveInt

@@ -64,6 +64,11 @@ def check_optimizer(settings: BaseOptimizerSettings, model: nn.Module) -> None:
 
 def _built(settings: BaseOptimizerSettings, parameters: Sequence[Tensor]) -> Any:
     kind = users_object(settings.type)
+    if kind is torch.optim.Muon and any(parameter.ndim != 2 for parameter in parameters):
+        raise UsageError(
+            "torch's Muon takes only matrices, and this model has other parameters. Set "
+            "optimizer.type=muon, which gives those to AdamW."
+        )
     supplied = [*list(keywords_of(kind))[:1], "lr"]
     arguments = checked_keywords(settings.type, settings.model_extra or {}, "optimizer", supplied)
     with blamed_on(f"Building {settings.type}"):

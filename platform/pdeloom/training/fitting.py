@@ -1,4 +1,4 @@
-"""Fitting a config to its data: every `auto` decided, and every misfit refused."""
+"""Resolving a config for its data: deciding every `auto`, and refusing what does not suit them."""
 
 import inspect
 from collections import Counter
@@ -13,6 +13,7 @@ from pdeloom.data.reader import SourceReader
 from pdeloom.fields.coarsening import check_factor
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Architecture, Model
+from pdeloom.models.plain_module import PlainModule
 from pdeloom.objectives.losses import LOSSES
 from pdeloom.training.config import FittedConfig, Stage, TrainConfig
 from pdeloom.training.custom_optimizer import check_optimizer
@@ -26,7 +27,7 @@ FREE_WORK = 1 << 24
 
 
 class Outline(NamedTuple):
-    """What fitting needs to know of a source, which a recipe can say before it is generated."""
+    """What resolving needs to know of a source, which a recipe can say before it is generated."""
 
     description: Description
     # The shortest trajectory in the train split, and in any split.
@@ -77,12 +78,15 @@ def fit(
     crop, architecture = _with_crops(config, config.model.fitted_to(descriptions), descriptions)
     with torch.random.fork_rng(devices=[]):
         model = architecture.build(descriptions, history)
+        # Workers would meet the same errors, a minute later.
+        if config.device != "cuda":
+            check_grids(model, [d for d in descriptions if d.grid.points <= _LARGE_GRID], history)
         if config.optimizer.imports:
             check_optimizer(config.optimizer, model)
     _check_functions(config, descriptions)
     tightest = min(outlines, key=lambda outline: outline.train_frames)
     stages = [
-        _fit_stage(n, stage, history, tightest, model) for n, stage in enumerate(config.stages)
+        _resolve_stage(n, stage, history, tightest, model) for n, stage in enumerate(config.stages)
     ]
     if not config.init_from:
         _check_decoder_trains(stages, model)
@@ -109,6 +113,13 @@ def fit(
         "validate_every": min(max(config.steps // 10, 20), 5000) if every == "auto" else every,
     }
     return FittedConfig.model_validate(dict(config) | decided)
+
+
+def check_grids(model: Model, sources: Sequence[Description], history: int) -> None:
+    """A plain module does not say which grids it takes, so each is tried."""
+    for source in sources:
+        if isinstance(model, PlainModule):
+            model.check_grid(source, history)
 
 
 def _check_functions(config: TrainConfig, sources: Sequence[Description]) -> None:
@@ -190,7 +201,7 @@ def _chosen(config: TrainConfig, offered: Sequence[Outline]) -> list[Outline]:
 def _scored_from(
     config: TrainConfig, outlines: Sequence[Outline], history: int, frames: int
 ) -> int:
-    """Left to itself, a model that reads few frames still scores those that the papers do."""
+    """By default, a model with a short history is still scored on the published frames."""
     if config.scored_from == "auto":
         stated = [outline.description.scored_from or 0 for outline in outlines]
         fitting = [first for first in stated if first <= frames // 2 and config.history == "auto"]
@@ -217,7 +228,7 @@ def _check_decoder_trains(stages: Sequence[Stage], model: Model) -> None:
         )
 
 
-def _fit_stage(number: int, stage: Stage, history: int, data: Outline, model: Model) -> Stage:
+def _resolve_stage(number: int, stage: Stage, history: int, data: Outline, model: Model) -> Stage:
     trainable_parts(stage, model)
     if stage.decodes and model.resolutions.decodes is None:
         raise UsageError(f"stages.{number} trains a decoder, but the model has none. Remove it.")

@@ -1,4 +1,4 @@
-"""Fitting a config that fine-tunes to its parent, and to its data."""
+"""Resolving a fine-tuning config for its parent model and its data."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def fit_to_parent(
     """Fine-tuning keeps the parent's architecture, and its history if the data are long enough."""
     architecture = parent.blueprint.model
     if parent.takes_any_source and config.as_source:
-        raise UsageError("The parent has no weights of a source's own. Leave out --as-source.")
+        raise UsageError("The parent has no per-dataset weights. Leave out --as-source.")
     # With the parent's very settings, a config goes on pretraining.
     architecture = architecture if config.model == architecture else architecture.for_fine_tuning()
     settings = architecture.model_dump(mode="json")

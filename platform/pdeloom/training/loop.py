@@ -23,9 +23,9 @@ from pdeloom.training.events import Event, Meter, Metrics, Reporter
 from pdeloom.training.fitting import trainable_parts
 from pdeloom.training.group import Group
 from pdeloom.training.hardware import describe_hardware, uses_bfloat16, uses_tf32
+from pdeloom.training.loss_buffer import LossBuffer
 from pdeloom.training.metrics import custom_metrics
 from pdeloom.training.plan import Plan, RunData
-from pdeloom.training.tally import Tally
 from pdeloom.training.validation import Validated, any_blows_up, as_metrics, overall, validate
 
 # A stable checkpoint may have this many times the error of one that blows up, and still be chosen.
@@ -53,8 +53,8 @@ class Trainer:
         self.engine_type, self.group, self.reporter = engine, group, reporter
         self.data = RunData(plan)
         self.checkpoints = Checkpoints(Location.of(plan.folder), plan.config.keep_checkpoints)
-        gains = uses_bfloat16(plan.config, group.device, self.data.descriptions)
-        self.bfloat16 = all(group.gather(gains))
+        wanted = uses_bfloat16(plan.config, group.device, self.data.descriptions)
+        self.bfloat16 = all(group.gather(wanted))
         self.state: Checkpoint = group.from_leader(lambda: self.checkpoints.latest(self._say))
         check_allowed(self.state.blueprint.model, self.config.model.imports, "The checkpoint")
 
@@ -67,7 +67,7 @@ class Trainer:
             f"{self.group.device.type} worker(s), {precision}."
         )
         self._report(Event(start, message=message, tags={"precision": precision}))
-        self._move(hardware=describe_hardware(self.group.device, self.group.size))
+        self._update_position(hardware=describe_hardware(self.group.device, self.group.size))
         try:
             for index, steps in enumerate(self.config.stage_steps()):
                 if steps and self.state.position.progress < steps.stop:
@@ -111,25 +111,25 @@ class Trainer:
         ):
             self.state = replace(self.state, weights={}, optimizer={})
             self._report(Event(remaining.start))
-            meter, tally = Meter(), Tally(self.group)
+            meter, pending = Meter(), LossBuffer(self.group)
             for step, batches in enumerate(meter.waiting_on(prefetched), remaining.start + 1):
                 rate = peak * schedule.factor(*budget.in_stage)
                 losses = engine.step([one.to(device) for one in batches], rate, step - 1 - first)
-                tally.add(step, [batch.source for batch in batches], losses)
+                pending.add(step, [batch.source for batch in batches], losses)
                 budget.count_step()
                 saves = step % config.checkpoint_every == 0
                 due = any(map(budget.has_passed, (log_every, config.validate_every)))
-                if not (tally.is_due or saves or due or budget.is_spent):
+                if not (pending.is_due or saves or due or budget.is_spent):
                     continue
-                counted, stop, seconds = tally.read(self.reporter.wants_stop(), meter.lap())
+                finished, stop, seconds = pending.read(self.reporter.wants_stop(), meter.lap())
                 budget.settle(seconds)
-                for one in counted:
+                for one in finished:
                     if not all(map(math.isfinite, one.losses)):
                         raise self._diverged(one.step)
                     meter.add(one.sources, one.losses, config.batch_size * stage.windows)
-                self._move(step=step, seconds=self.state.position.seconds + seconds)
+                self._update_position(step=step, seconds=self.state.position.seconds + seconds)
                 if config.seconds:
-                    self._move(by_clock=(min(budget.progress, steps.stop), first))
+                    self._update_position(by_clock=(min(budget.progress, steps.stop), first))
 
                 if budget.has_passed(log_every) or budget.is_spent:
                     self._report(Event(step, meter.read() | {("lr", None): rate}))
@@ -150,15 +150,17 @@ class Trainer:
         if self.state.position.progress > steps.start:
             return
         if self.config.seconds:
-            self._move(by_clock=(steps.start, self.state.position.step))
+            self._update_position(by_clock=(steps.start, self.state.position.step))
         stages = self.config.stages
         now, before = stages[index], stages[self.state.position.stage]
         if (now.objective, now.horizon) != (before.objective, before.horizon):
             # Scores under another objective or horizon cannot be compared with those to come.
             self.state = replace(self.state, best={})
-            self._move(best_score=None, best_step=None, best_blows_up=None, beaten_score=None)
-            self._move(passed_over=None)
-        self._move(stage=index, stale=0)
+            self._update_position(
+                best_score=None, best_step=None, best_blows_up=None, beaten_score=None
+            )
+            self._update_position(passed_over=None)
+        self._update_position(stage=index, stale=0)
         if len(stages) > 1:
             share = steps.stop / self.config.steps
             end = f"{share:.0%} of the time" if self.config.seconds else f"step {steps.stop}"
@@ -172,15 +174,15 @@ class Trainer:
             self._say(f"No new best in {self.state.position.stale} validations: the stage ends.")
         self.state = replace(self.state, weights=self.state.best or engine.evaluation_weights())
         if self.config.seconds:
-            self._move(by_clock=(steps.stop, self.state.position.step))
+            self._update_position(by_clock=(steps.stop, self.state.position.step))
         else:
-            self._move(step=steps.stop)
+            self._update_position(step=steps.stop)
 
     def _validate(self, weights: dict[str, torch.Tensor], stage: Stage) -> None:
         if stage.objective == "reconstruction" or not (found := self._errors(weights, stage)):
             return
         if self.state.best and self.state.position.best_score is None:
-            self._move(best_score=overall(self._errors(self.state.best, stage)))
+            self._update_position(best_score=overall(self._errors(self.state.best, stage)))
         position, score = self.state.position, overall(found)
         persistence = over_sources(one.persistence_nrmse for one in found.values())
         # A stage's shorter horizon chooses its checkpoints, but the curve keeps to the run's.
@@ -193,10 +195,10 @@ class Trainer:
             better, blows_up = self._by_stability(weights, stage, score, persistence)
         if better:
             self.state = replace(self.state, best=weights)
-            self._move(best_score=score, best_step=position.step, stale=0)
-            self._move(best_blows_up=blows_up, beaten_score=position.best_score)
+            self._update_position(best_score=score, best_step=position.step, stale=0)
+            self._update_position(best_blows_up=blows_up, beaten_score=position.best_score)
         else:
-            self._move(stale=position.stale + 1)
+            self._update_position(stale=position.stale + 1)
 
     def _by_stability(
         self, weights: dict[str, torch.Tensor], stage: Stage, score: float, persistence: float
@@ -217,14 +219,14 @@ class Trainer:
         if better and not held:
             blows_up = self._blows_up(weights, stage)
         if held is None and blows_up is not False:
-            self._move(best_blows_up=(held := self._blows_up(self.state.best, stage)))
+            self._update_position(best_blows_up=(held := self._blows_up(self.state.best, stage)))
         if not better and held:
             blows_up = self._blows_up(weights, stage)
         if (blows_up, held) != ((True, False) if better else (False, True)):
             return better, blows_up
         step = position.step if better else position.best_step
         if position.passed_over is None or lower < position.passed_over[1]:
-            self._move(passed_over=(step, lower))
+            self._update_position(passed_over=(step, lower))
         self._say(
             f"Step {step} is more accurate (nRMSE {lower:.3g} against {higher:.3g}), but blows up "
             f"within {self.config.free_steps} free steps, so it is not the best."
@@ -232,18 +234,22 @@ class Trainer:
         return not better, blows_up
 
     def _blows_up(self, weights: dict[str, torch.Tensor], stage: Stage) -> bool:
-        return any_blows_up(self._with(weights), self.data.readers, self.config, stage, self.group)
+        return any_blows_up(
+            self._emulator_with(weights), self.data.readers, self.config, stage, self.group
+        )
 
-    def _with(self, weights: dict[str, torch.Tensor]) -> Emulator:
+    def _emulator_with(self, weights: dict[str, torch.Tensor]) -> Emulator:
         return Emulator.with_weights(self.state.blueprint, weights).to(self.group.device)
 
     def _errors(self, weights: dict[str, torch.Tensor], stage: Stage) -> dict[str, Validated]:
-        return validate(self._with(weights), self.data.readers, self.config, stage, self.group)
+        return validate(
+            self._emulator_with(weights), self.data.readers, self.config, stage, self.group
+        )
 
     def _metrics(
         self, found: dict[str, Validated], weights: dict[str, torch.Tensor], stage: Stage
     ) -> Metrics:
-        config, emulator, metrics = self.config, self._with(weights), as_metrics(found)
+        config, emulator, metrics = self.config, self._emulator_with(weights), as_metrics(found)
         if config.metrics:
             whole = stage.replace(horizon=None)
             metrics |= custom_metrics(emulator, self.data.readers, config, whole, self.group)
@@ -274,7 +280,7 @@ class Trainer:
             "precision=fp32."
         )
 
-    def _move(self, **changes: object) -> None:
+    def _update_position(self, **changes: object) -> None:
         self.state = replace(self.state, position=self.state.position.model_copy(update=changes))
 
     def _say(self, message: str) -> None:

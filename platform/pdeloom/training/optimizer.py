@@ -196,7 +196,7 @@ class Optimizer(ShardableOptimizer):
 
 
 def _is_hidden_matrix(name: str, parameter: Tensor) -> bool:
-    """The weights of linear and convolutional layers, but for the thin ones at a model's ends."""
+    """The weights of linear and convolutional layers, but for thin input and output layers."""
     return name.endswith("weight") and parameter.ndim >= 2 and min(parameter.shape[:2]) >= 8
 
 

@@ -28,7 +28,9 @@ def read_settings(reference: str, typed: Typed) -> dict[str, Any]:
     document, assignments = read_document(reference, "config"), typed.assignments
     if isinstance(model := document.get("model"), dict):
         model = version_1.architecture(model)
-        document["model"] = {} if _outgrown(model, dict(assignments).get("model.type")) else model
+        document["model"] = (
+            {} if _is_other_model(model, dict(assignments).get("model.type")) else model
+        )
     if "steps" in dict(assignments):
         document.pop("seconds", None)
     _drop_overruled(document, dict(assignments))
@@ -89,7 +91,7 @@ def _drop_overruled(document: dict[str, Any], typed: dict[str, Any]) -> None:
             document["optimizer"] = {k: v for k, v in optimizer.items() if k in ("lr", "clip")}
 
 
-def _outgrown(model: dict[str, Any], asked: Any) -> bool:
+def _is_other_model(model: dict[str, Any], asked: Any) -> bool:
     """Whether `model.type=...` asks for a model that a config's own settings are not meant for."""
     if asked is None or asked == model.get("type"):
         return False

@@ -1,4 +1,4 @@
-"""A config's model and batches with made-up numbers, to check, count or time it without data."""
+"""A config's model and batches with dummy data, to check, count or time it without data."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -17,7 +17,7 @@ from pdeloom.training.config import Stage, TrainConfig
 
 
 def unit_emulator(config: TrainConfig, sources: Sequence[Description]) -> Emulator:
-    """A fitted config's model, for data that are already normalised."""
+    """A resolved config's model, for data that are already normalised."""
 
     def known(source: Description) -> KnownSource:
         typical = {"mean": 0, "std": 1, "change": 1, "minimum": -4, "maximum": 4}
