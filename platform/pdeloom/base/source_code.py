@@ -189,7 +189,9 @@ def _is_main(reference: str) -> bool:
 
 
 def _sources(imports: Iterable[str]) -> list[Path]:
-    return list(dict.fromkeys(source_of(name) for name in imports if not _is_main(name)))
+    """Torch is left out: it is on every worker, and an upgrade of it changes no model."""
+    own = (name for name in imports if re.split("[.:]", name)[0] not in (MAIN, "torch"))
+    return list(dict.fromkeys(map(source_of, own)))
 
 
 def _object_digest(code: Any) -> str:

@@ -27,7 +27,7 @@ from pdeloom.launch.request import Request
 from pdeloom.launch.result import CONFIG_FILE, Result, conclude, doubts_of_parent
 from pdeloom.launch.sharing import check_shared, check_tracking
 from pdeloom.tracking.run import Run
-from pdeloom.tracking.server import connect, experiment_id
+from pdeloom.tracking.server import connect, experiment_id, registered_name
 from pdeloom.tracking.sync import sync
 from pdeloom.training.config import TrainConfig
 from pdeloom.training.engines.plain import Engine
@@ -45,6 +45,9 @@ def start_run(
     request: Request, tags: Mapping[str, str] | None = None, listener: Listener | None = None
 ) -> Result:
     config, client = request.config, connect()
+    if config.register_model:
+        # A registry may refuse the name, which should not come to light only after training.
+        registered_name(config.name)
     sync(client)
     experiment = experiment_of(client, request)
     with workers_for(config, request.descriptions, request.places):

@@ -160,7 +160,7 @@ class Architecture(Settings):
 
     def code_tags(self) -> dict[str, str]:
         """A digest of that code."""
-        return {"model.code": code_digest(self.imports)} if self.imports else {}
+        return {"model.code": digest} if (digest := code_digest(self.imports)) else {}
 
     def guarantee(self, source: Description) -> str | None:
         """The hard constraint that the architecture itself puts on a source."""

@@ -263,8 +263,8 @@ class TrainConfig(Settings):
 
     def code_tags(self) -> dict[str, str]:
         """Digests of the user's code that decides the weights."""
-        own = self._training_code
-        return self.model.code_tags() | ({"training.code": code_digest(own)} if own else {})
+        digest = code_digest(self._training_code)
+        return self.model.code_tags() | ({"training.code": digest} if digest else {})
 
     def weight(self, source: str) -> float:
         if not self.sources:
