@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pdeloom
+from pdeloom.emulator.binding import introduced, unnamed
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.emulator.strangers import introduced, unnamed
 from tests.emulator.test_any_source import drifting
 from tests.evaluation.models import following
 from tests.models.every_model import TINY, with_its_correction

@@ -71,10 +71,8 @@ def with_mask_value(physical: Tensor, known: KnownSource) -> Tensor:
 
 
 def stored_history(physical: Tensor, given: Description, known: KnownSource) -> Tensor:
-    """[batch, time, field, x(, y)] as a dataset would store it: less datums, NaN where masked."""
-    if given.datums.any():
-        physical = physical.double() - torch.from_numpy(given.datums).to(physical.device)
-    frames, source = physical.float(), known.description
+    """[batch, time, field, x(, y)] as a dataset would store it, with NaN where masked."""
+    frames, source = given.stored(physical).float(), known.description
     missing, space = frames.isnan(), tuple(range(-given.grid.ndim, 0))
     # On a mesh, a mask belongs to the points that the model was trained on.
     if known.mask and (given.grid.shape == source.grid.shape or not source.grid.mesh):

@@ -1,7 +1,7 @@
 """A model with its normalisation: physical units in, physical units out."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from pdeloom.base import tracing
 from pdeloom.base.errors import BlowUpError, TrustWarning, UsageError, suggest
-from pdeloom.emulator import out_of_distribution, strangers
+from pdeloom.emulator import binding, out_of_distribution
 from pdeloom.emulator.arguments import (
     as_tensor,
     checked_inputs,
@@ -25,7 +25,7 @@ from pdeloom.emulator.card import Card
 from pdeloom.emulator.geometry import with_geometry
 from pdeloom.emulator.matching import check_grid, match
 from pdeloom.emulator.stepper import Stepper
-from pdeloom.emulator.zero_shot import ZeroShotStepper, own_units
+from pdeloom.emulator.zero_shot import ZeroShotStepper, in_own_units
 from pdeloom.fields.description import Boundary, Description
 from pdeloom.models.interface import Context, Model
 
@@ -147,7 +147,7 @@ class Emulator(nn.Module):
             check_grid(data.grid.shape, own, self.model.any_resolution)
         rows = self.blueprint.rows()[name]
         context = Context(
-            own if data is None else _as_seen(data, own, order),
+            own if data is None else binding.as_the_model_sees(data, own, order),
             rows,
             self.change[rows],
             list(self.sources).index(name),
@@ -221,8 +221,8 @@ class Emulator(nn.Module):
         if self.takes_any_source:
             ndim = self.known(source).description.grid.ndim if source else None
             ndim = labelled.ndim if labelled else ndim
-            model, given, physical = self._zero_shot(frames, ndim, boundary)
-            source = None
+            bare, given, physical = in_own_units(frames, ndim, self.history, boundary)
+            model, source = self.serving(binding.introduced(bare)), None
         elif boundary is not None:
             raise UsageError(
                 "This model keeps the boundary that it was trained with. Leave it out."
@@ -241,27 +241,6 @@ class Emulator(nn.Module):
         except BlowUpError as error:
             error.rollouts = None if error.rollouts is None else like_history(error.rollouts)
             raise
-
-    def _zero_shot(
-        self, frames: Tensor, ndim: int | None, boundary: Boundaries
-    ) -> tuple["Emulator", Tensor, Callable[[Tensor], Tensor]]:
-        """The model bound to these frames, each sample normalised by itself, and the inverse."""
-        if ndim is None or frames.ndim - ndim not in (2, 3):
-            ndim = strangers.dimensions_of(frames.shape, batched=True)
-        frames = frames if frames.is_floating_point() else frames.double()
-        batch = frames.reshape(-1, *frames.shape[-ndim - 2 :])[:, -self.history :]
-        level, spread = (x if frames.ndim == ndim + 3 else x[0] for x in own_units(batch))
-        masked = tracing.seen(batch.isnan().transpose(0, 2).flatten(1).any(1))
-        bare = strangers.unnamed(
-            frames.shape[-ndim:], masked.reshape(-1, batch.shape[2]).any(0).tolist(), boundary
-        )
-        # Float32 would lose a small signal on a large level.
-        wide = frames.dtype == torch.float64 and tracing.found(level.abs() > 1e3 * spread)
-        return (
-            self.serving(strangers.introduced(bare)),
-            ((frames - level) / spread).float(),
-            lambda result: (result * spread + level).to(torch.float64 if wide else torch.float32),
-        )
 
     def _rollout(
         self, frames: Tensor, steps: int, source: str | None, inputs: Mapping[str, Any] | None
@@ -295,35 +274,10 @@ class Emulator(nn.Module):
                 warnings.warn(message, TrustWarning, stacklevel=3)
 
             def physical(result: Tensor) -> Tensor:
-                if data.datums.any():
-                    result = result + torch.from_numpy(data.datums).to(result.device)
-                return result if batched else result[0]
+                return data.physical(result if batched else result[0])
 
             try:
                 return physical(stepper(start, steps, given))
             except BlowUpError as error:
                 error.rollouts = None if error.rollouts is None else physical(error.rollouts)
                 raise
-
-
-def _as_seen(data: Description, known: Description, order: tuple[int, ...]) -> Description:
-    """The data in the order of a known source, with its inputs and what they leave unstated."""
-    axes = zip(data.grid.boundary, known.grid.boundary, strict=True)
-    boundary = [theirs if "unknown" in (ours, theirs) else ours for ours, theirs in axes]
-    pairs = zip((data.fields[place] for place in order), known.fields, strict=True)
-    # Without coordinates, the data are taken to lie where the known ones do.
-    placed = "domain" not in data.unstated
-    grid = data.grid if placed else known.grid.replace(shape=data.grid.shape)
-    return known.replace(
-        name=data.name,
-        grid=grid.replace(boundary=boundary, latitude=known.grid.latitude),
-        fields=[
-            theirs.replace(
-                offset=ours.offset if placed else theirs.offset,
-                datum=ours.datum,
-                masked=ours.masked or theirs.masked,
-            )
-            for ours, theirs in pairs
-        ],
-        coefficients=known.coefficients | data.coefficients,
-    )

@@ -1,6 +1,6 @@
 """Zero-shot rollouts, in which each sample's history stands in for what training would know."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -9,7 +9,10 @@ from torch import Tensor
 
 from pdeloom.base import tracing
 from pdeloom.data.growth import Growth, growth
-from pdeloom.emulator.stepper import Inputs, Stepper
+from pdeloom.emulator.binding import dimensions_of, unnamed
+from pdeloom.emulator.input_features import Inputs
+from pdeloom.emulator.stepper import Stepper
+from pdeloom.fields.description import Description
 
 # The cells on each side of the seam, where an axis's two ends would meet, that are looked at.
 _SIDE = 4
@@ -103,7 +106,27 @@ def crosses_the_ends(
     return smooth.all(1) & (active & asymmetric & resolved).any(1)
 
 
-def own_units(history: Float[Tensor, "batch time field *grid"]) -> tuple[Tensor, Tensor]:
+def in_own_units(
+    frames: Tensor, ndim: int | None, history: int, boundary: str | Sequence[str] | None
+) -> tuple[Description, Tensor, Callable[[Tensor], Tensor]]:
+    """What bare frames are, each sample of them normalised by itself, and the inverse of that."""
+    if ndim is None or frames.ndim - ndim not in (2, 3):
+        ndim = dimensions_of(frames.shape, batched=True)
+    frames = frames if frames.is_floating_point() else frames.double()
+    batch = frames.reshape(-1, *frames.shape[-ndim - 2 :])[:, -history:]
+    level, spread = (x if frames.ndim == ndim + 3 else x[0] for x in _level_and_spread(batch))
+    masked = tracing.seen(batch.isnan().transpose(0, 2).flatten(1).any(1))
+    masked = masked.reshape(-1, batch.shape[2]).any(0)
+    # Float32 would lose a small signal on a large level.
+    wide = frames.dtype == torch.float64 and tracing.found(level.abs() > 1e3 * spread)
+    return (
+        unnamed(frames.shape[-ndim:], masked.tolist(), boundary),
+        ((frames - level) / spread).float(),
+        lambda result: (result * spread + level).to(torch.float64 if wide else torch.float32),
+    )
+
+
+def _level_and_spread(history: Float[Tensor, "batch time field *grid"]) -> tuple[Tensor, Tensor]:
     """The level and the spread of each sample's fields, in float64, to broadcast against it."""
     values = history.detach().double()
     values, over = torch.where(values.isinf(), torch.nan, values), (1, *range(3, values.ndim))

@@ -88,8 +88,7 @@ class _FunctionStepper(Stepper):
     ) -> Iterator[Tensor]:
         source, device, length = self.description, self.mean.device, history.shape[1]
         history, factor = history.to(device), factor or 1
-        datums = torch.from_numpy(source.datums).to(device) if source.datums.any() else 0
-        window, masked = history + datums, history[:, -1].isnan()
+        window, masked = source.physical(history), history[:, -1].isnan()
         masked_target = resample(history[:, -1], source, 1, factor).isnan()
         for step in range(steps):
             given = {
@@ -107,7 +106,7 @@ class _FunctionStepper(Stepper):
                 )
             frame = torch.where(masked, torch.nan, frame)
             window = torch.cat([window[:, 1:], frame[:, None]], 1)
-            stored = (frame - datums).float()
+            stored = source.stored(frame).float()
             if source.masked:
                 yield self._masked(stored, 1, factor, masked, masked_target)
             else:

@@ -66,7 +66,7 @@ def relative_l2(
     physical units.
     """
     truth, valid = truth.double(), counted(truth, weights).flatten(1)
-    size = truth if source is None else truth + torch.from_numpy(source.datums).to(truth.device)
+    size = truth if source is None else source.physical(truth)
     error = mean_square((prediction - truth).flatten(1), valid)
     return ratio(error.sqrt(), mean_square(size.flatten(1), valid).sqrt())
 

@@ -12,10 +12,10 @@ from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.arguments import gathered_inputs, supplied_by
+from pdeloom.emulator.binding import introduced
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.matching import KINDS, match
 from pdeloom.emulator.stepper import Stepper
-from pdeloom.emulator.strangers import introduced
 from pdeloom.emulator.transfer import fitting_sources
 from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import Description

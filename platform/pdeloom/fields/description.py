@@ -2,13 +2,18 @@
 
 import math
 import re
-from typing import Annotated, Literal, NamedTuple, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, TypeVar, get_args
 
 import numpy as np
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, StringConstraints, model_validator
 
 from pdeloom.base.settings import Settings
 from pdeloom.fields.clock import Clock
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Values = TypeVar("Values", np.ndarray, "Tensor")
 
 AXES = ("x", "y", "z")
 # A mesh's geometry travels as static inputs of these names.
@@ -335,9 +340,18 @@ class Description(Settings):
             return self
         return self.replace(grid=self.grid.replace(latitude=axis))
 
-    def physical(self, stored: np.ndarray) -> np.ndarray:
-        """Stored frames in physical units: float32, unless a datum needs float64."""
-        return stored + self.datums if self.datums.any() else stored
+    @property
+    def dtype(self) -> np.dtype:
+        """Of frames in physical units: float32, unless a datum needs float64."""
+        return np.dtype("f8" if self.datums.any() else "f4")
+
+    def physical(self, stored: Values) -> Values:
+        """Stored frames, as an array or a tensor, in physical units."""
+        return stored + _like(self.datums, stored) if self.datums.any() else stored
+
+    def stored(self, physical: Values) -> Values:
+        """The inverse of `physical`, before any rounding to float32."""
+        return physical - _like(self.datums, physical) if self.datums.any() else physical
 
     def components(self, vector: str) -> list[int]:
         """The positions, among the fields, of a vector's components."""
@@ -348,3 +362,12 @@ class Description(Settings):
         field = Field(name=given.name, offset=given.offset, masked=self.masked)
         grid = self.grid.replace(mesh=None) if self.grid.mesh else self.grid
         return Description(name=self.name, grid=grid, fields=(field,), dt=self.dt)
+
+
+def _like(values: np.ndarray, other: Any) -> Any:
+    if isinstance(other, np.ndarray):
+        return values
+    # Imported here because importing files does not need torch.
+    import torch
+
+    return torch.from_numpy(values).to(other.device)

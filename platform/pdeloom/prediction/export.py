@@ -46,7 +46,7 @@ class _PhysicalRollout(nn.Module):
         given |= {name: one.expand(history.shape[0], -1) for name, one in self.fixed.items()}
         start = stored_history(history, source := stepper.description, stepper.known)
         frames = torch.stack(list(stepper.unwatched(start, self.steps, given)), 1)
-        return frames + torch.from_numpy(source.datums) if source.datums.any() else frames
+        return source.physical(frames)
 
 
 def export_model(emulator: Emulator, source: str | None, steps: int, ending: str) -> Export:
@@ -130,11 +130,10 @@ def _arguments(stepper: Stepper, history: int, steps: int, batch: int) -> Argume
     )
     # Clamp to the training range: a hybrid's solver may fail outside it, as at a depth of 0.
     frames = stepper.restore(0.3 * torch.as_tensor(waves))
-    frames = frames.clamp(*torch.tensor(ends - source.datums).float())
+    frames = frames.clamp(*torch.tensor(source.stored(ends)).float())
     # The first sample has its own mask; the others use the model's, if it has one.
     frames[0].flatten(2)[:, [field.masked for field in source.fields], 0] = torch.nan
-    if source.datums.any():
-        frames = frames + torch.from_numpy(source.datums)
+    frames = source.physical(frames)
     found = {"history": frames}
     for name, typical in typical_inputs(known, grid, batch, history + steps).items():
         seen = known.statistics.inputs[name]

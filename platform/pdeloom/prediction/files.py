@@ -12,11 +12,10 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import Clip
 from pdeloom.emulator.arguments import as_tensor, checked_inputs, describe_history
+from pdeloom.emulator.binding import bare_description, completed, dimensions_of
 from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.geometry import with_geometry
-from pdeloom.emulator.matching import match
-from pdeloom.emulator.strangers import bare_description, dimensions_of
 from pdeloom.fields.clock import converted
 from pdeloom.fields.description import POSITIONS, Description
 from pdeloom.fields.mesh import Mesh
@@ -206,9 +205,9 @@ def _of_array(
         given,
         length,
         frames,
-        lambda a, b: (
-            as_tensor(array.read(slice(a, b)), "The history").numpy() - given.datums
-        ).astype("f4"),
+        lambda a, b: given.stored(as_tensor(array.read(slice(a, b)), "The history").numpy()).astype(
+            "f4"
+        ),
         lambda a, b: {
             i.name: inputs[i.name][:, a:b] if i.in_time else inputs[i.name] for i in given.inputs
         },
@@ -252,42 +251,12 @@ def _of_intake(intake: SourceFiles, own: Description | None, choice: HistoryChoi
 
 def _with_model_defaults(given: Description, own: Description, intake: SourceFiles) -> Description:
     """Where the file is silent, the importer's defaults must not contradict the model."""
-    order = match(given, own).order
-    theirs = [own.fields[order.index(place)] for place in range(len(order))]
     if "dt" in given.unstated and intake.parts[0].times is not None:
         given = given.replace(dt=converted(own.dt, own.clock, given.clock))
     elif "dt" in given.unstated:
         start = own.start_time if intake.options.start_time is None else intake.options.start_time
         given = given.replace(dt=own.dt, start_time=start, clock=_without_dates(own).clock)
-    if "domain" in given.unstated and (
-        own.grid.coordinates is None or given.grid.shape == own.grid.shape
-    ):
-        given = given.replace(grid=own.grid.replace(shape=given.grid.shape))
-    placed = "domain" not in given.unstated and len({field.offset for field in own.fields}) == 1
-    if placed and _has_the_same_points(given, own):
-        # Coordinates do not say where in its cell a point lies.
-        given, placed = given.replace(grid=given.grid.replace(domain=own.grid.domain)), False
-    ends = zip(given.grid.boundary, own.grid.boundary, strict=True)
-    return given.replace(
-        grid=given.grid.replace(boundary=[b if a == "unknown" else a for a, b in ends]),
-        fields=[
-            ours.replace(offset=ours.offset if placed else other.offset, vector=other.vector)
-            for ours, other in zip(given.fields, theirs, strict=True)
-        ],
-    )
-
-
-def _has_the_same_points(given: Description, own: Description) -> bool:
-    offsets = enumerate(zip(given.fields[0].offset, own.fields[0].offset, strict=True))
-    return given.grid.shape == own.grid.shape and all(
-        np.allclose(
-            given.grid.positions(axis, ours),
-            own.grid.positions(axis, theirs),
-            0,
-            1e-3 * own.grid.spacing[axis],
-        )
-        for axis, (ours, theirs) in offsets
-    )
+    return completed(given, own)
 
 
 def _without_dates(known: Description) -> Description:

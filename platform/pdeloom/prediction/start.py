@@ -11,10 +11,10 @@ from torch import Tensor
 
 from pdeloom.base.errors import UsageError
 from pdeloom.emulator.arguments import gathered_inputs, stored_history, supplied_by
+from pdeloom.emulator.binding import introduced
 from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.matching import KINDS, check_grid, match
-from pdeloom.emulator.strangers import introduced
 from pdeloom.fields.clock import converted
 from pdeloom.fields.description import Description, Input
 from pdeloom.fields.mesh import Mesh

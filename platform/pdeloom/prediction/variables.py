@@ -66,4 +66,4 @@ def axes_of(source: Description) -> list[FileAxis]:
 
 
 def stored_type(source: Description) -> str:
-    return "<f8" if source.datums.any() else "<f4"
+    return source.dtype.str

@@ -21,7 +21,7 @@ def history_key(inputs: Collection[str]) -> str:
 def frame_type(blueprint: Blueprint) -> np.dtype:
     """Of requests and answers. Float32 would round away a small signal on a large level."""
     sources = (known.description for known in blueprint.sources)
-    has_level = any(one.datums.any() for one in sources if one.name in blueprint.trained_on)
+    has_level = any(one.dtype == np.float64 for one in sources if one.name in blueprint.trained_on)
     return np.dtype("float64" if has_level else "float32")
 
 

@@ -10,6 +10,7 @@ import torch
 from pdeloom.base.errors import UsageError, suggest
 from pdeloom.base.source_code import users_object
 from pdeloom.data.reader import SourceReader
+from pdeloom.evaluation.functions import USUAL_HORIZON
 from pdeloom.fields.coarsening import check_factor
 from pdeloom.fields.description import Description
 from pdeloom.models.interface import Architecture, Model
@@ -19,7 +20,7 @@ from pdeloom.training.config import FittedConfig, Stage, TrainConfig
 from pdeloom.training.custom_optimizer import check_optimizer
 from pdeloom.training.verification import verified
 
-_USUAL_HISTORY, _USUAL_HORIZON, _USUAL_FREE_STEPS = 10, 16, 200
+_USUAL_HISTORY, _USUAL_FREE_STEPS = 10, 200
 # From 512² or 64³ on, a batch of whole frames takes gigabytes.
 _LARGE_GRID, _USUAL_CROP = 1 << 18, {1: 4096, 2: 128, 3: 32}
 # Steps times points, in one source's free runs.
@@ -63,7 +64,7 @@ def fit(
             f"one must be left to predict. {remedy}"
         )
     first = _scored_from(config, outlines, history, frames)
-    horizon = min(_USUAL_HORIZON, frames - first) if config.horizon == "auto" else config.horizon
+    horizon = min(USUAL_HORIZON, frames - first) if config.horizon == "auto" else config.horizon
     if history + horizon > frames:
         raise UsageError(
             f"history {history} and horizon {horizon} need {history + horizon} frames, but "

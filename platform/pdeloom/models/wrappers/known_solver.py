@@ -65,9 +65,7 @@ class Solver:
         assert context.units is not None
         mean, scale, _ = context.units
         with torch.autocast(frame.device.type, enabled=False):
-            before = torch.addcmul(mean, frame[:, :count], scale)
-            if source.datums.any():
-                before = before.double() + torch.from_numpy(source.datums).to(frame.device)
+            before = source.physical(torch.addcmul(mean, frame[:, :count], scale))
             before = resample(before, source, 1, factor)
             # What is too fine for the solver's grid is carried along unchanged.
             change = resample(self._advance(before, context) - before, source, factor, 1)

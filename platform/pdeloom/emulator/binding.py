@@ -1,4 +1,7 @@
-"""Data that a model has never seen, for a model whose weights serve any source."""
+"""Where data meet a model: what they leave unsaid is taken from the model's source.
+
+A zero-shot model has no source for them, so one is made from the data.
+"""
 
 from collections.abc import Sequence
 
@@ -9,8 +12,71 @@ from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Clip, Statistics
 from pdeloom.data.statistics import combine, summarise
 from pdeloom.emulator.blueprint import KnownSource
-from pdeloom.fields.description import Description, Field, Grid
+from pdeloom.emulator.matching import match
+from pdeloom.fields.description import Boundary, Description, Field, Grid
 from pdeloom.models.in_context.adapter import MAX_FIELDS
+
+
+def completed(given: Description, known: Description) -> Description:
+    """A file's description, with the model's grid, boundaries and vectors where it states none."""
+    order = match(given, known).order
+    theirs = [known.fields[order.index(place)] for place in range(len(order))]
+    grid, placed = given.grid, "domain" not in given.unstated
+    if not placed and (known.grid.coordinates is None or grid.shape == known.grid.shape):
+        grid = known.grid.replace(shape=grid.shape)
+    # A file's coordinates show no staggering, nor where in its cell a point lies.
+    placed = placed and len({field.offset for field in known.fields}) == 1
+    if placed and _has_the_same_points(given, known):
+        grid, placed = grid.replace(domain=known.grid.domain), False
+    return given.replace(
+        grid=grid.replace(boundary=_boundaries(grid, known.grid)),
+        fields=[
+            ours.replace(offset=ours.offset if placed else other.offset, vector=other.vector)
+            for ours, other in zip(given.fields, theirs, strict=True)
+        ],
+    )
+
+
+def as_the_model_sees(data: Description, known: Description, order: tuple[int, ...]) -> Description:
+    """The data with a known source's order of fields, its inputs, and what they leave unstated."""
+    # A model that was trained with two separate ends keeps them.
+    sides = zip(_boundaries(data.grid, known.grid), known.grid.boundary, strict=True)
+    boundary = [theirs if theirs == "unknown" else ours for ours, theirs in sides]
+    pairs = zip((data.fields[place] for place in order), known.fields, strict=True)
+    placed = "domain" not in data.unstated
+    grid = data.grid if placed else known.grid.replace(shape=data.grid.shape)
+    return known.replace(
+        name=data.name,
+        grid=grid.replace(boundary=boundary, latitude=known.grid.latitude),
+        fields=[
+            theirs.replace(
+                offset=ours.offset if placed else theirs.offset,
+                datum=ours.datum,
+                masked=ours.masked or theirs.masked,
+            )
+            for ours, theirs in pairs
+        ],
+        coefficients=known.coefficients | data.coefficients,
+    )
+
+
+def _boundaries(given: Grid, known: Grid) -> list[Boundary]:
+    """A boundary that the data do not state is the model's."""
+    sides = zip(given.boundary, known.boundary, strict=True)
+    return [theirs if ours == "unknown" else ours for ours, theirs in sides]
+
+
+def _has_the_same_points(given: Description, known: Description) -> bool:
+    offsets = enumerate(zip(given.fields[0].offset, known.fields[0].offset, strict=True))
+    return given.grid.shape == known.grid.shape and all(
+        np.allclose(
+            given.grid.positions(axis, ours),
+            known.grid.positions(axis, theirs),
+            0,
+            1e-3 * known.grid.spacing[axis],
+        )
+        for axis, (ours, theirs) in offsets
+    )
 
 
 def introduced(
@@ -18,7 +84,10 @@ def introduced(
     frames: Float[np.ndarray, "run time field *grid"] | None = None,
     statistics: Statistics | None = None,
 ) -> KnownSource:
-    """With its statistics, or those of some stored frames. With neither, it is normalised."""
+    """A source for a zero-shot model, with these statistics or those of some stored frames.
+
+    With neither, the frames to come are taken as normalised.
+    """
     if source.grid.mesh:
         raise UsageError(
             f"'{source.name}' is on {source.grid.spelled_kind}, and this model takes only 1D and "
