@@ -128,7 +128,9 @@ def test_an_interrupted_run_ends_as_it_did(name, stored):
     plan = Plan.read(Location.of(folder / "plan.json"))
     dataset = pdeloom.open_dataset(stored / plan.datasets[0].uri)
     assert plan.datasets[0].digest == dataset.digest
-    curve = train_here(plan := moved_to(plan, dataset, folder)).curve("validation/rel_l2")
+    recorder = train_here(plan := moved_to(plan, dataset, folder))
+    # A decoder's stage is validated on the stored grid, under a name of its own.
+    curve = recorder.curve("validation/rel_l2") | recorder.curve("validation_at_factor_1/rel_l2")
     assert curve[plan.config.steps] == pytest.approx(expected["rel_l2"], rel=1e-4)
     last = last_checkpoint(plan)
     model = Emulator.with_weights(last.blueprint, last.weights)

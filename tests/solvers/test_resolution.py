@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pdeloom import RunError, UsageError, solve
-from pdeloom.base.presets import presets
 from pdeloom.data.generation import generate
 from pdeloom.data.recipe import Recipe, read_recipe
 from pdeloom.solvers import equation
@@ -56,25 +55,9 @@ def test_a_refused_recipe_succeeds_in_the_same_folder_once_refined(tmp_path):
     assert 1.1 < np.std(dataset.trajectories()[0]) < 1.4
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        {"equation": "incompressible", "grid": [32, 32]},
-        {"equation": "ns_vorticity", "grid": [16, 16], "coefficients": {"viscosity": 0}},
-    ],
-    ids=["central fluxes", "spectral"],
-)
-def test_turbulence_that_piles_up_at_the_grid_scale_is_refused(source, tmp_path):
-    with pytest.raises(UsageError, match="not resolved"):
-        generate(recipe(dt=2, frames=40, **source), tmp_path / "data")
-
-
-def test_a_rough_initial_state_that_smooths_out_is_not_refused(tmp_path):
-    source = {"equation": "reaction_diffusion", "grid": [32, 32], "initial": {"alpha": 1.01}}
-    dataset = generate(recipe(dt=0.02, frames=4, **source), tmp_path / "data")
-    frames = torch.from_numpy(dataset.trajectories()[0])
-    first, *_, last = tail_share(frames, dataset.source("a").description.grid)
-    assert first > last > 0.1
+def test_a_coarse_recipe_of_an_equation_that_stays_bounded_is_solved(tmp_path):
+    source = recipe(equation="reaction_diffusion", grid=[8, 6], dt=0.5, frames=8)
+    assert np.abs(generate(source, tmp_path / "data").trajectories()[0]).max() < 2
 
 
 def test_a_solve_whose_steps_collapse_is_stopped(monkeypatch):
@@ -82,18 +65,3 @@ def test_a_solve_whose_steps_collapse_is_stopped(monkeypatch):
     u0 = np.sin(2 * np.pi * np.arange(128) / 128)[None] + np.cos(np.pi * np.arange(128) / 32)
     with pytest.raises(RunError, match=r"time step fell below 1/30 .* finer grid"):
         solve("kuramoto_sivashinsky", u0, [0, 150])
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", [n for n in presets("recipe") if n.endswith(("quick", "trial"))])
-def test_no_quick_preset_is_refused(name, tmp_path):
-    """Desk and paper presets solve the same equations on finer grids."""
-    whole = read_recipe(name)
-    # Eight trajectories, of which one runs on as long as any.
-    sources = {
-        key: one.replace(**FEW | {"train": 8, "long": one.long and one.long.replace(share=0.125)})
-        for key, one in whole.sources.items()
-    }
-    assert len(generate(whole.replace(sources=sources), tmp_path).trajectories()) == 8 * len(
-        sources
-    )

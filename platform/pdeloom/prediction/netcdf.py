@@ -19,7 +19,6 @@ from pdeloom.prediction.variables import (
     axes_of,
     coordinates_of,
     layered_fields,
-    stored_type,
     variable_names,
 )
 
@@ -83,7 +82,7 @@ def write_netcdf(forecast: Forecast, target: IO[bytes], scratch: Path | None) ->
                 fill = np.nan if field.masked or is_end or (on and source.masked) else None
                 at = dims.index(space[0].name)
                 own_dims = (*dims[:at], *level, *dims[at:])
-                variable = file.create_variable(key, own_dims, stored_type(source), fillvalue=fill)
+                variable = file.create_variable(key, own_dims, source.dtype, fillvalue=fill)
                 variable.attrs.update(attrs)
                 targets.append((variables.setdefault((layer, name), variable), level))
             for step, layers in enumerate(forecast.layered()):

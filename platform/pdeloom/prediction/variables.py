@@ -63,7 +63,3 @@ def axes_of(source: Description) -> list[FileAxis]:
     if sorted(axis.role for axis in source.file_axes) == sorted(roles):
         return list(source.file_axes)
     return [FileAxis(role=role, name=role) for role in roles]
-
-
-def stored_type(source: Description) -> str:
-    return source.dtype.str

@@ -15,7 +15,7 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.prediction.forecast import Forecast
 from pdeloom.prediction.netcdf import write_netcdf
-from pdeloom.prediction.variables import coordinates_of, stored_type
+from pdeloom.prediction.variables import coordinates_of
 
 Writer = Callable[[Forecast, IO[bytes], Path | None], None]
 
@@ -28,7 +28,7 @@ def writer_for(out: Location) -> Writer:
 
 
 def _write_npz(forecast: Forecast, file: IO[bytes], scratch: Path | None) -> None:
-    kind = stored_type(forecast.description)
+    kind = forecast.description.dtype.str
     small = coordinates_of(forecast) | {"fields": np.array(forecast.description.field_names)}
     header = {"descr": kind, "fortran_order": False, "shape": forecast.shape}
     if forecast.interval:

@@ -16,7 +16,6 @@ class Burgers(Equation):
     name = "burgers"
     fields = (Field(name="u", offset=(0.5, 0.5), conserved=True),)
     default_domain = ((-1, 1), (-1, 1))
-    tail_limit = None
 
     diffusivity: NonNegativeFloat = 0.001 / torch.pi
     """The coefficient of Δu."""

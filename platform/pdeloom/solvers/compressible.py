@@ -24,7 +24,6 @@ class Compressible(Equation):
         Field(name="E", offset=(0.5, 0.5), conserved=True, bounds=(0, None)),
     )
     default_domain = ((0, 1), (0, 1))
-    tail_limit = None
 
     gamma: Annotated[float, pydantic.Field(gt=1)] = 5 / 3
     """The ratio of specific heats."""

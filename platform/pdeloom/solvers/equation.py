@@ -74,8 +74,8 @@ class Equation(Settings, ABC):
     # Whether recipes reject and resample trajectories that blow up or are under-resolved.
     discards: ClassVar[bool] = False
     # The largest fraction of the variance that a recipe lets move to the grid's highest
-    # wavenumbers. None for shock-capturing schemes, since no grid resolves a shock.
-    tail_limit: ClassVar[float | None] = 0.1
+    # wavenumbers. None where a coarse grid only costs accuracy, and the solve still ends.
+    tail_limit: ClassVar[float | None] = None
 
     @abstractmethod
     def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:

@@ -25,7 +25,6 @@ class ShallowWater(Equation):
     )
     default_domain = ((-2.5, 2.5), (-2.5, 2.5))
     boundary = "open"
-    tail_limit = None
 
     gravity: PositiveFloat = 1.0
     """The gravitational acceleration."""
