@@ -31,7 +31,7 @@ class LossContext(Context):
 
     @classmethod
     def of(cls, context: Context, frames: Tensor, factor: int, weights: Tensor | None) -> Self:
-        """For frames on the stored grid coarsened by `factor`, or on a crop of that."""
+        """Extend `context` for `frames` (coarsened by `factor`, or a crop) with `weights`."""
         grid = context.description.grid
         axes = zip(grid.periodic, grid.shape, frames.shape[3:], strict=True)
         return cls(
