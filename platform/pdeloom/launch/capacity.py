@@ -19,7 +19,7 @@ GROWTH_SECONDS = 1800
 
 class Node(NamedTuple):
     cpus: float
-    # As Ray reports them, which it also does for Apple's, and whatever the driver.
+    # Ray also counts Apple's GPUs, and those whose driver does not work.
     gpus: float = 0
     cuda_problem: str | None = None
     is_head: bool = False
@@ -34,7 +34,7 @@ class Wish(NamedTuple):
     workers: int | Literal["auto"] = 1
     cpus: float | Literal["auto"] = 1
     wait: int | Literal["auto"] = "auto"
-    # The numbers of workers that can share a micro-batch, and its arithmetic.
+    # The numbers of workers that can share a micro-batch, and the GFLOP of one.
     counts: Sequence[int] = (1,)
     gflop: Callable[[], float] = lambda: 0.0
 
@@ -72,7 +72,7 @@ def false_gpus(nodes: Sequence[Node]) -> list[str]:
 
 
 def allocate(wish: Wish, nodes: Sequence[Node]) -> Allocation:
-    """It may be more than the nodes hold. Refuses GPUs that do not work."""
+    """The workers to ask for, which may be more than the nodes hold. Refuses unusable GPUs."""
     gpu = _takes_gpus(wish.device, nodes)
     least = Allocation(1, 1.0 if wish.cpus == "auto" else wish.cpus, gpu)
     workers = wish.workers
@@ -104,7 +104,7 @@ def _takes_gpus(device: str, nodes: Sequence[Node]) -> bool:
     if device == "cpu":
         return False
     working = any(node.gpus and not node.cuda_problem for node in nodes)
-    # Ray would put a worker on a false GPU as gladly as on a true one.
+    # Ray cannot tell an unusable GPU from a working one when it places a worker.
     if (problems := false_gpus(nodes)) and (working or device == "cuda"):
         raise no_cuda(problems[0])
     return working or device == "cuda"

@@ -18,7 +18,7 @@ _cuda_problems: dict[str, str | None] = {}
 
 
 def survey() -> list[Node]:
-    """A node's GPUs are tried the first time that it is seen."""
+    """The live nodes. CUDA is tested on a node with GPUs the first time that it is seen."""
     nodes = []
     for found in (node for node in ray.nodes() if node["Alive"]):
         held = found["Resources"]
@@ -41,14 +41,14 @@ def survey() -> list[Node]:
 
 
 def start_on(node: Node, work: Callable[..., Any], *arguments: Any) -> Any:
-    """In a process that reserves nothing, and whose end frees any CUDA memory."""
+    """Start a task on this node. It reserves nothing, and its exit frees any CUDA memory."""
     task = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(work)
     there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node.id, soft=False)
     return task.options(scheduling_strategy=there).remote(*arguments)
 
 
 def on_a_worker(wish: Wish, work: Callable[..., T], *arguments: Any) -> T:
-    """With what one of the wish's workers would have."""
+    """Run a function with the CPUs and GPU of one requested worker, and return its result."""
     return ray.get(worker_task(await_workers(wish._replace(workers=1)), work).remote(*arguments))
 
 
@@ -93,7 +93,7 @@ def await_workers(
 
 @contextmanager
 def _demand(wanted: Allocation) -> Iterator[None]:
-    """What an autoscaler grows for. A request for resources would outlive a driver that dies."""
+    """A placement group for the autoscaler to see. Unlike `request_resources`, it dies with us."""
     group = ray.util.placement_group([wanted.bundle] * wanted.workers)
     try:
         yield

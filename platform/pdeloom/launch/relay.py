@@ -1,4 +1,4 @@
-"""Events from the workers to the driver, and the driver's wish to stop in return."""
+"""Events from the workers to the driver, and the driver's request to stop in return."""
 
 import time
 from threading import Event as Flag
@@ -27,7 +27,7 @@ class Relay:
         return self._stop, len(self._events)
 
     def take(self, stop: bool) -> list[Event]:
-        """Coming back for more confirms the events that were taken before."""
+        """The next call acknowledges these events, which are kept until then."""
         del self._events[: self._taken]
         self._stop, self._taken = stop, len(self._events)
         return self._events
@@ -46,7 +46,7 @@ def start_relay() -> Any:
 
 
 class RemoteReporter:
-    """The leading worker's end. A thread does the talking, so the loop never waits for it."""
+    """Rank 0's side. A thread sends the events, so the training loop never waits for Ray."""
 
     def __init__(self, relay: Any) -> None:
         self._relay, self._lock = relay, Lock()

@@ -28,16 +28,16 @@ from pdeloom.sweep.seeds import leaders
 from pdeloom.sweep.solvers import persistence_score, solver_points
 from pdeloom.sweep.space import format_params, trial_request
 from pdeloom.sweep.study import Trial
-from pdeloom.sweep.trial import Shared, validated_sources
+from pdeloom.sweep.trial import TrialContext, validated_sources
 from pdeloom.tracking.markdown import run_link
 from pdeloom.tracking.run import Run
 
 
-class Ended(NamedTuple):
+class CompletedSweep(NamedTuple):
     """A sweep whose trials have all ended."""
 
     record: SweepRecord
-    shared: Shared
+    context: TrialContext
     storage_url: str
     trials: list[Trial]
     repeats: list[Trial]
@@ -45,7 +45,7 @@ class Ended(NamedTuple):
 
 
 def conclude(
-    request: SweepRequest, ended: Ended, parent: Run, datasets: Sequence[Dataset]
+    request: SweepRequest, ended: CompletedSweep, parent: Run, datasets: Sequence[Dataset]
 ) -> SweepResult:
     config, storage = request.base.config, request.base.storage
     folder, trials = sweep_folder(storage, ended.record.id), ended.trials
@@ -56,20 +56,20 @@ def conclude(
         outcomes = "\n".join(trial.headline() for trial in trials)
         raise RunError(f"No trial finished, so there is no winner.\n{outcomes}")
     winner, readers = ranked[0].trial, validated_sources(datasets, config)
-    solvers, still = solver_points(config, readers), persistence_score(config, readers)
+    solvers, persistence = solver_points(config, readers), persistence_score(config, readers)
     shares, title = importances(trials, request.settings.space), score_title(config)
     picture.write(pareto_picture(trials, winner, solvers, shares, title))
     heatmap = None
     if drawn := Heatmap.of(trials, request.settings.space):
-        (heatmap := folder / "heatmap.png").write(drawn.picture(winner, still, title))
+        (heatmap := folder / "heatmap.png").write(drawn.picture(winner, persistence, title))
 
-    runs = runs_of(parent, trials, ended.shared.document)
+    runs = runs_of(parent, trials, ended.context.document)
     with Run(parent.client, runs[winner.number]) as run:
         run.register(config.name, storage / f"{winner.folder}/model")
     result = SweepResult(
         run_id=parent.id,
         config=config,
-        study=ended.shared.study.optuna,
+        study=ended.context.study.optuna,
         storage_url=ended.storage_url,
         result_grid=ended.result_grid,
         trials=[trial.replace(run_id=runs.get(trial.number)) for trial in trials],
@@ -78,7 +78,7 @@ def conclude(
             one._replace(trial=one.trial.replace(run_id=runs[one.trial.number])) for one in ranked
         ],
         solvers=solvers,
-        persistence=still,
+        persistence=persistence,
         importances=shares,
         table=table,
         picture=picture,
@@ -90,7 +90,7 @@ def conclude(
 
 def _publish(
     request: SweepRequest,
-    ended: Ended,
+    ended: CompletedSweep,
     result: SweepResult,
     parent: Run,
     datasets: Sequence[Dataset],
@@ -107,7 +107,7 @@ def _publish(
             note = f"This sweep went on and found another winner. It is now {link}."
             parent.tag({DESCRIPTION_TAG: note, NAME_TAG: f"{recorded.info.run_name} (superseded)"})
             return _publish(request, ended, replace(result, run_id=new.id), new, datasets)
-    log_winner(parent, trial_request(ended.shared.document, winner.params).config)
+    log_winner(parent, trial_request(ended.context.document, winner.params).config)
     for file in filter(None, (result.table, result.picture, result.heatmap)):
         parent.attach(file)
     figures = {key: getattr(winner, key) for key in ("score", "mflop_per_step", "ms_per_step")}

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from pdeloom.evaluation.picture import png
-from pdeloom.sweep.importance import standing, varied_keys
+from pdeloom.sweep.importance import rank_key, varied_keys
 from pdeloom.sweep.space import format_value
 from pdeloom.sweep.study import Trial
 
@@ -26,7 +26,7 @@ class Heatmap:
     def __init__(self, trials: Sequence[Trial], axes: Mapping[str, list[Any]]) -> None:
         self._trials, self._axes = trials, axes
         self._cells: dict[tuple[int, ...], Trial] = {}
-        for trial in sorted(trials, key=standing):
+        for trial in sorted(trials, key=rank_key):
             place = tuple(values.index(trial.params[key]) for key, values in axes.items())
             self._cells.setdefault(place, trial)
 

@@ -21,7 +21,7 @@ def varied_keys(trials: Sequence[Trial]) -> list[str]:
     return [key for key in first if any(trial.params[key] != first[key] for trial in trials)]
 
 
-def standing(trial: Trial) -> tuple[float, float]:
+def rank_key(trial: Trial) -> tuple[float, float]:
     """Sorts finished trials by their error, then the cut ones by how far they came."""
     if trial.score is None or trial.state not in ("finished", "cut"):
         return float("inf"), 0
@@ -35,7 +35,7 @@ def importances(trials: Sequence[Trial], space: Mapping[str, Any]) -> dict[str, 
         return {}
     distributions, study = Distributions(space), optuna.create_study()
     # It only asks which trials are the best third, so ranks serve where errors do not compare.
-    for rank, trial in enumerate(sorted(settled, key=standing)):
+    for rank, trial in enumerate(sorted(settled, key=rank_key)):
         params = distributions.encode(trial.params)
         study.add_trial(create_trial(value=rank, params=params, distributions=distributions.all()))
     evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.34)

@@ -20,7 +20,7 @@ from pdeloom.launch.capacity import Node, Wish, allocate
 from pdeloom.launch.nodes import survey
 from pdeloom.sweep.settings import named_code
 from pdeloom.sweep.study import SweepStudy, Trial
-from pdeloom.sweep.trial import Shared, failure, run_trial
+from pdeloom.sweep.trial import TrialContext, failure, run_trial
 from pdeloom.training.hardware import keep_freed_memory
 
 # On a cluster that grows. Trials that it has no room for wait their turn, for up to a week.
@@ -70,14 +70,14 @@ def places(wish: Wish, nodes: Sequence[Node], asked: int | str) -> int:
 
 
 def tune_trials(
-    shared: Shared, trials: Iterator[Trial], wish: Wish
+    context: TrialContext, trials: Iterator[Trial], wish: Wish
 ) -> tuple[tune.ResultGrid | None, bool]:
     """Tune's results, and whether all trials ended: after Ctrl-C, Tune returns as if they had."""
     if (first := next(trials, None)) is None:
         return None, True
-    concurrent = places(wish, nodes := survey(), shared.settings.concurrent)
+    concurrent = places(wish, nodes := survey(), context.settings.concurrent)
     if wish.patience(nodes):
-        shared = replace(shared, document=shared.document | {"wait_for_workers": _TURN_SECONDS})
+        context = replace(context, document=context.document | {"wait_for_workers": _TURN_SECONDS})
     # The new output prints a banner even when told to be silent.
     os.environ.setdefault("RAY_AIR_NEW_OUTPUT", "0")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
@@ -87,10 +87,12 @@ def tune_trials(
     environment |= {"PDELOOM_HOME": str(home()), "PDELOOM_STORAGE": storage_root()}
     # A trial's driver takes no CPU from its workers, and stays beside the study and the outbox.
     here = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
-    code = code_in_memory(named_code([shared.document, shared.settings.space]))
+    code = code_in_memory(named_code([context.document, context.settings.space]))
     # These go through Ray's memory, and so into none of the files that Tune writes.
-    trainable = tune.with_parameters(sweep_trial, shared=shared, environment=environment, code=code)
-    proposals = _Proposals(chain([first], trials), shared.study)
+    trainable = tune.with_parameters(
+        sweep_trial, context=context, environment=environment, code=code
+    )
+    proposals = _Proposals(chain([first], trials), context.study)
     result_grid = tune.Tuner(
         tune.with_resources(trainable, here),
         tune_config=tune.TuneConfig(
@@ -104,25 +106,25 @@ def tune_trials(
         ),
         run_config=tune.RunConfig(
             # Never restored from, so each command has a folder of its own.
-            name=f"{shared.study.optuna.study_name}-{uuid.uuid4().hex[:8]}",
+            name=f"{context.study.optuna.study_name}-{uuid.uuid4().hex[:8]}",
             storage_path=str(home() / "ray_results"),
             verbose=0,
         ),
     ).fit()
-    is_open = any(trial.state == "running" for trial in shared.study.trials())
+    is_open = any(trial.state == "running" for trial in context.study.trials())
     return result_grid, proposals.is_exhausted and not is_open
 
 
 def sweep_trial(
-    config: dict[str, Any], shared: Shared, environment: dict[str, str], code: dict[str, Any]
+    config: dict[str, Any], context: TrialContext, environment: dict[str, str], code: dict[str, Any]
 ) -> dict[str, Any]:
     bind_code(code)
     os.environ.update(environment)
     keep_freed_memory()
     try:
-        trial = run_trial(shared, config["number"], _report)
+        trial = run_trial(context, config["number"], _report)
     except Exception as error:  # Tune would keep the cause where no user looks
-        trial = shared.study.update(config["number"], **failure(error))
+        trial = context.study.update(config["number"], **failure(error))
     last = max(trial.intermediate_values, default=0)
     return {
         "step": last,

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from pdeloom.evaluation.picture import png
 from pdeloom.evaluation.report.annotation import label_points, plain_log_ticks
 from pdeloom.evaluation.report.tables import as_csv
-from pdeloom.sweep.solvers import Solved
+from pdeloom.sweep.solvers import SolverScore
 from pdeloom.sweep.space import format_value
 from pdeloom.sweep.study import Trial
 
@@ -42,7 +42,7 @@ def trials_csv(trials: Sequence[Trial]) -> bytes:
 def pareto_picture(
     trials: Sequence[Trial],
     winner: Trial,
-    solvers: Sequence[Solved],
+    solvers: Sequence[SolverScore],
     importances: Mapping[str, float],
     title: str,
 ) -> bytes:
@@ -61,7 +61,7 @@ def pareto_picture(
 
 
 def _draw_trials(
-    axes: Axes, trials: Sequence[Trial], winner: Trial, solvers: Sequence[Solved]
+    axes: Axes, trials: Sequence[Trial], winner: Trial, solvers: Sequence[SolverScore]
 ) -> None:
     front = pareto_front(trials)
     others = [t for t in trials if t.state == "finished" and t not in front]

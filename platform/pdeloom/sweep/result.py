@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import optuna
 
 from pdeloom.base.storage import Location
-from pdeloom.sweep.importance import standing, trials_needed
+from pdeloom.sweep.importance import rank_key, trials_needed
 from pdeloom.sweep.report import pareto_front
 from pdeloom.sweep.seeds import Leader, verdict
-from pdeloom.sweep.solvers import Solved
+from pdeloom.sweep.solvers import SolverScore
 from pdeloom.sweep.space import format_value
 from pdeloom.sweep.study import Trial
 from pdeloom.training.config import FittedConfig
@@ -33,7 +33,7 @@ class SweepResult:
     repeats: list[Trial]
     # The winner first.
     leaders: list[Leader]
-    solvers: list[Solved]
+    solvers: list[SolverScore]
     persistence: float
     importances: dict[str, float]
     table: Location
@@ -67,7 +67,7 @@ class SweepResult:
         rows: list[tuple[Trial | None, list[str]]] = [
             (None, ["trial", *keys, "error", "MFLOP/step", "ms/step", "outcome"])
         ]
-        for trial in sorted(self.trials, key=standing):
+        for trial in sorted(self.trials, key=rank_key):
             outcome = "Pareto front" if trial in front else str(trial.state)
             if trial.state == "cut" and trial.cut_at:
                 outcome = f"cut at step {trial.cut_at}"

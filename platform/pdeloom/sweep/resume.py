@@ -21,7 +21,7 @@ from pdeloom.training.plan import Typed
 _CHANGEABLE = {"data", *EXTENSIBLE, *OPERATIONAL}
 
 
-class Found(NamedTuple):
+class StoredSweep(NamedTuple):
     request: SweepRequest
     record: SweepRecord
     # If the last release began it: its trials, which the study may not hold yet.
@@ -34,7 +34,7 @@ def find_sweep(
     identity: str,
     request: SweepRequest,
     datasets: Sequence[Dataset],
-) -> Found | None:
+) -> StoredSweep | None:
     """One whose MLflow run the user has deleted is not gone on with."""
     records, old = list(stored_records(request.base.storage)), None
     record = next((r for r in records if r.identity == identity and _is_kept(client, r)), None)
@@ -46,7 +46,7 @@ def find_sweep(
         typed = request.document | request.settings.model_dump(mode="json")
         changes = {key: typed[key] for key in _CHANGEABLE & typed.keys()}
         request = _request_of(record, changes, named_code(typed))
-    return Found(request, record.replace(identity=identity), old)
+    return StoredSweep(request, record.replace(identity=identity), old)
 
 
 def _is_kept(client: MlflowClient, record: SweepRecord) -> bool:
@@ -56,7 +56,7 @@ def _is_kept(client: MlflowClient, record: SweepRecord) -> bool:
 
 def named_sweep(
     client: MlflowClient, run_id: str, typed: Typed, allow_import: Iterable[str]
-) -> Found:
+) -> StoredSweep:
     storage = Location.of(storage_root())
     storage.check_reachable()
     if fixed := sorted(typed.touched - _CHANGEABLE):
@@ -69,7 +69,7 @@ def named_sweep(
     if (record := record or (old.record() if old else None)) is None:
         raise UsageError(f"There is no sweep '{run_id}' in {storage / 'sweeps'}. Check the id.")
     changes = dict(typed.assignments) | typed.flags
-    return Found(_request_of(record, changes, allow_import), record, old)
+    return StoredSweep(_request_of(record, changes, allow_import), record, old)
 
 
 def _request_of(

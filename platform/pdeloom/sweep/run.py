@@ -16,17 +16,17 @@ from pdeloom.launch.capacity import Wish
 from pdeloom.launch.cluster import ray_session
 from pdeloom.launch.launchers import check_single_process
 from pdeloom.launch.run import experiment_of, open_data, workers_for
-from pdeloom.sweep.conclusion import Ended, conclude
+from pdeloom.sweep.conclusion import CompletedSweep, conclude
 from pdeloom.sweep.database import Database, dashboard_command
 from pdeloom.sweep.mlflow_runs import create_parent, find_run
 from pdeloom.sweep.record import SweepRecord, identity_of, sweep_folder
 from pdeloom.sweep.request import SweepRequest
 from pdeloom.sweep.result import SweepResult
-from pdeloom.sweep.resume import Found, find_sweep
+from pdeloom.sweep.resume import StoredSweep, find_sweep
 from pdeloom.sweep.seeds import completed, remaining_repeats, repeat_space
 from pdeloom.sweep.settings import named_code
 from pdeloom.sweep.study import SweepStudy, Trial
-from pdeloom.sweep.trial import Shared, run_trial
+from pdeloom.sweep.trial import TrialContext, run_trial
 from pdeloom.tracking.run import Run
 from pdeloom.tracking.server import connect
 from pdeloom.tracking.sync import alive_elsewhere, sync
@@ -34,7 +34,7 @@ from pdeloom.tracking.sync import alive_elsewhere, sync
 _STOPPED = "The sweep has stopped. Run the same command again to go on."
 
 
-def run_sweep(request: SweepRequest, named: Found | None = None) -> SweepResult:
+def run_sweep(request: SweepRequest, named: StoredSweep | None = None) -> SweepResult:
     """`named` is the stored sweep to go on with, if the user has given its id."""
     check_single_process()
     base, client = request.base, connect()
@@ -58,10 +58,10 @@ def run_sweep(request: SweepRequest, named: Found | None = None) -> SweepResult:
                 console.print(f"{settled} are done already. For a new sweep, change name or seed.")
             # A cluster's nodes have the package but not its recipes.
             document = request.document | {"data": [dataset.root.uri for dataset in datasets]}
-            shared = Shared(settings, document, study, parent.id)
-            result_grid = _run_trials(request, shared, request.search.remaining(study))
-            trials, repeats = _repeat_leaders(request, shared, database)
-            ended = Ended(record, shared, database.url, trials, repeats, result_grid)
+            context = TrialContext(settings, document, study, parent.id)
+            result_grid = _run_trials(request, context, request.search.remaining(study))
+            trials, repeats = _repeat_leaders(request, context, database)
+            ended = CompletedSweep(record, context, database.url, trials, repeats, result_grid)
             return conclude(request, ended, parent, datasets)
 
 
@@ -73,8 +73,11 @@ def _cluster(request: SweepRequest) -> AbstractContextManager[None]:
 
 
 def _open(
-    client: MlflowClient, request: SweepRequest, datasets: Sequence[Dataset], named: Found | None
-) -> Found:
+    client: MlflowClient,
+    request: SweepRequest,
+    datasets: Sequence[Dataset],
+    named: StoredSweep | None,
+) -> StoredSweep:
     """The stored sweep or a new one, with a run in this tracking store."""
     experiment = experiment_of(client, request.base)
     identity = identity_of(request, datasets, client.get_experiment(experiment).name)
@@ -85,7 +88,7 @@ def _open(
         record = SweepRecord(
             id=run_id, run_id=run_id, identity=identity, digests=digests, config={}
         )
-        found = Found(request, record)
+        found = StoredSweep(request, record)
     request, record, old = found
     if record.digests != digests:
         raise UsageError(
@@ -103,41 +106,41 @@ def _open(
         )
     data = {"data": [str(dataset.root) for dataset in datasets]}
     config = request.document | data | request.settings.model_dump(mode="json")
-    return Found(request, record.replace(config=config), old)
+    return StoredSweep(request, record.replace(config=config), old)
 
 
 def _repeat_leaders(
-    request: SweepRequest, shared: Shared, database: Database
+    request: SweepRequest, context: TrialContext, database: Database
 ) -> tuple[list[Trial], list[Trial]]:
     """The sweep's trials, and its leaders' runs on further seeds.
 
     Those have a study of their own, so that the sweep's holds each combination once.
     """
-    settings, own, trials = request.settings, request.base.config.seed, shared.study.trials()
+    settings, own, trials = request.settings, request.base.config.seed, context.study.trials()
     if settings.seeds == 1:
         return trials, []
-    name = f"{shared.study.optuna.study_name}-seeds"
+    name = f"{context.study.optuna.study_name}-seeds"
     study = SweepStudy(database, name, repeat_space(settings), NopPruner())
     seeds = range(own, own + settings.seeds)
-    _run_trials(request, replace(shared, study=study), remaining_repeats(study, trials, seeds))
+    _run_trials(request, replace(context, study=study), remaining_repeats(study, trials, seeds))
     repeats = study.trials()
     return completed(trials, repeats, own), [r for r in repeats if r.params["seed"] in seeds[1:]]
 
 
-def _run_trials(request: SweepRequest, shared: Shared, remaining: Iterator[Trial]) -> Any:
+def _run_trials(request: SweepRequest, context: TrialContext, remaining: Iterator[Trial]) -> Any:
     """Returns Tune's result grid, if Tune ran any."""
     config = request.base.config
     if config.engine == "plain":
         try:
             for trial in remaining:
                 console.print(trial.headline())
-                console.print(run_trial(shared, trial.number).headline())
+                console.print(run_trial(context, trial.number).headline())
         except StoppedError:
             raise StoppedError(_STOPPED) from None
         return None
     from pdeloom.sweep.ray_tune import tune_trials
 
-    result_grid, ended = tune_trials(shared, remaining, Wish.of(config, request.base.descriptions))
+    result_grid, ended = tune_trials(context, remaining, Wish.of(config, request.base.descriptions))
     if not ended:
         raise StoppedError(_STOPPED)
     return result_grid

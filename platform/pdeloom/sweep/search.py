@@ -90,7 +90,7 @@ class Search:
         )
 
     def _at_highest_cost(self, first: Trial) -> Trial:
-        """The first trial has no rival and trains to its end, so it had best be a hard one to beat.
+        """The first trial has no rival and trains to its end, so it should be hard to beat.
 
         After a weak start, each better trial would train to its end as well.
         """

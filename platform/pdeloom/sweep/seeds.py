@@ -6,7 +6,7 @@ from itertools import product
 from statistics import fmean, variance
 from typing import NamedTuple
 
-from pdeloom.sweep.importance import standing
+from pdeloom.sweep.importance import rank_key
 from pdeloom.sweep.settings import Range, SweepSettings
 from pdeloom.sweep.study import SweepStudy, Trial
 
@@ -32,7 +32,7 @@ def remaining_repeats(
 ) -> Iterator[Trial]:
     """`seeds` begins with the sweep's own, on which a leader that was cut goes on to its end."""
     yield from repeats.reopened()
-    candidates = sorted(completed(trials, repeats.trials(), seeds[0]), key=standing)
+    candidates = sorted(completed(trials, repeats.trials(), seeds[0]), key=rank_key)
     chosen = [trial for trial in candidates if trial.state in ("finished", "cut")][:_LEADERS]
     for seed, leader in product(seeds, chosen):
         params = leader.params | {"seed": seed}
@@ -60,7 +60,7 @@ def completed(trials: Sequence[Trial], repeats: Sequence[Trial], seed: int) -> l
 def leaders(trials: Sequence[Trial], repeats: Sequence[Trial]) -> list[Leader]:
     """The winner first: the one with the lowest mean error over its seeds."""
     found, finished = [], [trial for trial in trials if trial.state == "finished"]
-    for trial in sorted(finished, key=standing)[:_LEADERS]:
+    for trial in sorted(finished, key=rank_key)[:_LEADERS]:
         runs = [trial, *(r for r in repeats if r.repeat_of == trial.number and r.is_settled)]
         found.append(Leader(trial, [math.inf if r.score is None else r.score for r in runs]))
     return sorted(found, key=lambda leader: leader.mean)

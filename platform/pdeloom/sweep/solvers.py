@@ -16,14 +16,14 @@ from pdeloom.training.config import FittedConfig
 from pdeloom.training.hardware import driver_device
 
 
-class Solved(NamedTuple):
+class SolverScore(NamedTuple):
     name: str
     score: float
     ms_per_step: float
 
 
-def solver_points(config: FittedConfig, readers: Sequence[SourceReader]) -> list[Solved]:
-    """For each grid on which every source has a solver that lasts."""
+def solver_points(config: FittedConfig, readers: Sequence[SourceReader]) -> list[SolverScore]:
+    """For each grid on which every source has a stable solver."""
     by_name: dict[str, list[Standing]] = defaultdict(list)
     for reader in readers:
         course = _course(config, reader)
@@ -31,7 +31,9 @@ def solver_points(config: FittedConfig, readers: Sequence[SourceReader]) -> list
             with torch.no_grad():
                 by_name[solver.name].append(course.run(solver))
     return [
-        Solved(name, over_sources(s.nrmse for s in found), fmean(s.ms_per_step or 0 for s in found))
+        SolverScore(
+            name, over_sources(s.nrmse for s in found), fmean(s.ms_per_step or 0 for s in found)
+        )
         for name, found in by_name.items()
         if len(found) == len(readers) and all(s.ms_per_step for s in found)
     ]

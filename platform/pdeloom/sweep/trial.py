@@ -33,12 +33,12 @@ from pdeloom.training.events import Event
 from pdeloom.training.hardware import driver_device
 from pdeloom.training.plan import Plan
 
-# Is told the step and the error of each validation.
+# Called with the step and the error of each validation.
 OnValidation = Callable[[int, float], None]
 
 
 @dataclass(frozen=True)
-class Shared:
+class TrialContext:
     """What all the trials of a study have in common."""
 
     settings: SweepSettings
@@ -48,13 +48,13 @@ class Shared:
     parent_id: str
 
 
-class _Reporting:
+class _PruningListener:
     """Listens to a trial's run, and asks it to save and stop once it is pruned."""
 
     def __init__(
-        self, shared: Shared, trial: Trial, config: FittedConfig, tell: OnValidation
+        self, context: TrialContext, trial: Trial, config: FittedConfig, on_validation: OnValidation
     ) -> None:
-        self._shared, self._trial, self._config, self._tell = shared, trial, config, tell
+        self._shared, self._trial, self._config, self._tell = context, trial, config, on_validation
         self.cut = False
 
     def __call__(self, event: Event) -> bool:
@@ -85,18 +85,20 @@ def _common_step(config: FittedConfig, progress: float) -> int | None:
     return step if counts else None
 
 
-def run_trial(shared: Shared, number: int, tell: OnValidation = lambda *_: None) -> Trial:
-    """Train, or go on from the newest checkpoint. Only the user's wish to stop is raised."""
-    study, client = shared.study, connect()
+def run_trial(
+    context: TrialContext, number: int, on_validation: OnValidation = lambda *_: None
+) -> Trial:
+    """Train, or go on from the newest checkpoint. It raises only if the user stops it."""
+    study, client = context.study, connect()
     trial = study.trial(number)
-    request = trial_request(shared.document, trial.params)
+    request = trial_request(context.document, trial.params)
     if trial.folder and not Checkpoints(request.storage / trial.folder).steps():
         trial = study.update(number, run_id=None, folder=None)
-    listener = _Reporting(shared, trial, request.config, tell)
+    listener = _PruningListener(context, trial, request.config, on_validation)
     outcome: dict[str, Any] = {"state": "cut"}
     try:
         if trial.cut_at is None:
-            outcome = _train(client, shared, trial, request, listener)
+            outcome = _train(client, context, trial, request, listener)
     except StoppedError:
         if not listener.cut:
             raise
@@ -116,18 +118,22 @@ def failure(error: Exception) -> dict[str, Any]:
 
 
 def _train(
-    client: MlflowClient, shared: Shared, trial: Trial, request: Request, listener: _Reporting
+    client: MlflowClient,
+    context: TrialContext,
+    trial: Trial,
+    request: Request,
+    listener: _PruningListener,
 ) -> dict[str, Any]:
     config, datasets = request.config, [open_dataset(entry.location) for entry in request.data]
     if trial.folder:
         run = find_run(client, trial.run_id)
         if run is None or run.info.lifecycle_stage != "active":
-            run = recreate_run(client, shared.parent_id, trial, request)
+            run = recreate_run(client, context.parent_id, trial, request)
         folder = request.storage / trial.folder
         plan = Plan.of(config, datasets, request.storage).replace(folder=folder.uri)
         result = continue_run(client, run.info.run_id, plan, listener)
     else:
-        result = start_run(request, trial_tags(shared.parent_id, trial), listener)
+        result = start_run(request, trial_tags(context.parent_id, trial), listener)
 
     # The last validations of a run with a decoder were on the decoder's grid, so score it afresh.
     emulator = load_emulator(result.model, config.model.imports).to(driver_device(config))
