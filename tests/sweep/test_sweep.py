@@ -195,6 +195,7 @@ def test_the_sweeps_run_shows_its_winner_even_when_more_trials_find_another(cli,
     assert all(run_id in data.tags["mlflow.note.content"] for run_id in children(second))
     assert second["run_id"] in connect().get_run(first["run_id"]).data.tags["mlflow.note.content"]
     assert pdeloom.load(second["best"]["registered"]).card.sweep_run_id == first["run_id"]
+    assert first["run_id"] in connect().get_model_version("sweep-hre-quick", "2").description
     assert cli.json(*words, "trials=2") == second
 
 

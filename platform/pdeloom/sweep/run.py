@@ -28,7 +28,7 @@ from pdeloom.sweep.settings import named_code
 from pdeloom.sweep.study import SweepStudy, Trial
 from pdeloom.sweep.trial import TrialContext, run_trial
 from pdeloom.tracking.run import Run
-from pdeloom.tracking.server import connect
+from pdeloom.tracking.server import connect, registered_name
 from pdeloom.tracking.sync import alive_elsewhere, sync
 
 _STOPPED = "The sweep has stopped. Run the same command again to go on."
@@ -38,6 +38,7 @@ def run_sweep(request: SweepRequest, named: StoredSweep | None = None) -> SweepR
     """`named` is the stored sweep to go on with, if the user has given its id."""
     check_single_process()
     base, client = request.base, connect()
+    registered_name(base.config.name)  # refuses a bad one before the training
     sync(client)
     with _cluster(request), workers_for(base.config, base.descriptions, base.places):
         datasets = open_data(base)
@@ -66,10 +67,11 @@ def run_sweep(request: SweepRequest, named: StoredSweep | None = None) -> SweepR
 
 
 def _cluster(request: SweepRequest) -> AbstractContextManager[None]:
-    """Whose workers have the code that any choice in the space names."""
+    """Whose workers have the callbacks, and the code that any choice in the space names."""
     if (config := request.base.config).engine == "plain":
         return nullcontext()
-    return ray_session(code_files([*config.imports, *named_code(request.settings.space)]))
+    more = named_code([request.settings.space, request.document.get("callbacks")])
+    return ray_session(code_files([*config.imports, *more]))
 
 
 def _open(
