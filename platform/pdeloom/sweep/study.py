@@ -1,7 +1,6 @@
 """A sweep's trials, kept as an Optuna study."""
 
 import math
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -93,9 +92,6 @@ class SweepStudy:
                 direction="minimize",
                 load_if_exists=True,
             )
-            if not self.optuna.metric_names:
-                with warnings.catch_warnings(action="ignore"):
-                    self.optuna.set_metric_names(["validation_nrmse"])
 
     def trials(self) -> list[Trial]:
         """Without the failed ones that were tried again, and those that other tools added."""
