@@ -9,16 +9,16 @@ import time
 import torch
 
 from benchmarks.common.sizes import peak_mb
-from benchmarks.common.steps import fitted
-from pdeloom.training.stand_ins import unit_emulator
+from benchmarks.common.steps import resolved_config
+from pdeloom.training.dummy_data import dummy_emulator
 
 COUNT, STEPS = 1000, 10
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    config, outline = fitted("lnop-quick", 32)
-    model = unit_emulator(config, [outline.description]).eval()
+    config, outline = resolved_config("lnop-quick", 32)
+    model = dummy_emulator(config, [outline.description]).eval()
     histories = 0.5 * torch.randn(COUNT, model.history, 1, 32, 32)
     began = time.perf_counter()
     for history in histories:

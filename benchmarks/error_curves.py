@@ -9,7 +9,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.common.rivalry import laps
+from benchmarks.common.candidates import laps
 from pdeloom.evaluation.report.annotation import plain_log_ticks
 
 COLOURS = {"hybrid": "#1f6fb2", "lattice": "#7f7f7f", "fno": "#d9730d"}

@@ -21,7 +21,7 @@ from benchmarks.common.search import best_rate
 from benchmarks.common.unseen import SIZES, TARGETS, target
 from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.launch.request import make_request
-from pdeloom.training.plan import Typed
+from pdeloom.training.plan import UserOverrides
 
 COUNTS, TUNING_COUNT, SHORT, LONG = (1, 4, 32), 4, 200, 2000
 
@@ -58,9 +58,9 @@ class Runs:
         settings |= {"augment": "shifts", "scored_from": 4, "horizon": 8, "free_steps": 0}
         overrides = tuple(f"{key}={json.dumps(value)}" for key, value in settings.items())
         dataset = target(name)
-        typed = Typed(overrides=overrides, flags={"data": dataset.root.uri})
+        typed = UserOverrides(overrides=overrides, flags={"data": dataset.root.uri})
         request = make_request(method.preset, typed)
-        parent = request.parent.blueprint.weights_sha256 if request.parent else ""
+        parent = request.parent.model_config.weights_sha256 if request.parent else ""
         identity = json.dumps([request.config.decisive(), dataset.digest, parent], sort_keys=True)
         file = self._folder / f"{name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}.json"
         if not file.exists():

@@ -17,13 +17,13 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
-from benchmarks.common import rivalry, turbulence
+from benchmarks.common import candidates, turbulence
 from benchmarks.common.runs import Lap, lap, strided
 from benchmarks.common.search import time_until
 from benchmarks.rivals.tuned_solver import HARMLESS, Point, tuned_points
 from pdeloom.data.recipe import recipe_of
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.evaluation.measures import Yardstick, rmse_by_field
+from pdeloom.evaluation.metrics import NrmseScale, rmse_by_field
 from pdeloom.evaluation.report.annotation import label_points, plain_log_ticks
 from pdeloom.evaluation.rollouts import evenly, windows
 from pdeloom.fields.resampling import resample
@@ -51,7 +51,7 @@ def models_for(system: str, seconds: float) -> dict[str, tuple[Lap, int]]:
     own: tuple[str, ...]
     if system == "ns_vorticity":
         names, own = ("hybrid", "lattice", "fno"), ("history=2", "scored_from=5")
-        runs = {name: rivalry.laps(name, data, system, 60)[0] for name in names}
+        runs = {name: candidates.laps(name, data, system, 60)[0] for name in names}
     else:
         hre = (*turbulence.PAIRS["hre-hybrid"], *turbulence.SHARED, "seconds=45.0", "seed=0")
         runs = {"HRE with a hybrid": lap("hre-hybrid-quick", data, *hre)}
@@ -63,16 +63,16 @@ def models_for(system: str, seconds: float) -> dict[str, tuple[Lap, int]]:
 
 
 def with_fewest_substeps(run: Lap) -> Lap:
-    blueprint, best = run.emulator.blueprint, run
-    if blueprint.model.type != "hybrid":
+    model_config, best = run.emulator.model_config, run
+    if model_config.model.type != "hybrid":
         return run
-    settings: Any = blueprint.model
+    settings: Any = model_config.model
     adaptive = run.error("validation")
     for count in (24, 20, 18, 16, 14, 13, 12, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1):
         fixed = settings.replace(solver=settings.solver.replace(substeps=count))
         weights = run.emulator.model.state_dict()
         tried = run._replace(
-            emulator=Emulator.with_weights(blueprint.replace(model=fixed), weights)
+            emulator=Emulator.with_weights(model_config.replace(model=fixed), weights)
         )
         if not tried.error("validation") <= HARMLESS * adaptive:
             break
@@ -87,16 +87,16 @@ def measure(
     _, steps, stride = SYSTEMS[system]
     first, _ = next(iter(models.values()))
     (reader,), factor = first.readers, first.emulator.finest_factor
-    source, scored_from = reader.description, first.emulator.blueprint.scored_from
+    source, scored_from = reader.description, first.emulator.model_config.scored_from
     read = max(1 + (run.emulator.history - 1) * every for run, every in models.values())
     found = windows(reader.name, reader.source.clips("test"), read, scored_from, steps)
     history, truth = torch.from_numpy(reader.read(evenly(found, BATCH))).split([read, steps], 1)
     truth = resample(truth[:, stride - 1 :: stride], source, 1, factor)
-    yardstick = Yardstick(reader.source)
+    nrmse_scale = NrmseScale(reader.source)
 
     def score(frames: torch.Tensor, have: int = 1, every: int = 1) -> float:
         frames = resample(frames[:, stride // every - 1 :: stride // every], source, have, factor)
-        return yardstick.nrmse(rmse_by_field(frames, truth)).mean().item()
+        return nrmse_scale.nrmse(rmse_by_field(frames, truth)).mean().item()
 
     ours = {}
     for name, (run, every) in models.items():

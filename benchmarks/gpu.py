@@ -22,7 +22,7 @@ sys.path[:0] = [str(REPOSITORY), str(REPOSITORY / "platform")]
 import numpy as np
 import torch
 
-from benchmarks.common.steps import fitted
+from benchmarks.common.steps import resolved_config
 from benchmarks.launches import measure
 from benchmarks.lno_speed import TARGETS, compare
 from benchmarks.throughput import against_plain, share_of_peak
@@ -39,13 +39,13 @@ from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.training.bench import bench
 from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.config import TrainConfig
+from pdeloom.training.dummy_data import dummy_emulator, random_batch
 from pdeloom.training.events import Recorder
-from pdeloom.training.fitting import Outline, fit
 from pdeloom.training.hardware import has_fast_bfloat16, local_device
 from pdeloom.training.initial import prepared_plan
 from pdeloom.training.local import train_here
 from pdeloom.training.loop import stage_objective
-from pdeloom.training.stand_ins import random_batch, unit_emulator
+from pdeloom.training.resolving import SourceSummary, resolve_config
 
 DEVICE = local_device()
 TOY = DEVICE.type == "cpu"
@@ -75,8 +75,8 @@ def agreement() -> dict[str, float]:
             *(solve(name, u, times, **settings) for u in (start.to(DEVICE), start))
         )
     for preset in ("lnop-s-paper", "lnop-quick"):
-        config, outline = fitted(preset, min(SIDE, 32))
-        emulator, stage = unit_emulator(config, [outline.description]), config.stages[0]
+        config, outline = resolved_config(preset, min(SIDE, 32))
+        emulator, stage = dummy_emulator(config, [outline.description]), config.stages[0]
         batch, gradients = random_batch(emulator, outline.description, stage, 2), []
         for device in (DEVICE, torch.device("cpu")):
             with tf32(device, allowed=False):
@@ -121,9 +121,11 @@ def pretrain(dataset: Dataset, folder: Location, seconds: float) -> dict[str, An
     config = TrainConfig.parse(
         read_document(preset, "config", [] if TOY else ["batch_size=64"]), preset
     )
-    outlines = [Outline.of(reader) for reader in dataset.sources.values()]
+    outlines = [SourceSummary.of(reader) for reader in dataset.sources.values()]
     timed = bench(
-        fit(config, outlines), [outline.description for outline in outlines], seconds / 30
+        resolve_config(config, outlines),
+        [outline.description for outline in outlines],
+        seconds / 30,
     )
     steps = max(2, int(0.75 * seconds * config.steps / timed.projected_seconds))
     plan = prepared_plan(config.replace(steps=steps, cache_mb=4096), [dataset], folder / "run")
@@ -133,7 +135,7 @@ def pretrain(dataset: Dataset, folder: Location, seconds: float) -> dict[str, An
     except StoppedError as stopped:
         print(stopped, file=sys.stderr)
     last = Checkpoints(folder / "run").latest(print)
-    emulator = Emulator.with_weights(last.blueprint, last.best or last.weights).to(DEVICE)
+    emulator = Emulator.with_weights(last.model_config, last.best or last.weights).to(DEVICE)
     scores = {name: asdict(s) for name, s in evaluate(emulator, dataset.sources.values()).items()}
     keys = ("rel_l2", "persistence_rel_l2")
     errors = {

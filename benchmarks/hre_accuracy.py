@@ -26,7 +26,7 @@ ABLATIONS = {
 
 
 def figures(run: Lap, shifted: list[SourceReader], steps: list[int]) -> dict[str, Any]:
-    (source,) = run.emulator.blueprint.trained_on
+    (source,) = run.emulator.model_config.trained_on
     scores = evaluate(run.emulator, [*run.readers, *shifted], "test", max(steps), source)
     found: dict[str, Any] = {
         key: {name: [getattr(score, key)[n - 1] for n in steps] for name, score in scores.items()}

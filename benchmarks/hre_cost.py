@@ -11,16 +11,16 @@ from pdeloom.base.storage import Location
 from pdeloom.data.generation import generate
 from pdeloom.evaluation.cost import mflop_per_step, random_rollout, time_steps
 from pdeloom.launch.request import Request, make_request
+from pdeloom.training.dummy_data import dummy_emulator
 from pdeloom.training.hardware import keep_freed_memory, local_device
 from pdeloom.training.initial import prepared_plan
-from pdeloom.training.plan import Typed
-from pdeloom.training.stand_ins import unit_emulator
+from pdeloom.training.plan import UserOverrides
 from tests.models.fetching import fetched_over_used
 
 
 def step_costs(hre: Request, munet: Request, batch: int, repeats: int) -> str:
     source, device = hre.data[0].outlines[0].description, local_device()
-    models = [unit_emulator(request.config, [source]).to(device) for request in (hre, munet)]
+    models = [dummy_emulator(request.config, [source]).to(device) for request in (hre, munet)]
     rollouts = [
         random_rollout(one.stepper(), one.history, batch, one.model.resolutions.writes)
         for one in models
@@ -48,7 +48,7 @@ def main() -> None:
     arguments = parser.parse_args()
     keep_freed_memory()
     for name, _, data in (preset.partition("=") for preset in arguments.presets):
-        typed = Typed(overrides=("cache_mb=0",), flags={"data": data} if data else {})
+        typed = UserOverrides(overrides=("cache_mb=0",), flags={"data": data} if data else {})
         hre, munet = (make_request(f"{kind}-{name}", typed) for kind in ("hre", "munet"))
         for batch in arguments.batch:
             print(f"{name}, step, {step_costs(hre, munet, batch, arguments.repeats)}")

@@ -15,11 +15,11 @@ import torch
 import torch._inductor.config
 from torch.profiler import ProfilerActivity, profile
 
-from benchmarks.common.steps import fitted
+from benchmarks.common.steps import resolved_config
+from pdeloom.training.dummy_data import dummy_emulator, random_batch
 from pdeloom.training.engines.plain import Engine
 from pdeloom.training.hardware import local_device, uses_bfloat16
 from pdeloom.training.loop import stage_objective
-from pdeloom.training.stand_ins import random_batch, unit_emulator
 
 _FREE = ("empty", "resize", "result_type", "is_", "size", "_unsafe_view", "lift_fresh", "item")
 
@@ -42,13 +42,13 @@ def _count(event: Any) -> int:
 
 
 def measure(preset: str, side: int, compiled: bool, device: torch.device) -> dict[str, float]:
-    config, outline = fitted(preset, side)
+    config, outline = resolved_config(preset, side)
     config, source, stage = (
         config.replace(compile=compiled),
         outline.description,
         config.staged()[0],
     )
-    emulator = unit_emulator(config, [source]).to(device)
+    emulator = dummy_emulator(config, [source]).to(device)
     objective = stage_objective(emulator, stage, uses_bfloat16(config, device, [source]))
     engine = Engine(objective, config, {})
     batch = random_batch(emulator, source, stage, config.batch_size // config.micro_batches)

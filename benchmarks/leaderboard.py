@@ -44,7 +44,7 @@ def main() -> None:
         runs = [lap(preset, DATA, *settings, f"seed={seed}") for seed in range(seeds)]
         errors, model = [run.error("test") for run in runs], runs[0].emulator
         card = model.card.replace(name=name, training_seconds=runs[0].seconds)
-        model.blueprint, models[name] = model.blueprint.replace(card=card), model
+        model.model_config, models[name] = model.model_config.replace(card=card), model
         found = {"nrmse": fmean(errors), "by_seed": errors, "seconds": [r.seconds for r in runs]}
         print(json.dumps({"model": name, "steps": runs[0].steps} | found), flush=True)
     if options.report:

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.common.steps import fitted, our_step, plain_step, seconds_each
+from benchmarks.common.steps import our_step, plain_step, resolved_config, seconds_each
 from pdeloom.training.hardware import (
     has_fast_bfloat16,
     keep_freed_memory,
@@ -30,7 +30,7 @@ def compare(preset: str, side: int, rounds: int, device: torch.device) -> dict[s
         steps["bf16"] = our_step(preset, side, True, device)
     steps["plain"] = plain_step(preset, side, device)
     seconds = seconds_each(steps, rounds)
-    config, outline = fitted(preset, side)
+    config, outline = resolved_config(preset, side)
     auto = "bf16" if uses_bfloat16(config, device, [outline.description]) else "fp32"
     speedups = {name: seconds["plain"] / seconds[name] for name in steps}
     return {"seconds": seconds, "speedup": speedups, "auto": auto}

@@ -15,7 +15,7 @@ from benchmarks.common.runs import dataset_for, solved_on, trained
 from pdeloom.emulator.bands import USUAL_LEVEL
 from pdeloom.evaluation.calibration import calibrate
 from pdeloom.evaluation.evaluate import Case, cases
-from pdeloom.evaluation.free_frames import free_rollouts, starts_of
+from pdeloom.evaluation.free_rollouts import free_rollouts, starts_of
 from pdeloom.evaluation.physics import drift
 
 DATA, STEPS, DEPTH_STEP, DEPTH_RUNS = "lnop-mix-quick", 1000, 200, 8

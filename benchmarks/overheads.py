@@ -13,25 +13,25 @@ from tempfile import TemporaryDirectory
 import torch
 
 from benchmarks.common.noise import write_noise
-from benchmarks.common.steps import fitted
+from benchmarks.common.steps import resolved_config
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import open_dataset
 from pdeloom.launch.cluster import ray_session
 from pdeloom.training.checkpoints import Checkpoint, Checkpoints, Position
+from pdeloom.training.dummy_data import dummy_emulator, random_batch
 from pdeloom.training.engines.plain import Engine
 from pdeloom.training.events import Recorder
 from pdeloom.training.hardware import keep_freed_memory, uses_bfloat16
 from pdeloom.training.initial import prepared_plan
 from pdeloom.training.loop import stage_objective
-from pdeloom.training.stand_ins import random_batch, unit_emulator
 
 CPU = torch.device("cpu")
 
 
 def bare_seconds(preset: str, side: int, steps: int) -> tuple[float, Engine]:
     """A step on a batch that is already in memory, with nothing around it."""
-    config, outline = fitted(preset, side)
-    emulator, stage = unit_emulator(config, [outline.description]), config.stages[0]
+    config, outline = resolved_config(preset, side)
+    emulator, stage = dummy_emulator(config, [outline.description]), config.stages[0]
     engine = Engine(
         stage_objective(emulator, stage, uses_bfloat16(config, CPU, [outline.description])),
         config,
@@ -50,9 +50,9 @@ def checkpoint_share(preset: str, side: int, folder: Location) -> float:
     step, engine = bare_seconds(preset, side, 6)
     checkpoints, began = Checkpoints(folder), time.perf_counter()
     for number in range(5):
-        weights, blueprint = engine.weights(), engine.objective.emulator.blueprint
+        weights, model_config = engine.weights(), engine.objective.emulator.model_config
         state = engine.optimizer_state()
-        checkpoints.save(Checkpoint(Position(step=number), blueprint, weights, state, weights))
+        checkpoints.save(Checkpoint(Position(step=number), model_config, weights, state, weights))
         checkpoints.wait()
     return (time.perf_counter() - began) / 5 / (engine.config.checkpoint_every * step)
 
@@ -60,7 +60,9 @@ def checkpoint_share(preset: str, side: int, folder: Location) -> float:
 def stack_against_bare(folder: Location) -> dict[str, float]:
     write_noise((folder / "data").uri, 8)
     threads = torch.get_num_threads()
-    config = fitted("lnop-s-paper", 64)[0].replace(steps=25, workers=1, cpus_per_worker=threads)
+    config = resolved_config("lnop-s-paper", 64)[0].replace(
+        steps=25, workers=1, cpus_per_worker=threads
+    )
     plan = prepared_plan(config.replace(device="cpu"), [open_dataset(folder / "data")], folder)
     before, recorder = bare_seconds("lnop-s-paper", 64, 12)[0], Recorder()
     with ray_session():
@@ -79,9 +81,9 @@ def measure_shards(rank: int, folder: str) -> None:
     from pdeloom.training.engines.zero import ZeroEngine
 
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    (config, outline), found = fitted("lnop-s-paper", 8), {}
+    (config, outline), found = resolved_config("lnop-s-paper", 8), {}
     for stage in range(4):
-        emulator = unit_emulator(config, [outline.description])
+        emulator = dummy_emulator(config, [outline.description])
         count = sum(parameter.numel() for parameter in emulator.parameters())
         settings = config.replace(zero_stage=stage, zero_persistence_threshold=0)
         engine = ZeroEngine(stage_objective(emulator, config.stages[0], False), settings, {})

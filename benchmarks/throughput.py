@@ -13,18 +13,18 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.common.steps import Step, fitted, our_step, plain_step, seconds_each
+from benchmarks.common.steps import Step, our_step, plain_step, resolved_config, seconds_each
 from pdeloom.models.layers.linear import matmul
+from pdeloom.training.dummy_data import dummy_emulator
 from pdeloom.training.hardware import keep_freed_memory, local_device
-from pdeloom.training.stand_ins import unit_emulator
 from tests.models.plain_lno import PlainLno
 
 AT_S_SIZE = ("model.tokens=64", "model.width=128", "model.depth=4", "batch_size=40")
 
 
 def rollouts(side: int, device: torch.device) -> dict[str, Step]:
-    config, outline = fitted("lnop-quick", side, AT_S_SIZE)
-    emulator = unit_emulator(config, [outline.description]).to(device)
+    config, outline = resolved_config("lnop-quick", side, AT_S_SIZE)
+    emulator = dummy_emulator(config, [outline.description]).to(device)
     history = torch.randn(4, 10, 1, side, side, device=device)
     plain, axis = PlainLno(64, 128, 4).to(device), torch.arange(side, device=device) / side
     coordinates = torch.cartesian_prod(axis, axis).repeat(4, 1, 1)

@@ -10,7 +10,7 @@ import argparse
 import json
 from statistics import fmean
 
-from benchmarks.common.rivalry import CONTENDERS, laps
+from benchmarks.common.candidates import CANDIDATES, laps
 
 
 def main() -> None:
@@ -19,10 +19,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--data", default="lnop-mix-quick")
     parser.add_argument("--system", action="append", help="default: ns_vorticity")
-    parser.add_argument("--model", action="append", choices=CONTENDERS, help="default: all")
+    parser.add_argument("--model", action="append", choices=CANDIDATES, help="default: all")
     options = parser.parse_args()
     for system in options.system or ["ns_vorticity"]:
-        for name in options.model or CONTENDERS:
+        for name in options.model or CANDIDATES:
             runs = laps(name, options.data, system, options.seconds, options.seeds)
             errors = [run.error("test") for run in runs]
             found = {"system": system, "model": name, "nrmse": fmean(errors), "by_seed": errors}

@@ -19,7 +19,7 @@ from benchmarks.common.search import best_rate
 from pdeloom.evaluation.evaluate import evaluate
 from pdeloom.launch.request import make_request
 from pdeloom.launch.run import start_run
-from pdeloom.training.plan import Typed
+from pdeloom.training.plan import UserOverrides
 
 FRACTIONS = (0.1, 0.3, 1.0)
 # Each method's learning rate is chosen at this fraction, on validation data.
@@ -41,8 +41,8 @@ class Runs:
             settings = {f"stages.{key}": value for key, value in STAGES.items()} | settings
         settings = RECIPE | settings
         overrides = tuple(f"{key}={json.dumps(value)}" for key, value in settings.items())
-        request = make_request(preset, Typed(overrides=overrides))
-        parent = request.parent.blueprint.weights_sha256 if request.parent else ""
+        request = make_request(preset, UserOverrides(overrides=overrides))
+        parent = request.parent.model_config.weights_sha256 if request.parent else ""
         key = hashlib.sha256((request.config.model_dump_json() + parent).encode()).hexdigest()
         if key not in self._done:
             began, result = time.process_time(), start_run(request)
@@ -85,7 +85,9 @@ def variants(runs: Runs, parent: str, common: dict[str, Any], rate: float) -> di
 
 def untuned(parent: str, tuned: str, data: str) -> float:
     """The parent's error, over the same frames, with the weights of its own viscosity."""
-    request = make_request("finetune-quick", Typed(flags={"init_from": parent, "data": data}))
+    request = make_request(
+        "finetune-quick", UserOverrides(flags={"init_from": parent, "data": data})
+    )
     readers = pdeloom.open_dataset(request.data[0].location).sources.values()
     steps = pdeloom.load(tuned).horizon
     (score,) = evaluate(pdeloom.load(parent), readers, "test", steps, "ns_vorticity").values()
@@ -134,9 +136,12 @@ def main() -> None:
     runs = Runs(options.out / "runs.json")
 
     parent = options.pretrained or runs.train("lnop-trial")["model"]
-    blueprint = pdeloom.load(parent).blueprint
+    model_config = pdeloom.load(parent).model_config
     common = {"data": options.data, "steps": options.steps}
-    same_model = {"model": blueprint.model.model_dump(mode="json"), "history": blueprint.history}
+    same_model = {
+        "model": model_config.model.model_dump(mode="json"),
+        "history": model_config.history,
+    }
     starts = {
         "from scratch": {"init_from": None, **same_model},
         "fine-tuned": {"init_from": parent},

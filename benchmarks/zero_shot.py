@@ -13,7 +13,7 @@ import pdeloom
 from benchmarks.common.unseen import PUBLISHED, published
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.evaluate import cases
-from pdeloom.evaluation.free_frames import count_blow_ups, starts_of
+from pdeloom.evaluation.free_rollouts import count_blow_ups, starts_of
 
 STEPS, FREE_STEPS = 8, 1000
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "platform"))
 
-from pdeloom.cli.compare import contest
+from pdeloom.cli.compare import train_and_compare
 from pdeloom.cli.job import run_job
 
 if __name__ == "__main__":
-    run_job(contest)
+    run_job(train_and_compare)

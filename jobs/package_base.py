@@ -24,7 +24,7 @@ def portable(card: Card) -> Card:
 
 (reference,) = sys.argv[1:]
 model = pdeloom.load(reference)
-if not model.takes_any_source:
+if not model.is_zero_shot:
     sys.exit(f"{reference} has weights of its sources' own. Train the preset `base`.")
-model.blueprint = model.blueprint.replace(card=portable(model.card), bands={})
+model.model_config = model.model_config.replace(card=portable(model.card), bands={})
 save_emulator(model, Location.of(builtin.FOLDER / "base"))

@@ -95,7 +95,7 @@ def last_checkpoint(plan):
 def predictions(plan, dataset):
     """What the run's newest checkpoint makes of each source's first test trajectory."""
     last = last_checkpoint(plan)
-    emulator = Emulator.with_weights(last.blueprint, last.weights)
+    emulator = Emulator.with_weights(last.model_config, last.weights)
     found, frames = [], emulator.history
     for name, reader in dataset.sources.items():
         (start, *_), (inputs, *_) = dataset.trajectories(name, "test"), dataset.inputs(name, "test")

@@ -8,7 +8,7 @@ import pytest
 
 import pdeloom
 from pdeloom.base.settings import Settings, descriptions
-from pdeloom.data.recipe import Drawn, Recipe
+from pdeloom.data.recipe import CoefficientRange, Recipe
 from pdeloom.importers.options import ImportOptions
 from pdeloom.models.backbones.registry import PROCESSORS
 from pdeloom.models.registry import ARCHITECTURES, built_in
@@ -77,7 +77,7 @@ ROOTS = [
     SweepSettings,
     Range,
     Recipe,
-    Drawn,
+    CoefficientRange,
     *(kind for system in SYSTEMS.values() for kind in system),
     ImportOptions,
 ]

@@ -17,13 +17,13 @@ from pdeloom.training.engines.zero import ZeroEngine
 from pdeloom.training.events import Recorder
 from pdeloom.training.group import Group
 from pdeloom.training.loop import Trainer
-from pdeloom.training.plan import Plan
+from pdeloom.training.plan import RunPlan
 
 folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
 torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
 for line in (folder / "plans").read_text().splitlines():
     stop, _, text = line.partition(" ")
-    plan = Plan.model_validate_json(text)
+    plan = RunPlan.model_validate_json(text)
     recorder = Recorder(lambda event, stop=int(stop): 0 < stop <= event.step + 1)
     outcome = {"error": None}
     try:

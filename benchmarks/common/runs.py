@@ -31,7 +31,7 @@ from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.hardware import keep_freed_memory
 from pdeloom.training.initial import initial_emulator, prepare
 from pdeloom.training.local import train_here
-from pdeloom.training.plan import Plan, RunData, Typed
+from pdeloom.training.plan import RunData, RunPlan, UserOverrides
 from pdeloom.training.sources import DataEntry
 
 # Where runs stay once they are finished, if anywhere.
@@ -80,12 +80,14 @@ def lap(preset: str, data: str, *overrides: str, parent: Emulator | None = None)
     torch.set_num_threads(1)
     keep_freed_memory()
     dataset, settings = dataset_for(data), ("free_steps=0", "validate_every=1000000", *overrides)
-    request = make_request(preset, Typed(overrides=settings, flags={"data": dataset.root.uri}))
+    request = make_request(
+        preset, UserOverrides(overrides=settings, flags={"data": dataset.root.uri})
+    )
     identity = json.dumps([request.config.decisive(), dataset.digest], sort_keys=True).encode()
     with TemporaryDirectory() as scratch:
         name = hashlib.sha256(identity).hexdigest()[:16]
         folder = Location.of(kept / name if kept and not parent else scratch)
-        plan = Plan.of(request.config, [dataset], request.storage).replace(folder=folder.uri)
+        plan = RunPlan.of(request.config, [dataset], request.storage).replace(folder=folder.uri)
         held, checkpoints = RunData(plan), Checkpoints(folder)
         if not checkpoints.steps():
             prepare(
@@ -94,7 +96,7 @@ def lap(preset: str, data: str, *overrides: str, parent: Emulator | None = None)
         with suppress(DivergedError):
             train_here(plan)
         last = checkpoints.latest(print)
-    model, at = Emulator.with_weights(last.blueprint, last.best or last.weights), last.position
+    model, at = Emulator.with_weights(last.model_config, last.best or last.weights), last.position
     return Lap(model, held.readers, at.seconds, at.step, at.best_score or math.inf)
 
 
@@ -117,7 +119,9 @@ def trained(preset: str, data: str, overrides: Sequence[str] = ()) -> tuple[Emul
     dataset_for(data)
     settings = (*overrides, "engine=plain", "register_model=false")
     began = time.process_time()
-    result = start_run(make_request(preset, Typed(overrides=settings, flags={"data": data})))
+    result = start_run(
+        make_request(preset, UserOverrides(overrides=settings, flags={"data": data}))
+    )
     return load_emulator(result.model), time.process_time() - began
 
 

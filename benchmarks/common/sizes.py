@@ -11,13 +11,13 @@ import torch
 import pdeloom
 from benchmarks.common.steps import seconds_each
 from pdeloom.fields.description import Description, Field, Grid, Input, PointSet
+from pdeloom.training.config_files import read_config
+from pdeloom.training.dummy_data import dummy_emulator, random_batch
 from pdeloom.training.engines.plain import Engine
-from pdeloom.training.fitting import Outline, fit
 from pdeloom.training.hardware import keep_freed_memory
 from pdeloom.training.loop import stage_objective
-from pdeloom.training.plan import Typed
-from pdeloom.training.reading import read_config
-from pdeloom.training.stand_ins import random_batch, unit_emulator
+from pdeloom.training.plan import UserOverrides
+from pdeloom.training.resolving import SourceSummary, resolve_config
 
 _PRESETS = {
     "lattice": "mesh-quick",
@@ -39,9 +39,9 @@ def mesh_step(model: str, points: int) -> dict[str, float]:
     source = Description(
         name="a", grid=grid, fields=[Field(name="u", **on_points)], inputs=inputs, dt=1
     )
-    config = read_config(_PRESETS[model], Typed(overrides=("history=2", "data=none")))
-    config = fit(config, [Outline(source, 20, 20)])
-    emulator, stage = unit_emulator(config, [source]), config.staged()[0]
+    config = read_config(_PRESETS[model], UserOverrides(overrides=("history=2", "data=none")))
+    config = resolve_config(config, [SourceSummary(source, 20, 20)])
+    emulator, stage = dummy_emulator(config, [source]), config.staged()[0]
     engine = Engine(stage_objective(emulator, stage, False), config, {})
     batch, before = random_batch(emulator, source, stage, 4), peak_mb()
     (seconds,) = seconds_each({"": lambda: engine.step([batch], 1e-6, 0)}, 3).values()

@@ -10,34 +10,36 @@ import torch
 from pdeloom.base.documents import read_document
 from pdeloom.data.recipe import read_recipe
 from pdeloom.training.config import TrainConfig
+from pdeloom.training.dummy_data import dummy_emulator, random_batch
 from pdeloom.training.engines.plain import Engine
-from pdeloom.training.fitting import Outline, fit
 from pdeloom.training.loop import stage_objective
-from pdeloom.training.stand_ins import random_batch, unit_emulator
+from pdeloom.training.resolving import SourceSummary, resolve_config
 from tests.models.plain_lno import PlainLno
 
 Step = Callable[[], object]
 
 
-def fitted(preset: str, side: int, overrides: Sequence[str] = ()) -> tuple[TrainConfig, Outline]:
+def resolved_config(
+    preset: str, side: int, overrides: Sequence[str] = ()
+) -> tuple[TrainConfig, SourceSummary]:
     recipe = read_recipe("lnop-mix-paper", [f"sources.ns_vorticity.grid=[{side}, {side}]"])
-    outline = Outline(recipe.sources["ns_vorticity"].description(), 20, 20)
+    outline = SourceSummary(recipe.sources["ns_vorticity"].description(), 20, 20)
     config = TrainConfig.parse(read_document(preset, "config", overrides) | {"weights": {}}, preset)
-    return fit(config, [outline]), outline
+    return resolve_config(config, [outline]), outline
 
 
 def our_step(
     preset: str, side: int, bfloat16: bool, device: torch.device, overrides: Sequence[str] = ()
 ) -> Step:
-    config, outline = fitted(preset, side, overrides)
-    emulator, stage = unit_emulator(config, [outline.description]).to(device), config.stages[0]
+    config, outline = resolved_config(preset, side, overrides)
+    emulator, stage = dummy_emulator(config, [outline.description]).to(device), config.stages[0]
     engine = Engine(stage_objective(emulator, stage, bfloat16), config, {})
     batch = random_batch(emulator, outline.description, stage, config.batch_size)
     return lambda: engine.step([batch], 1e-5, 0).tolist()
 
 
 def plain_step(preset: str, side: int, device: torch.device) -> Step:
-    sizes: Any = fitted(preset, side)[0].model
+    sizes: Any = resolved_config(preset, side)[0].model
     model = PlainLno(sizes.tokens, sizes.width, sizes.depth).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, (0.9, 0.99), weight_decay=5e-5)
     axis = torch.arange(side, device=device) / side
@@ -59,7 +61,7 @@ def plain_step(preset: str, side: int, device: torch.device) -> Step:
 
 
 def seconds_each(steps: dict[str, Step], rounds: int) -> dict[str, float]:
-    """Median times. The contenders take turns, so that noise falls on all alike."""
+    """Median times. The candidates take turns, so that noise falls on all alike."""
     times: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(rounds + 1):
         for name, step in steps.items():

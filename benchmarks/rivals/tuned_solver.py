@@ -11,7 +11,7 @@ from torch import Tensor
 from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import Description
 from pdeloom.fields.resampling import resample
-from pdeloom.solvers.equation import Equation, advance, stepped
+from pdeloom.solvers.equation import Equation, advance, advance_fixed_steps
 
 # A longer step is kept while the error grows by less than this factor.
 HARMLESS = 1.05
@@ -64,7 +64,7 @@ def tuned_points(
         def run(substeps: int | None, u0: Tensor = u0, scheme=scheme, back=back) -> Point:  # noqa: ANN001
             began, state, frames = time.thread_time(), scheme.to_state(u0), []
             for _ in range(steps):
-                march = (stepped, substeps) if substeps else (advance, 1000)
+                march = (advance_fixed_steps, substeps) if substeps else (advance, 1000)
                 state = march[0](scheme, state, source.dt, march[1])
                 frames.append(scheme.to_fields(state))
             cost = 1e3 * (time.thread_time() - began) / steps / len(u0)

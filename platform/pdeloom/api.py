@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import optuna
     from ray.tune import ResultGrid
 
-    from pdeloom.training.plan import Typed
+    from pdeloom.training.plan import UserOverrides
 
 Path = str | os.PathLike[str]
 Data = Path | Dataset | Sequence[Path | Dataset]
@@ -187,15 +187,17 @@ def evaluate(
         return dict(as_json_data(found.summary()))
 
 
-def _typed(data: Data | None, settings: Mapping[str, Any], whole: Sequence[str] = ()) -> "Typed":
-    from pdeloom.training.plan import Typed
-    from pdeloom.training.reading import with_references
+def _typed(
+    data: Data | None, settings: Mapping[str, Any], whole: Sequence[str] = ()
+) -> "UserOverrides":
+    from pdeloom.training.config_files import with_references
+    from pdeloom.training.plan import UserOverrides
 
     flags: dict[str, Any] = {}
     if data is not None:
         flags["data"] = [_uri(one) for one in (data if isinstance(data, list | tuple) else [data])]
     overrides = _assignments(with_references(settings), whole=whole)
-    return Typed(overrides=tuple(overrides), flags=flags)
+    return UserOverrides(overrides=tuple(overrides), flags=flags)
 
 
 def _uri(data: Any) -> str:

@@ -14,9 +14,9 @@ from pdeloom.data.generation import generate
 from pdeloom.data.recipe import Recipe
 from pdeloom.tracking.outbox import Outbox
 from pdeloom.tracking.server import connect
+from pdeloom.training.config_files import read_config
 from pdeloom.training.engines.plain import Engine
-from pdeloom.training.plan import Typed
-from pdeloom.training.reading import read_config
+from pdeloom.training.plan import UserOverrides
 from tests.evaluation.models import saved, untrained
 from tests.support import REPOSITORY, describe, driven, wave_dataset
 
@@ -68,7 +68,7 @@ def test_a_runs_identity_has_its_own_code_and_no_operational_setting(
 
     def identity(*more):
         overrides = ("model.type=edited:SmallConv", *more)
-        return read_config("lnop-quick", Typed(overrides=overrides)).decisive()
+        return read_config("lnop-quick", UserOverrides(overrides=overrides)).decisive()
 
     before = identity()
     assert identity("workers=2", "cache_mb=1") == before != identity("seed=1")
@@ -142,4 +142,4 @@ def test_a_model_with_inputs_is_served_and_its_card_names_them(cli, tmp_path):
         "the control `q`, trained from"
         in connect().get_model_version("lnop-quick", "1").description
     )
-    assert "auto" not in json.dumps(pdeloom.load(version).blueprint.model.model_dump())
+    assert "auto" not in json.dumps(pdeloom.load(version).model_config.model.model_dump())

@@ -7,7 +7,7 @@ from pdeloom.base.storage import Location
 from pdeloom.data.augmentation import Symmetries
 from pdeloom.data.generation import generate
 from pdeloom.data.recipe import Recipe, recipe_of
-from pdeloom.data.stream import ClipShape, Feed, Stream
+from pdeloom.data.stream import ClipShape, SourceFeed, Stream
 from pdeloom.fields.coarsening import coarsen
 from tests.support import describe, wave_dataset
 
@@ -84,7 +84,7 @@ def test_imported_data_are_shifted_only_on_request(tmp_path):
 
 def test_augmentation_does_not_depend_on_the_number_of_workers(dataset):
     reader = dataset.source("burgers")
-    plain = Feed(reader, reader, reader, reader.source.clips("train"))
+    plain = SourceFeed(reader, reader, reader, reader.source.clips("train"))
     feed = plain._replace(symmetries=Symmetries(reader.description, "known"))
 
     def inputs(feed, rank=0, workers=1):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pdeloom.data.manifest import Clip
 from pdeloom.data.sampling import Interleaving, Shuffle
-from pdeloom.data.stream import ClipShape, Feed, Stream
+from pdeloom.data.stream import ClipShape, SourceFeed, Stream
 from pdeloom.data.writer import write_arrays
 from tests.support import describe
 
@@ -19,7 +19,7 @@ def feeds(tmp_path_factory):
     numbers = (100 * np.arange(7)[:, None] + np.arange(9))[..., None, None] * np.ones((1, 4))
     sources = [(describe(name, (4,)), {"train": numbers[:5], "test": numbers[5:]}) for name in "ab"]
     dataset = write_arrays(tmp_path_factory.mktemp("stream"), sources)
-    return [Feed(r, r, r, r.source.clips("train")) for r in dataset.sources.values()]
+    return [SourceFeed(r, r, r, r.source.clips("train")) for r in dataset.sources.values()]
 
 
 @given(step=st.integers(0, 10**6), workers=st.sampled_from([2, 3, 6]), seed=st.integers(0, 99))

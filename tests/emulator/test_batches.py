@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pdeloom
-from pdeloom.emulator.binding import introduced, unnamed
+from pdeloom.emulator.binding import unnamed, zero_shot_source
 from pdeloom.emulator.emulator import Emulator
-from tests.emulator.test_any_source import drifting
+from tests.emulator.test_zero_shot import drifting
 from tests.evaluation.models import following
 from tests.models.every_model import TINY, with_its_correction
 from tests.models.test_every_model import stages
@@ -29,7 +29,7 @@ def model(request, data, tmp_path_factory):
     name = request.param
     plan = make_plan(tmp_path_factory.mktemp(name), data, model=TINY[name], stages=stages(name))
     last = last_checkpoint(plan)
-    return with_its_correction(Emulator.with_weights(last.blueprint, last.weights))
+    return with_its_correction(Emulator.with_weights(last.model_config, last.weights))
 
 
 @settings(max_examples=3)
@@ -84,7 +84,7 @@ def test_neither_noise_nor_symmetric_walls_are_evidence_of_crossing(base, kind):
 
 
 def test_the_pretrained_model_allows_each_sample_the_growth_of_its_own_history(base):
-    stepper = base.serving(introduced(unnamed((8,), [False]))).stepper()
+    stepper = base.bound_to(zero_shot_source(unnamed((8,), [False]))).stepper()
     history = torch.tensor([[0.0, 1, 2, 3], [0, 3, 0, 3]])[..., None, None].expand(-1, -1, 1, 8)
     found = stepper.blow_up_check(history).blown_up(torch.full((2, 1, 8), 103.0), 100)
     assert found.tolist() == [[False], [True]]

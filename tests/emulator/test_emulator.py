@@ -8,8 +8,8 @@ import pdeloom
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import Statistics
-from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.model_config import KnownSource
 from pdeloom.emulator.saving import save_emulator
 from tests.support import describe, last_checkpoint, make_plan, mixed_dataset
 
@@ -20,7 +20,7 @@ HISTORY = np.random.default_rng(0).normal(size=(2, 2, 5, 7))
 def emulator(tmp_path_factory):
     folder = tmp_path_factory.mktemp("emulator")
     start = last_checkpoint(make_plan(folder / "run", mixed_dataset(folder / "data")))
-    return Emulator.with_weights(start.blueprint, start.weights)
+    return Emulator.with_weights(start.model_config, start.weights)
 
 
 @pytest.fixture

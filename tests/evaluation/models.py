@@ -8,7 +8,7 @@ from pdeloom.base.storage import Location
 from pdeloom.emulator.saving import save_emulator
 from pdeloom.models.interface import Model
 from pdeloom.training.config import TrainConfig
-from pdeloom.training.stand_ins import unit_emulator
+from pdeloom.training.dummy_data import dummy_emulator
 from tests.support import TINY_LNO
 
 
@@ -17,7 +17,7 @@ def untrained(sources, history=2, horizon=3, model=TINY_LNO):
     settings = {"data": "none", "steps": 1, "history": history, "horizon": horizon, "model": model}
     config = TrainConfig.parse(settings, "test")
     torch.manual_seed(0)
-    return unit_emulator(config.replace(model=config.model.fitted(sources)), sources).eval()
+    return dummy_emulator(config.replace(model=config.model.resolved(sources)), sources).eval()
 
 
 def saved(emulator, folder):

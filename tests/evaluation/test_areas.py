@@ -37,7 +37,7 @@ def globe(tmp_path_factory):
 
 
 def emulator_of(plan):
-    return Emulator.with_weights((last := last_checkpoint(plan)).blueprint, last.weights)
+    return Emulator.with_weights((last := last_checkpoint(plan)).model_config, last.weights)
 
 
 def test_statistics_and_scores_are_area_weighted(globe):
@@ -58,7 +58,7 @@ def test_statistics_and_scores_are_area_weighted(globe):
 def test_a_conserved_total_is_the_integral_over_the_sphere(globe, tmp_path, name):
     model = emulator_of(make_plan(tmp_path, globe, model=TINY[name], stages=stages(name)))
     frames = model.rollout(globe.trajectories(split="test")[0][:2], 3)
-    assert "flux" not in " ".join(model.blueprint.kept(model.known("q")))
+    assert "flux" not in " ".join(model.model_config.kept(model.known("q")))
     if name == "lattice":
         np.testing.assert_allclose(by_area(frames), 1, rtol=1e-5)
 

@@ -17,9 +17,9 @@ from pdeloom.base.storage import Location
 from pdeloom.data.generation import generate
 from pdeloom.data.recipe import Recipe
 from pdeloom.evaluation.comparison import ranking
+from pdeloom.evaluation.comparison.candidates import Candidate
 from pdeloom.evaluation.comparison.compare import compare
-from pdeloom.evaluation.comparison.contenders import Candidate
-from pdeloom.evaluation.comparison.standing import Course, interval
+from pdeloom.evaluation.comparison.standing import ScoringProtocol, interval
 from pdeloom.evaluation.report.annotation import label_points
 from tests.models.every_model import TINY
 from tests.support import REPOSITORY, describe, wave_dataset
@@ -112,7 +112,7 @@ def test_a_child_that_kept_its_parents_weights_ties_with_it_and_is_not_its_paren
     first, other = train(flow, "parent"), train(flow, "other", seed=1)
     second = train(flow, "child", init_from=first, optimizer={"lr": 1e-30}, model=TINY["fno"])
     parent, child = pdeloom.load(first), pdeloom.load(second)
-    assert parent.blueprint.weights_sha256 == child.blueprint.weights_sha256
+    assert parent.model_config.weights_sha256 == child.model_config.weights_sha256
     for models in ({"a": parent, "b": child}, {"b": child, "a": parent}):
         board = compare(models, flow).sources["w"]
         found = {s.name: (s.fine_tuned_from, s.kept_parent_weights) for s in board.standings}
@@ -173,7 +173,9 @@ def test_the_cost_of_a_step_leaves_out_that_of_starting(flow, monkeypatch):
 
     reader = flow.source("w")
     clips = reader.source.clips("test")
-    protocol = Course(reader, clips, [c._replace(stop=3) for c in clips], 2, 1, torch.device("cpu"))
+    protocol = ScoringProtocol(
+        reader, clips, [c._replace(stop=3) for c in clips], 2, 1, torch.device("cpu")
+    )
     found = protocol.run(
         Candidate(
             "slow",

@@ -8,7 +8,7 @@ import torch
 from pdeloom.data.writer import write_arrays
 from pdeloom.emulator.card import Card
 from pdeloom.evaluation.evaluate import evaluate
-from pdeloom.evaluation.overlap import mark_training_data
+from pdeloom.evaluation.overlap import hash_training_frames
 from tests.evaluation.models import following, saved, untrained
 from tests.support import describe, wave_dataset, waves
 
@@ -79,14 +79,14 @@ def test_frames_of_zeros_give_no_nan(tmp_path, shift, error):
 
 def trained_on(dataset):
     reader = dataset.source("line")
-    return Card(trained_frames=mark_training_data([(reader, reader.source.clips("train"))]))
+    return Card(trained_frames=hash_training_frames([(reader, reader.source.clips("train"))]))
 
 
 def test_an_ancestors_training_data_are_recognised_cropped_in_another_dataset(tmp_path):
     old = wave_dataset(tmp_path / "old", [LINE], frames=12)
     emulator, copied = untrained([LINE]), old.trajectories(split="train")[7][3:9]
     parent = {"reference": "first", "weights_sha256": "", "card": trained_on(old).model_dump()}
-    emulator.blueprint = emulator.blueprint.replace(card={"parent": parent})
+    emulator.model_config = emulator.model_config.replace(card={"parent": parent})
     test = np.stack([waves(LINE, 1, 6, seed=9)[0], copied])
     score = score_of(emulator, dataset_with(tmp_path / "new", test, batch_bytes=200))
     assert [(o.model, o.trajectories) for o in score.overlap] == [("its ancestor first", [3])]
@@ -99,7 +99,7 @@ def test_a_shared_initial_state_does_not_count_as_overlap(tmp_path):
     frames[:, 0] = frames[0, 0]
     dataset = write_arrays(tmp_path, [(LINE, {"train": frames[:4], "test": frames[4:]})])
     emulator = untrained([LINE])
-    emulator.blueprint = emulator.blueprint.replace(card=trained_on(dataset).model_dump())
+    emulator.model_config = emulator.model_config.replace(card=trained_on(dataset).model_dump())
     assert score_of(emulator, dataset).seen_in_training == 0
 
 

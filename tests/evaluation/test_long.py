@@ -29,7 +29,9 @@ def random_walks(folder, validation):
 
 def calibrated(folder, dataset):
     model = untrained([LINE], model=affine())
-    model.blueprint = model.blueprint.replace(bands=bands_for(model, dataset.sources.values()))
+    model.model_config = model.model_config.replace(
+        bands=bands_for(model, dataset.sources.values())
+    )
     return saved(model, folder)
 
 

@@ -6,10 +6,10 @@ from pdeloom.base.storage import Location
 from pdeloom.data.writer import write_arrays
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.evaluate import evaluate
-from pdeloom.training.fitting import fit
+from pdeloom.training.config_files import read_config
 from pdeloom.training.local import train_here
-from pdeloom.training.plan import Typed
-from pdeloom.training.reading import read_config
+from pdeloom.training.plan import UserOverrides
+from pdeloom.training.resolving import resolve_config
 from pdeloom.training.sources import DataEntry
 from tests.evaluation.models import following, saved, untrained
 from tests.files import STX, advected, netcdf, study
@@ -56,7 +56,7 @@ def trained(folder, data, **options):
     train_here(plan := make_plan(folder, dataset, **settings))
     last = last_checkpoint(plan)
     return last, evaluate(
-        Emulator.with_weights(last.blueprint, last.best), dataset.sources.values()
+        Emulator.with_weights(last.model_config, last.best), dataset.sources.values()
     )
 
 
@@ -104,8 +104,8 @@ def test_a_constant_field_does_not_lower_the_nrmse(tmp_path):
 def test_the_history_length_does_not_change_which_frames_are_scored(
     preset, overrides, expected, tmp_path
 ):
-    config = read_config(preset, Typed(overrides=overrides))
-    fitted = fit(config, DataEntry.of("lnop-mix-quick", Location.of(tmp_path)).outlines)
+    config = read_config(preset, UserOverrides(overrides=overrides))
+    fitted = resolve_config(config, DataEntry.of("lnop-mix-quick", Location.of(tmp_path)).outlines)
     assert (fitted.history, fitted.scored_from, fitted.horizon) == expected
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import pyvista as pv
 
-from pdeloom.importers.containers.vtk import Converter
+from pdeloom.importers.containers.snapshot_arrays import Converter
 from pdeloom.importers.snapshots import worker
 
 FRAMES = 6

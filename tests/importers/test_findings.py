@@ -63,7 +63,7 @@ def test_leakage_that_remains_is_repeated_by_train_and_evaluate_and_on_the_card(
         "train", "lnop-quick", "engine=plain", "steps=2", "register_model=false", "--data", data
     )
     scored = cli.json("evaluate", trained["model"], "--data", data)
-    card = card_markdown(pdeloom.load(trained["model"]).blueprint, "1")
+    card = card_markdown(pdeloom.load(trained["model"]).model_config, "1")
     for told in (" ".join(trained["warnings"]), " ".join(scored["warnings"]), card):
         assert "16 test frames also occur in another split" in told
 

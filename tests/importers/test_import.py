@@ -16,11 +16,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pdeloom
 from pdeloom.base.storage import Location
 from pdeloom.data.audit.scan import Scan
-from pdeloom.importers import blocks, direct, staging, storing
 from pdeloom.importers.api import AuditWarning
 from pdeloom.importers.arrays import Array, Container
-from pdeloom.importers.intake import SourceFiles, read_input
 from pdeloom.importers.options import ImportOptions
+from pdeloom.importers.streaming import blocks, staging
+from pdeloom.importers.streaming.source_files import SourceFiles, read_input
+from pdeloom.importers.writing import direct_io, storing
 from tests.importers.layouts import TIMES, XS, YS, coded, waves, write_hdf5, write_mat73
 
 AXES = ("--axes", "sample,time,x")
@@ -148,7 +149,7 @@ def small_blocks(request, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 700 if request.param else 4000)
     monkeypatch.setattr(staging, "TILE_BYTES", 3000)
     monkeypatch.setattr(storing, "SHARD_BYTES", 5000)
-    monkeypatch.setattr(direct, "_BUFFER_BYTES", 4096)
+    monkeypatch.setattr(direct_io, "_BUFFER_BYTES", 4096)
 
 
 @pytest.mark.usefixtures("small_blocks")

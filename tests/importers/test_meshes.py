@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 from scipy.io import netcdf_file
 
-from pdeloom.importers.files import fingerprint
+from pdeloom.importers.discovery.files import fingerprint
 from tests.domains.support import FRAMES, scattered, wave_on
 from tests.importers.layouts import write_comsol, write_hdf5
 

@@ -12,8 +12,8 @@ from vtkmodules.vtkFiltersCore import vtkConvertToPolyhedra
 from vtkmodules.vtkFiltersParallel import vtkExtractUnstructuredGridPiece
 from vtkmodules.vtkIOXML import vtkXMLUnstructuredGridWriter
 
-from pdeloom.importers.files import fingerprint
-from pdeloom.importers.intake import read_input
+from pdeloom.importers.discovery.files import fingerprint
+from pdeloom.importers.streaming.source_files import read_input
 from tests.domains.support import scattered
 from tests.importers.snapshots import (
     FRAMES,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import pdeloom
 from pdeloom.data.manifest import SPLITS
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.splitting import groups_of, split
+from pdeloom.importers.writing.splitting import groups_of, split
 from tests.files import advected
 
 AXES = "sample,time,x"

@@ -129,14 +129,14 @@ def test_a_file_for_each_step(load, refusal, tmp_path, scalar):
 @pytest.mark.parametrize("calendar", ["standard", "noleap"])
 @pytest.mark.parametrize("frequency", ["MS", "ME", "QS"])
 def test_calendar_months_are_even_and_come_back_as_dates(load, tmp_path, calendar, frequency):
-    from pdeloom.importers.dates import spell_time
+    from pdeloom.importers.times.dates import format_time
 
     dates = xr.date_range(
         "2019-10-01", periods=14, freq=frequency, calendar=calendar, use_cftime=True
     )
     source = load(netcdf(tmp_path / "a.nc", {"u": (STX, advected(6))}, time=dates[:12])).description
     assert (source.dt, source.clock.unit) == (3 if frequency == "QS" else 1, "months")
-    spelled = [spell_time(source.start_time + n * source.dt, source.clock) for n in range(14)]
+    spelled = [format_time(source.start_time + n * source.dt, source.clock) for n in range(14)]
     assert spelled == list(dates.strftime("%Y-%m-%d"))
 
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pdeloom.importers.resampling import Stencil
-from pdeloom.importers.timeline import timeline
+from pdeloom.importers.times.resampling import Stencil
+from pdeloom.importers.times.timeline import timeline
 from tests.files import STX, TX, X, advected, netcdf
 from tests.importers.layouts import write_hdf5
 

@@ -9,8 +9,8 @@ import pytest
 
 from pdeloom.base.documents import parse_yaml
 from pdeloom.cli.train import split_words
-from pdeloom.training.plan import Typed
-from pdeloom.training.reading import read_config
+from pdeloom.training.config_files import read_config
+from pdeloom.training.plan import UserOverrides
 from tests.support import REPOSITORY
 
 INFRA = REPOSITORY / "infra"
@@ -66,5 +66,5 @@ def test_the_kuberay_job_and_cluster_agree_and_the_job_fits():
     assert job["rayClusterSpec"] == cluster
     assert f"ray=={cluster['rayVersion']}\n" in (REPOSITORY / "requirements.lock").read_text()
     config, overrides = split_words(job["entrypoint"].replace("--workers ", "workers=").split()[2:])
-    workers = read_config(config, Typed(overrides=overrides)).workers
+    workers = read_config(config, UserOverrides(overrides=overrides)).workers
     assert workers <= cluster["workerGroupSpecs"][0]["maxReplicas"]

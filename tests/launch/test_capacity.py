@@ -7,25 +7,25 @@ from pdeloom.base.cuda import tf32
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.launch import nodes as cluster
-from pdeloom.launch.capacity import Allocation, Node, Wish, allocate
+from pdeloom.launch.capacity import Allocation, Node, WorkerRequest, allocate
 from pdeloom.sweep.ray_tune import places
 from pdeloom.training import hardware
-from pdeloom.training.fitting import fit
-from pdeloom.training.plan import Typed
-from pdeloom.training.reading import read_config
+from pdeloom.training.config_files import read_config
+from pdeloom.training.plan import UserOverrides
+from pdeloom.training.resolving import resolve_config
 from pdeloom.training.sources import DataEntry
 
 HEAD, G6, FALSE = Node(0, is_head=True), Node(7, 1), Node(8, 1, "the driver is too old")
 
 
-def fitted(preset, *overrides):
-    config = read_config(preset, Typed(overrides=overrides))
+def resolved(preset, *overrides):
+    config = read_config(preset, UserOverrides(overrides=overrides))
     outlines = DataEntry.of(config.data[0], Location("/nowhere")).outlines
-    return fit(config, outlines), [outline.description for outline in outlines]
+    return resolve_config(config, outlines), [outline.description for outline in outlines]
 
 
 def wish(*overrides, preset="lnop-quick"):
-    return Wish.of(*fitted(preset, *overrides))
+    return WorkerRequest.of(*fitted(preset, *overrides))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from mlflow import MlflowClient
 import pdeloom
 from pdeloom.data.writer import write_arrays
 from pdeloom.emulator.card import Card
-from pdeloom.evaluation.overlap import find_overlap, mark_training_data
+from pdeloom.evaluation.overlap import find_overlap, hash_training_frames
 from pdeloom.tracking.server import tracking_uri
 from pdeloom.training.validation import validation_key
 from tests.support import describe, make_plan, waves
@@ -62,7 +62,7 @@ def test_a_shared_first_frame_is_no_overlap(tmp_path):
         )
     )
     clips = first.source.clips("train")
-    card = Card(trained_frames=mark_training_data([(first, clips)]))
+    card = Card(trained_frames=hash_training_frames([(first, clips)]))
     assert [len(found.trajectories) for found in find_overlap(card, first, clips)] == [8]
     assert find_overlap(card, second, clips) == []
 

@@ -31,7 +31,7 @@ def test_train_and_evaluate_are_the_commands_and_leave_the_process_alone(cli, da
     scores, model = pdeloom.evaluate(result.model, data), pdeloom.load(result.registered)
     assert settings() == before
     assert "mallopt" not in libraries
-    assert (model.blueprint.model.width, model.blueprint.model.pointwise_width) == (8, 16)
+    assert (model.model_config.model.width, model.model_config.model.pointwise_width) == (8, 16)
     assert scores["sources"]["a"]["nrmse"] == pytest.approx(result.sources["a"]["nrmse"])
     assert scores == cli.json("evaluate", result.model, "--data", data.root)
     assert scores == pdeloom.evaluate(model, data.root.uri, source="a")

@@ -132,7 +132,7 @@ def matrix(names, quick):
 def test_every_model_exports_with_a_mask_and_inputs(name, ending, sea, cli, tmp_path):
     model = pdeloom.load(folder := saved(tmp_path, sea, name), allow_import=["tests", "examples"])
     assert model.known(None).mask
-    assert "u ≥ 0" in model.blueprint.kept(model.known(None))
+    assert "u ≥ 0" in model.model_config.kept(model.known(None))
     history = np.stack(sea.trajectories(split="train")[:4])[:, : model.history]
     # As stored; with numbers on land; with an island of its own; and below the inferred floor.
     history[1] = np.nan_to_num(history[1], nan=0.5)

@@ -1,16 +1,16 @@
 """The bytes that training fetches, over the bytes in its samples."""
 
 from pdeloom.data.stream import Stream
-from pdeloom.training.plan import Plan, RunData
-from pdeloom.training.stand_ins import unit_emulator
+from pdeloom.training.dummy_data import dummy_emulator
+from pdeloom.training.plan import RunData, RunPlan
 
 
-def fetched_over_used(plan: Plan, steps: int = 8) -> list[float]:
+def fetched_over_used(plan: RunPlan, steps: int = 8) -> list[float]:
     """For each stage. Give the plan no cache, or the second reading of a frame is free."""
     config, ratios = plan.config, []
     for stage in config.staged():
         data = RunData(plan)
-        model = unit_emulator(config, [reader.description for reader in data.readers]).model
+        model = dummy_emulator(config, [reader.description for reader in data.readers]).model
         feeds = data.feeds(stage, model.resolutions)
         stream = Stream(feeds, stage.clip_shape(config.history), config.seed, batch_size=1)
         samples = [batch for step in range(steps) for batch in stream.micro_batches(step)]

@@ -6,7 +6,7 @@ import torch
 from pdeloom.data.writer import write_arrays
 from pdeloom.fields.description import Description, Field, Grid
 from pdeloom.training.config import TrainConfig
-from pdeloom.training.stand_ins import unit_emulator
+from pdeloom.training.dummy_data import dummy_emulator
 
 TINY_HRE = {
     "type": "hre",
@@ -62,7 +62,7 @@ def random_emulator(sources, history=1, **model):
     settings = {"data": "none", "steps": 1, "history": history, "horizon": 4}
     config = TrainConfig.parse(settings | {"model": TINY_HRE | model}, "test")
     torch.manual_seed(0)
-    emulator = unit_emulator(config.replace(model=config.model.fitted(sources)), sources)
+    emulator = dummy_emulator(config.replace(model=config.model.resolved(sources)), sources)
     with torch.no_grad():
         for name, weight in emulator.named_parameters():
             if name.endswith("fields_out.table"):

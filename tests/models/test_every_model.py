@@ -9,13 +9,13 @@ import pdeloom
 from pdeloom.base.presets import presets
 from pdeloom.base.storage import Location
 from pdeloom.models.registry import ARCHITECTURES, built_in
-from pdeloom.training.fitting import fit
+from pdeloom.training.config_files import read_config
+from pdeloom.training.dummy_data import dummy_emulator, random_batch
 from pdeloom.training.local import train_here
 from pdeloom.training.loop import stage_objective
-from pdeloom.training.plan import Typed
-from pdeloom.training.reading import read_config
+from pdeloom.training.plan import UserOverrides
+from pdeloom.training.resolving import resolve_config
 from pdeloom.training.sources import DataEntry
-from pdeloom.training.stand_ins import random_batch, unit_emulator
 from tests.models.every_model import TINY, with_its_correction
 from tests.support import (
     describe,
@@ -43,7 +43,7 @@ def test_shapes_gradients_learning_and_saving_on_square_odd_and_oblong_grids(nam
 def test_a_grid_that_nothing_coarsens_is_refused(name):
     settings = built_in(name)(**TINY[name])
     with pytest.raises(pdeloom.UsageError, match=r"'prime' on \[7, 5\].*esample"):
-        settings.fitted([describe("prime", (7, 5))])
+        settings.resolved([describe("prime", (7, 5))])
 
 
 def stages(name):
@@ -61,7 +61,7 @@ def test_every_parameter_moves_the_loss_in_float32_and_bfloat16(name, tmp_path):
     dataset = wave_dataset(tmp_path / "data", [source])
     plan = make_plan(tmp_path, dataset, model=TINY[name], stages=stages(name))
     torch.manual_seed(0)
-    emulator = with_its_correction(unit_emulator(plan.config, [source]))
+    emulator = with_its_correction(dummy_emulator(plan.config, [source]))
     stage = plan.config.stages[0]
     batch = random_batch(emulator, source, stage, 2)
     exact, rough = (stage_objective(emulator, stage, low)(batch) for low in (False, True))
@@ -109,11 +109,11 @@ def test_two_workers_match_one_under_every_zero_stage(sharded_runs, name):
         assert np.abs(predictions(plans[name, stage], dataset) - expected).max() < 0.02 * learned
 
 
-def fitted(preset, tmp_path, *overrides):
-    config = read_config(preset, Typed(overrides=overrides))
+def resolved(preset, tmp_path, *overrides):
+    config = read_config(preset, UserOverrides(overrides=overrides))
     outlines = DataEntry.of(config.data[0], Location.of(tmp_path)).outlines
     sources = [o.description for o in outlines if config.weight(o.description.name)]
-    return fit(config, outlines), sources
+    return resolve_config(config, outlines), sources
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def fitted(preset, tmp_path, *overrides):
     ],
 )
 def test_paper_presets_have_the_published_sizes(preset, published, tmp_path):
-    emulator = unit_emulator(*fitted(preset, tmp_path))
+    emulator = dummy_emulator(*fitted(preset, tmp_path))
     assert sum(p.numel() for p in emulator.parameters()) == pytest.approx(published, rel=0.05)
 
 
@@ -146,7 +146,10 @@ BASELINES = [
 @pytest.mark.parametrize("shape", [(16,), (12, 8)])
 def test_quick_presets_train_on_short_data_of_either_dimension(preset, shape, tmp_path):
     dataset = wave_dataset(tmp_path / "data", [describe("a", shape, "uv")], 4, (4, 2, 1))
-    config = read_config(preset, Typed()).model_dump(mode="json") | {"steps": 12, "batch_size": 2}
+    config = read_config(preset, UserOverrides()).model_dump(mode="json") | {
+        "steps": 12,
+        "batch_size": 2,
+    }
     plan = make_plan(tmp_path, dataset, **config)
     assert np.isfinite(list(train_here(plan).curve("validation/rel_l2").values())).all()
     assert np.isfinite(predictions(plan, dataset)).all()
@@ -156,7 +159,7 @@ def test_quick_presets_train_on_short_data_of_either_dimension(preset, shape, tm
 @pytest.mark.parametrize("preset", [name for name in BASELINES if name.endswith("-paper")])
 def test_paper_presets_take_a_step_of_each_kind_at_full_size(preset, tmp_path):
     config, sources = fitted(preset, tmp_path)
-    emulator = unit_emulator(config, sources)
+    emulator = dummy_emulator(config, sources)
     for stage in {stage.objective: stage for stage in reversed(config.stages)}.values():
         loss = stage_objective(emulator, stage, False)(random_batch(emulator, *sources, stage, 1))
         loss.backward()

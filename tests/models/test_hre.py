@@ -16,7 +16,7 @@ from pdeloom.models.interface import Context
 from pdeloom.models.layers.coordinates import PlaceEmbedding
 from pdeloom.models.wrappers.coarse import MunetSettings
 from pdeloom.models.wrappers.latent import HreSettings
-from pdeloom.training.plan import Typed
+from pdeloom.training.plan import UserOverrides
 from tests.models.hre_support import conserving, frames_of, random_emulator, staggered
 
 PAPER_BLOCK = {"blocks": 2, "depthwise_kernel": 7, "kernels": [3, 3], "gated": False}
@@ -143,7 +143,7 @@ def test_each_source_of_a_mix_keeps_its_own_invariants():
     [((512,), 16, 2), ((16,), 2, 1), ((64, 64), 4, 1), ((90, 30), 3, 1), ((512, 512), 32, 8)],
 )
 def test_auto_gives_hre_and_munet_the_same_grid(shape, factor, reads):
-    hre, munet = (kind().fitted([conserving(shape)]) for kind in (HreSettings, MunetSettings))
+    hre, munet = (kind().resolved([conserving(shape)]) for kind in (HreSettings, MunetSettings))
     assert (hre.factor, munet.factor, hre.encoder_factor) == (factor, factor, reads)
 
 
@@ -163,7 +163,7 @@ def test_auto_gives_hre_and_munet_the_same_grid(shape, factor, reads):
 )
 def test_a_misfit_is_refused(sources, settings, message):
     with pytest.raises(UsageError, match=message):
-        HreSettings(**settings).fitted(sources)
+        HreSettings(**settings).resolved(sources)
 
 
 def test_the_counted_cost_is_that_of_the_layers():
@@ -178,9 +178,9 @@ def test_the_counted_cost_is_that_of_the_layers():
     ("recipe", "needed"), [("ks-quick", False), ("id-quick", False), ("kf-quick", True)]
 )
 def test_positions_are_read_unless_the_data_are_known_to_be_the_same_everywhere(recipe, needed):
-    config = make_request("hre-id-quick", Typed(flags={"data": recipe})).config
+    config = make_request("hre-id-quick", UserOverrides(flags={"data": recipe})).config
     assert config.model.positions is needed
-    assert MunetSettings().fitted([conserving((16, 16))]).positions is True
+    assert MunetSettings().resolved([conserving((16, 16))]).positions is True
 
 
 @pytest.mark.parametrize("shape", [(24,), (16, 24), (8, 16, 12)])

@@ -10,9 +10,9 @@ from pdeloom.data.writer import write_arrays
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.cost import mflop_per_step
 from pdeloom.launch.request import make_request
+from pdeloom.training.dummy_data import dummy_emulator
 from pdeloom.training.local import train_here
-from pdeloom.training.plan import Typed
-from pdeloom.training.stand_ins import unit_emulator
+from pdeloom.training.plan import UserOverrides
 from tests.models.fetching import fetched_over_used
 from tests.models.hre_support import TINY_HRE, conserving, dataset_of, staggered
 from tests.models.test_hre import departures
@@ -44,7 +44,7 @@ def test_a_trained_hre_has_learned_and_keeps_its_invariants(flow, tmp_path, prec
     after, (truth, _) = last_checkpoint(plan), flow.trajectories(split="test")
     with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
         untrained, trained = (
-            Emulator.with_weights(state.blueprint, state.weights).rollout(truth[:1], 64)
+            Emulator.with_weights(state.model_config, state.weights).rollout(truth[:1], 64)
             for state in (before, after)
         )
     assert np.std(trained[:4] - truth[1:5]) < 0.95 * np.std(untrained[:4] - truth[1:5])
@@ -112,9 +112,9 @@ def test_a_misfit_is_refused_before_anything_starts(cli, home, words, message):
 
 
 def built(preset):
-    request = make_request(preset, Typed())
+    request = make_request(preset, UserOverrides())
     sources = [outline.description for entry in request.data for outline in entry.outlines]
-    return request.config, unit_emulator(request.config, sources)
+    return request.config, dummy_emulator(request.config, sources)
 
 
 @pytest.mark.parametrize(
@@ -157,5 +157,5 @@ def test_a_forcing_that_the_file_does_not_hold_is_learned(tmp_path):
     settings = {"history": 1, "horizon": 1, "steps": 150, "optimizer": {"lr": 2e-2}}
     train_here(plan := make_plan(tmp_path, dataset, model=model, free_steps=0, **settings))
     last, (truth,) = last_checkpoint(plan), splits["test"]
-    found = Emulator.with_weights(last.blueprint, last.weights).rollout(truth[:1], 1)
+    found = Emulator.with_weights(last.model_config, last.weights).rollout(truth[:1], 1)
     assert np.std(found - truth[1:]) < 0.3 * forcing.std()

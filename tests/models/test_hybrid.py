@@ -25,7 +25,7 @@ def hybrid(folder, dataset, solver=None, correction=CORRECTION, **settings):
 
 def model_of(plan):
     last = last_checkpoint(plan)
-    return Emulator.with_weights(last.blueprint, last.weights)
+    return Emulator.with_weights(last.model_config, last.weights)
 
 
 @pytest.fixture(scope="module")

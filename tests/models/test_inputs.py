@@ -7,8 +7,8 @@ import torch
 import pdeloom
 from pdeloom.data.augmentation import Symmetries
 from pdeloom.data.statistics import input_statistics
-from pdeloom.data.stream import ClipShape, Feed, Stream
-from pdeloom.emulator.blueprint import Scaling
+from pdeloom.data.stream import ClipShape, SourceFeed, Stream
+from pdeloom.emulator.model_config import Scaling
 from pdeloom.fields.coarsening import coarsen
 from pdeloom.training.local import train_here
 from tests.evaluation.models import untrained
@@ -107,7 +107,7 @@ def test_coarsening_averages_the_points_that_hold_data():
 
 def test_a_shift_moves_the_inputs_and_the_mask_with_the_fields(tmp_path):
     reader = wave_dataset(tmp_path, [SOURCE]).source("a")
-    plain = Feed(reader, reader, reader, reader.source.clips("train"))
+    plain = SourceFeed(reader, reader, reader, reader.source.clips("train"))
     feeds = plain, plain._replace(symmetries=Symmetries(SOURCE, "shifts"))
     still, moved = (Stream([feed], ClipShape(1, 1), 0, 4).micro_batches(0)[0] for feed in feeds)
     assert not torch.equal(still.inputs["depth"], moved.inputs["depth"])

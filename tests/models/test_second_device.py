@@ -9,10 +9,10 @@ from pdeloom.evaluation.calibration import bands_for
 from pdeloom.evaluation.evaluate import cases
 from pdeloom.evaluation.free_run import free_run
 from pdeloom.evaluation.report.page import make_report
+from pdeloom.training.dummy_data import random_batch
 from pdeloom.training.engines.plain import Engine
 from pdeloom.training.local import train_here
 from pdeloom.training.loop import stage_objective
-from pdeloom.training.stand_ins import random_batch
 from tests.models.every_model import TINY
 from tests.strict_device import DEVICE, strict_device
 from tests.support import describe, driven, last_checkpoint, make_plan, wave_dataset
@@ -49,7 +49,7 @@ def test_a_model_trains_validates_saves_and_predicts_there_as_on_the_cpu(name, d
         plan = make_plan(tmp_path / device, dataset, **settings)
         (error,) = train_here(plan, device).curve("validation/nrmse").values()
         last, folder = last_checkpoint(plan), Location.of(tmp_path / device / "model")
-        save_emulator(Emulator.with_weights(last.blueprint, last.weights).to(device), folder)
+        save_emulator(Emulator.with_weights(last.model_config, last.weights).to(device), folder)
         loaded = load_emulator(folder, plan.config.model.imports).to(device)
         return error, loaded.rollout(start[:3], 2, inputs=inputs)
 
@@ -64,9 +64,9 @@ def test_a_model_there_is_calibrated_run_freely_and_reported(dataset, tmp_path):
     first = last_checkpoint(make_plan(tmp_path, dataset, model=TINY["lattice"]))
 
     def run(device):
-        emulator = Emulator.with_weights(first.blueprint, first.weights).to(device)
+        emulator = Emulator.with_weights(first.model_config, first.weights).to(device)
         readers = list(dataset.sources.values())
-        emulator.blueprint = emulator.blueprint.replace(bands=bands_for(emulator, readers))
+        emulator.model_config = emulator.model_config.replace(bands=bands_for(emulator, readers))
         (case,) = cases(emulator, readers)
         free = {"b": free_run(case, "test", 3)}
         return make_report([case], "model", dataset, "test", free).scores["b"].nrmse
@@ -82,7 +82,7 @@ def test_a_step_never_waits_for_the_device(name, dataset, tmp_path):
     plan = make_plan(tmp_path, dataset, model=TINY[name], stages=[{"rollout": 2}, stage])
     first, stage = last_checkpoint(plan), plan.config.staged()[0]
     with strict_device() as device:
-        emulator = Emulator.with_weights(first.blueprint, first.weights).to(DEVICE)
+        emulator = Emulator.with_weights(first.model_config, first.weights).to(DEVICE)
         engine = Engine(stage_objective(emulator, stage, False), plan.config, {})
         batch = random_batch(emulator, SOURCE, stage, 2)
         engine.step([batch], 1e-3, 0)

@@ -18,7 +18,7 @@ def model_of():
         plan = make_plan(folder, dataset, model=TINY["lattice"], history=history, horizon=3)
         train_here(plan)
         last = last_checkpoint(plan)
-        return saved(Emulator.with_weights(last.blueprint, last.weights), folder / "model")
+        return saved(Emulator.with_weights(last.model_config, last.weights), folder / "model")
 
     return run
 

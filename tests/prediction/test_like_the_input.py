@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pdeloom
 from pdeloom.prediction.forecast import forecast
-from pdeloom.prediction.start import Start
+from pdeloom.prediction.start import InitialCondition
 from tests.evaluation.models import following, saved, untrained
 from tests.files import STX, advected, netcdf, ocean, study
 from tests.support import describe
@@ -102,7 +102,9 @@ def test_fields_go_by_name_whatever_their_case(predict, tmp_path):
 def test_a_short_periodic_wave_is_exact_on_a_finer_grid():
     line = describe("a", (15,))
     wave = torch.tensor(np.cos(14 * np.pi * line.grid.positions(0, 0.5))).float().expand(2, 1, 15)
-    result = forecast(following(lambda u: u, [line]), Start(wave, {}, 1, "a", line, []), 30)
+    result = forecast(
+        following(lambda u: u, [line]), InitialCondition(wave, {}, 1, "a", line, []), 30
+    )
     x = result.description.grid.positions(0, result.description.fields[0].offset[0])
     assert_allclose(next(result.frames)[0], np.cos(14 * np.pi * x), atol=1e-5)
 

@@ -12,7 +12,7 @@ import pdeloom
 from pdeloom.base.errors import RunError
 from pdeloom.base.storage import Location
 from pdeloom.prediction.forecast import forecast
-from pdeloom.prediction.start import Start
+from pdeloom.prediction.start import InitialCondition
 from pdeloom.prediction.writing import writer_for
 from tests.evaluation.models import following, saved, untrained
 from tests.models.hre_support import frames_of, random_emulator, staggered
@@ -77,7 +77,7 @@ def test_values_on_another_grid_lie_where_the_coordinates_say(offset, resolution
     line = describe("line", (64,))
     line = line.replace(fields=[line.fields[0].replace(offset=[offset])])
     wave = torch.tensor(np.sin(2 * np.pi * line.grid.positions(0, offset))).float()
-    start = Start(wave.expand(2, 1, 64), {}, 1, "line", line, [])
+    start = InitialCondition(wave.expand(2, 1, 64), {}, 1, "line", line, [])
     result = forecast(following(lambda u: u, [line]), start, resolution)
     x = result.description.grid.positions(0, result.description.fields[0].offset[0])
     np.testing.assert_allclose(next(result.frames)[0], np.sin(2 * np.pi * x), atol=3e-3)
@@ -137,7 +137,7 @@ def test_the_input_is_never_overwritten(cli, words, tmp_path):
 @pytest.mark.parametrize("name", ["out.npz", "out.nc"])
 def test_a_blow_up_leaves_the_earlier_output_as_it_was(tmp_path, name):
     (tmp_path / name).write_text("earlier")
-    start = Start(torch.tensor(FRAMES[:2]), {}, 9, "plane", PLANE, [])
+    start = InitialCondition(torch.tensor(FRAMES[:2]), {}, 9, "plane", PLANE, [])
     result = forecast(following(lambda u: u + 7, [PLANE]), start, None)
     out = Location.of(tmp_path / name)
     with (

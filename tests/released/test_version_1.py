@@ -14,9 +14,9 @@ import pdeloom
 from pdeloom.base.storage import Location
 from pdeloom.data import version_1
 from pdeloom.evaluation.evaluate import evaluate
+from pdeloom.training.config_files import read_config
 from pdeloom.training.local import train_here
-from pdeloom.training.plan import DataReference, Plan, Typed
-from pdeloom.training.reading import read_config
+from pdeloom.training.plan import DataReference, RunPlan, UserOverrides
 from tests.models.every_model import TINY
 from tests.support import last_checkpoint, predictions
 
@@ -46,7 +46,7 @@ def test_a_model_predicts_and_an_untimed_run_ends_as_they_did(name, tmp_path):
     np.testing.assert_allclose(frames.ravel(), expected[f"{name}_stored"], atol=1e-5)
 
     config = json.loads((STORED / name / "config.json").read_text())
-    plan = Plan.model_validate(
+    plan = RunPlan.model_validate(
         version_1.plan({"config": config, "datasets": [], "folder": "", "storage": ""})
     )
     plan = moved_to(plan, dataset, shutil.copytree(STORED / name, tmp_path / name))
@@ -68,7 +68,7 @@ def test_every_model_predicts_resumes_and_scores_as_it_did(name, every):
     frames = model.rollout(dataset.trajectories(split="test")[0][:3], 3)
     np.testing.assert_allclose(frames.ravel(), expected[f"{name}_stored"], atol=1e-5)
 
-    plan = Plan.read(Location.of(every / name / "plan.json"))
+    plan = RunPlan.read(Location.of(every / name / "plan.json"))
     assert plan.datasets[0].digest == dataset.digest
     plan = moved_to(plan, dataset, every / name)
     curve = train_here(plan).curve("validation/rel_l2")
@@ -79,6 +79,6 @@ def test_every_model_predicts_resumes_and_scores_as_it_did(name, every):
 
 @pytest.mark.parametrize("name", RELEASED)
 def test_a_stored_config_names_the_same_architecture(name, every):
-    config = read_config(str(every / name / "config.yaml"), Typed())
+    config = read_config(str(every / name / "config.yaml"), UserOverrides())
     assert config.model.type == TINY[name]["type"]
-    assert config.stages == Plan.read(Location.of(every / name / "plan.json")).config.stages
+    assert config.stages == RunPlan.read(Location.of(every / name / "plan.json")).config.stages

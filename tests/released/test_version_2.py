@@ -20,9 +20,9 @@ import pytest
 import pdeloom
 from pdeloom.base.storage import Location
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.training.config_files import read_config
 from pdeloom.training.local import train_here
-from pdeloom.training.plan import Plan, Typed
-from pdeloom.training.reading import read_config
+from pdeloom.training.plan import RunPlan, UserOverrides
 from tests.released.test_version_1 import moved_to
 from tests.support import last_checkpoint
 
@@ -125,7 +125,7 @@ def test_a_model_keeps_its_bound_from_a_start_beyond_it(name, sign, bound, store
 @pytest.mark.parametrize("name", EXPECTED["runs"])
 def test_an_interrupted_run_ends_as_it_did(name, stored):
     folder, expected = stored / "runs" / name, EXPECTED["runs"][name]
-    plan = Plan.read(Location.of(folder / "plan.json"))
+    plan = RunPlan.read(Location.of(folder / "plan.json"))
     dataset = pdeloom.open_dataset(stored / plan.datasets[0].uri)
     assert plan.datasets[0].digest == dataset.digest
     recorder = train_here(plan := moved_to(plan, dataset, folder))
@@ -133,7 +133,7 @@ def test_an_interrupted_run_ends_as_it_did(name, stored):
     curve = recorder.curve("validation/rel_l2") | recorder.curve("validation_at_factor_1/rel_l2")
     assert curve[plan.config.steps] == pytest.approx(expected["rel_l2"], rel=1e-4)
     last = last_checkpoint(plan)
-    model = Emulator.with_weights(last.blueprint, last.weights)
+    model = Emulator.with_weights(last.model_config, last.weights)
     for source, call in EXPECTED["predictions"][name].items():
         np.testing.assert_allclose(predicted(model, source, call), expected[source], atol=1e-4)
 
@@ -143,5 +143,5 @@ def test_a_card_and_a_config_still_describe_their_model(name, stored):
     model = load(stored, name)
     (data,) = model.card.datasets
     assert data.digest == pdeloom.open_dataset(stored / data.uri).digest
-    config = read_config(str(stored / "configs" / f"{name}.yaml"), Typed())
-    assert (config.name, config.model) == (name, model.blueprint.model)
+    config = read_config(str(stored / "configs" / f"{name}.yaml"), UserOverrides())
+    assert (config.name, config.model) == (name, model.model_config.model)

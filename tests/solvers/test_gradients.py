@@ -3,7 +3,7 @@ import torch
 from torch.autograd import gradcheck
 
 from pdeloom import UsageError, solve
-from pdeloom.solvers.equation import stepped
+from pdeloom.solvers.equation import advance_fixed_steps
 from pdeloom.solvers.registry import SYSTEMS, grid_for
 
 RESTING = {"shallow_water": [1, 0, 0], "compressible": [1, 0, 0, 3]}
@@ -43,7 +43,7 @@ def test_fixed_steps_have_the_gradients_of_finite_differences(name, coefficients
 
     def step(u, *values):
         scheme = equation.discretise(grid, u, dict(zip(coefficients, values, strict=True)))
-        return scheme.to_fields(stepped(scheme, scheme.to_state(u), 0.06, 2))
+        return scheme.to_fields(advance_fixed_steps(scheme, scheme.to_state(u), 0.06, 2))
 
     assert gradcheck(step, (u0, *pair(coefficients)), fast_mode=True, atol=1e-7, rtol=1e-5)
     assert torch.equal(u0, before)

@@ -8,7 +8,7 @@ from pdeloom import RunError, UsageError, solve
 from pdeloom.data.generation import generate
 from pdeloom.data.recipe import Recipe, read_recipe
 from pdeloom.solvers import equation
-from pdeloom.solvers.resolution import tail_share
+from pdeloom.solvers.resolution import spectral_tail
 from tests.support import describe
 
 FEW = {"train": 2, "validation": 0, "test": 0}
@@ -31,13 +31,13 @@ def test_the_spectral_tail_is_the_high_wavenumber_fraction_of_the_variance(
     x = torch.from_numpy(grid.positions(0, 0.5))[:, None].expand(32, 8)
     # Between walls, half a period fits too.
     u = torch.cos((2 - walls) * torch.pi * x) + short * torch.cos(24 * torch.pi * x)
-    found = tail_share(unit * (level + u)[None, None], grid).item()
+    found = spectral_tail(unit * (level + u)[None, None], grid).item()
     assert found == pytest.approx(short**2 / (1 + short**2), rel=1e-3)
 
 
 def test_rounding_noise_on_a_uniform_state_is_not_a_spectral_tail():
     u = 3 + 3e-7 * torch.randn(1, 1, 16, generator=torch.Generator().manual_seed(0))
-    assert tail_share(torch.cat([u, 0 * u]), describe("a", (16,)).grid).max() < 1e-5
+    assert spectral_tail(torch.cat([u, 0 * u]), describe("a", (16,)).grid).max() < 1e-5
 
 
 @pytest.mark.parametrize("grid", [32, 128, 192])

@@ -18,7 +18,7 @@ from pdeloom.sweep.request import make_sweep_request
 from pdeloom.sweep.seeds import leaders, verdict
 from pdeloom.sweep.space import trial_request
 from pdeloom.sweep.study import SweepStudy, Trial
-from pdeloom.training.plan import Typed
+from pdeloom.training.plan import UserOverrides
 from tests.models.hre_support import conserving, dataset_of
 from tests.support import describe, wave_dataset
 
@@ -29,7 +29,7 @@ def trial(number, score, cost=1.0, state="finished", **more):
 
 
 def request_of(*overrides, **flags):
-    return make_sweep_request("sweep-hre-quick", Typed(overrides=overrides, flags=flags))
+    return make_sweep_request("sweep-hre-quick", UserOverrides(overrides=overrides, flags=flags))
 
 
 def all_proposals(request, error_of=lambda params: 1.0):

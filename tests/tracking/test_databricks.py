@@ -93,7 +93,7 @@ def test_latest_and_the_champion_are_the_right_versions(client, tmp_path):
         runs.append(client.create_run(experiment).info.run_id)
         emulator = untrained([describe("a", (6,))])
         card = {"run_id": runs[-1], "validation_rel_l2": error, "datasets": [long]}
-        emulator.blueprint = emulator.blueprint.replace(card=card)
+        emulator.model_config = emulator.model_config.replace(card=card)
         folder = Location.of(saved(emulator, tmp_path / runs[-1]))
         register(client, runs[-1], "Flow.v2", folder)
     register(client, runs[-1], "Flow.v2", folder)  # a second call adds no version

@@ -22,7 +22,7 @@ from PIL import Image
 
 import pdeloom
 from pdeloom.base.storage import Location
-from pdeloom.emulator.saving import read_blueprint
+from pdeloom.emulator.saving import read_model_config
 from pdeloom.launch.request import make_request
 from pdeloom.launch.run import start_run
 from pdeloom.tracking.champion import VERDICT_TAG
@@ -30,7 +30,7 @@ from pdeloom.tracking.markdown import VIEW
 from pdeloom.tracking.model_card import card_markdown, card_tags
 from pdeloom.tracking.registry import register
 from pdeloom.tracking.server import connect
-from pdeloom.training.plan import Typed
+from pdeloom.training.plan import UserOverrides
 from tests.evaluation.models import saved, untrained
 from tests.support import TINY_LNO, describe, wave_dataset, waves
 
@@ -39,7 +39,7 @@ PLANE, LINE = describe(MARKUP, (6, 4)), describe("line", (10,), "uv")
 
 
 def train(config, *overrides, tags=None, **flags):
-    typed = Typed(overrides=("engine=plain", "batch_size=4", *overrides), flags=flags)
+    typed = UserOverrides(overrides=("engine=plain", "batch_size=4", *overrides), flags=flags)
     return start_run(make_request(str(config), typed), tags)
 
 
@@ -70,7 +70,7 @@ def client(family, home, monkeypatch):
 def add_version(client, folder, name, sources=(LINE,), **card):
     run_id = client.create_run("1").info.run_id
     emulator = untrained(list(sources))
-    emulator.blueprint = emulator.blueprint.replace(card=card)
+    emulator.model_config = emulator.model_config.replace(card=card)
     register(client, run_id, name, Location.of(saved(emulator, folder / run_id)))
     return run_id
 
@@ -98,8 +98,8 @@ def test_no_credential_reaches_a_card():
         "datasets": [{"uri": uri, "digest": "0"}],
         "parent": {"reference": uri, "weights_sha256": "", "card": {}},
     }
-    blueprint = untrained([LINE]).blueprint.replace(card=card)
-    shown = card_markdown(blueprint, "1") + str(card_tags(blueprint))
+    model_config = untrained([LINE]).model_config.replace(card=card)
+    shown = card_markdown(model_config, "1") + str(card_tags(model_config))
     assert "https://host/folder" in shown
     assert "secret" not in shown
 
@@ -107,9 +107,11 @@ def test_no_credential_reaches_a_card():
 @pytest.mark.parametrize("step", [0, 3])
 def test_a_card_says_if_fine_tuning_kept_the_parents_weights(step):
     parent = {"reference": "models:/first/2", "weights_sha256": "", "card": {}}
-    blueprint = untrained([LINE]).blueprint.replace(card={"parent": parent, "step": step})
-    assert card_markdown(blueprint, "1").startswith("**Fine-tuning changed nothing") == (step == 0)
-    assert ("kept_parent_weights" in card_tags(blueprint)) == (step == 0)
+    model_config = untrained([LINE]).model_config.replace(card={"parent": parent, "step": step})
+    assert card_markdown(model_config, "1").startswith("**Fine-tuning changed nothing") == (
+        step == 0
+    )
+    assert ("kept_parent_weights" in card_tags(model_config)) == (step == 0)
 
 
 def test_the_champion_changes_only_on_equal_terms(client, tmp_path):
@@ -136,9 +138,9 @@ def test_the_resolved_config_repeats_a_fine_tuning_run_after_its_alias_has_moved
         shorter = train(folder / "config.yaml", "register_model=false", *changes)
     finally:
         client.set_registered_model_alias("lnop-quick", "champion", "1")
-    first, second, third = (read_blueprint(r.model) for r in (family.child, again, shorter))
+    first, second, third = (read_model_config(r.model) for r in (family.child, again, shorter))
     assert first.weights_sha256 == second.weights_sha256
-    keys = [blueprint.card.validation_key for blueprint in (first, second, third)]
+    keys = [model_config.card.validation_key for model_config in (first, second, third)]
     assert keys[0] == keys[1] != keys[2]
     assert third.card.parent.reference == family.parent.model.uri
 

@@ -4,13 +4,13 @@ from torch._dynamo.utils import counters
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
+from pdeloom.training.config_files import read_config
+from pdeloom.training.dummy_data import dummy_emulator, random_batch
 from pdeloom.training.engines.plain import Engine
-from pdeloom.training.fitting import fit
 from pdeloom.training.loop import stage_objective
-from pdeloom.training.plan import Typed
-from pdeloom.training.reading import read_config
+from pdeloom.training.plan import UserOverrides
+from pdeloom.training.resolving import resolve_config
 from pdeloom.training.sources import DataEntry
-from pdeloom.training.stand_ins import random_batch, unit_emulator
 
 PRESETS = ["lnop-quick", "lnop-transformer-quick", "hre-kf-quick"]
 
@@ -21,11 +21,11 @@ PRESETS = ["lnop-quick", "lnop-transformer-quick", "hre-kf-quick"]
 )
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_default_model_compiles_whole_and_agrees_with_eager_mode(preset, backend, tmp_path):
-    config = read_config(preset, Typed(overrides=("precision=fp32",)))
+    config = read_config(preset, UserOverrides(overrides=("precision=fp32",)))
     outline = DataEntry.of(config.data[0], Location.of(tmp_path)).outlines[0]
-    config = fit(config, [outline])
+    config = resolve_config(config, [outline])
     torch.manual_seed(0)
-    emulator, stage = unit_emulator(config, [outline.description]), config.staged()[0]
+    emulator, stage = dummy_emulator(config, [outline.description]), config.staged()[0]
     batch = random_batch(emulator, outline.description, stage := stage.replace(rollout=2), 2)
     objective = stage_objective(emulator, stage, False)
 
@@ -48,4 +48,4 @@ def test_a_default_model_compiles_whole_and_agrees_with_eager_mode(preset, backe
 
 def test_zero_3_is_refused():
     with pytest.raises(UsageError, match="zero_stage=2"):
-        read_config("lnop-quick", Typed(overrides=("compile=true", "zero_stage=3")))
+        read_config("lnop-quick", UserOverrides(overrides=("compile=true", "zero_stage=3")))

@@ -46,7 +46,7 @@ def test_training_beats_persistence_on_every_source(tmp_path, dataset):
     plan = make_plan(tmp_path, dataset, steps=200, batch_size=8, optimizer={"lr": 2e-2})
     train_here(plan)
     last = last_checkpoint(plan)
-    scores = evaluate(Emulator.with_weights(last.blueprint, last.best), dataset.sources.values())
+    scores = evaluate(Emulator.with_weights(last.model_config, last.best), dataset.sources.values())
     assert max(score.rel_l2 / score.persistence_rel_l2 for score in scores.values()) < 0.5
 
 
@@ -107,7 +107,7 @@ def test_the_best_validation_is_kept_while_old_checkpoints_are_pruned(tmp_path, 
     )
     curve, last = train_here(plan).curve("validation/nrmse"), last_checkpoint(plan)
     assert last.position.best_step == min(curve, key=curve.get) < 15
-    best = Emulator.with_weights(last.blueprint, last.best)
+    best = Emulator.with_weights(last.model_config, last.best)
     scores = evaluate(best, dataset.sources.values(), "validation", batch_size=2)
     overall = np.exp(np.mean(np.log([score.nrmse for score in scores.values()])))
     assert overall == pytest.approx(min(curve.values()), 1e-5)

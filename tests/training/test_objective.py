@@ -7,9 +7,9 @@ from torch import nn
 import pdeloom
 from pdeloom.data.stream import Batch
 from pdeloom.training.config import Stage, TrainConfig
-from pdeloom.training.fitting import Outline, fit
+from pdeloom.training.dummy_data import dummy_emulator
 from pdeloom.training.loop import stage_objective
-from pdeloom.training.stand_ins import unit_emulator
+from pdeloom.training.resolving import SourceSummary, resolve_config
 from tests.support import describe
 
 SOURCE = describe("a", (4096,))
@@ -31,7 +31,7 @@ def config(**settings):
 
 
 def loss_and_gradient(start, targets, bfloat16=False, **stage):
-    emulator = unit_emulator(config(), [SOURCE])
+    emulator = dummy_emulator(config(), [SOURCE])
     frames = torch.tensor([start, *targets]).float().view(1, -1, 1, 1).expand(2, -1, 1, 4096)
     objective = stage_objective(emulator, Stage(loss="mse", **stage), bfloat16)
     (loss := objective(Batch("a", frames[:, :1], frames[:, 1:], (1, 2)))).backward()
@@ -57,7 +57,7 @@ def test_noise_of_the_given_spread_falls_on_the_history_alone():
 
 
 def test_relative_noise_has_a_level_for_each_sample():
-    emulator, clips = unit_emulator(config(), [describe("a", (8,))]), 4000
+    emulator, clips = dummy_emulator(config(), [describe("a", (8,))]), 4000
     emulator.change.fill_(0.1)
     frames = torch.zeros(clips, 1, 1, 8)
     (stage,) = config(relative_noise=0.5, stages=[{"loss": "mse"}]).staged()
@@ -92,7 +92,7 @@ def test_consistency_is_the_distance_to_the_latents_of_the_last_true_frame():
         model=model, relative_noise=0, consistency=3, stages=[{"loss": "mse", "rollout": 2}]
     )
     frames = torch.tensor([1.0, 0, 2]).view(1, 3, 1, 1) * torch.tensor([1.0, -1]).repeat(2048)
-    objective = stage_objective(unit_emulator(asked, [SOURCE]), *asked.staged(), False)
+    objective = stage_objective(dummy_emulator(asked, [SOURCE]), *asked.staged(), False)
     loss = objective(Batch("a", frames[:, :1], frames[:, 1:], (1,)))
     # Two steps make ±4 where the truth has ±2, whose variance is 4. The fields miss by 0 and 2.
     assert loss.item() == pytest.approx(3 * 2**2 / 4 + 2**2 / 2)
@@ -101,5 +101,5 @@ def test_consistency_is_the_distance_to_the_latents_of_the_last_true_frame():
 @pytest.mark.parametrize(("frames", "expected"), [(9, (4, 4)), (6, (1, 4)), (3, (0, 2))])
 def test_short_data_cost_the_pushforward_first(frames, expected):
     asked = config(stages=[{"pushforward": 4, "rollout": 4, "shorten": True}])
-    (stage,) = fit(asked, [Outline(SOURCE, frames, frames)]).stages
+    (stage,) = resolve_config(asked, [SourceSummary(SOURCE, frames, frames)]).stages
     assert (stage.pushforward, stage.rollout) == expected

@@ -15,10 +15,10 @@ from pdeloom.emulator.emulator import Emulator
 from pdeloom.models.interface import Context
 from pdeloom.objectives.losses import LossContext, h1
 from pdeloom.training.checkpoints import Checkpoints
+from pdeloom.training.config_files import read_config
 from pdeloom.training.events import Recorder
 from pdeloom.training.local import train_here
-from pdeloom.training.plan import Typed
-from pdeloom.training.reading import read_config
+from pdeloom.training.plan import UserOverrides
 from tests.support import (
     describe,
     driven,
@@ -112,7 +112,7 @@ def test_a_metric_is_the_mean_over_validation_windows(tmp_path):
     dataset = wave_dataset(tmp_path / "data", [describe("a", (8, 6))])
     plan = make_plan(tmp_path, dataset, steps=2, metrics={"worst": f"{CODE}:worst"})
     run, last = train_here(plan), last_checkpoint(plan)
-    model = Emulator.with_weights(last.blueprint, last.best)
+    model = Emulator.with_weights(last.model_config, last.best)
     runs = np.stack(list(dataset.trajectories("a", "validation")))
     errors = np.abs(model.rollout(runs[:, :2], 6) - runs[:, 2:]) / model.known("a").scales[0]
     expected = {2: pytest.approx(errors.reshape(5, -1).max(1).mean(), rel=1e-4)}
@@ -138,7 +138,9 @@ def test_h1_takes_no_difference_across_a_wall_or_a_mask():
 
 def test_what_is_typed_overrules_a_presets_stages():
     typed = ("loss=h1", "stages.0.loss=mse", "schedule.shape=constant")
-    config = read_config("hre-quick", Typed(overrides=(*typed, "optimizer.type=torch.optim:SGD")))
+    config = read_config(
+        "hre-quick", UserOverrides(overrides=(*typed, "optimizer.type=torch.optim:SGD"))
+    )
     first, *later = (stage.loss for stage in config.staged())
     assert (first, set(later)) == ("mse", {"h1"})
     assert {(s.schedule or config.schedule).factor(0, 100) for s in config.stages} == {1}

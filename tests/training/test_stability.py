@@ -58,7 +58,10 @@ def test_a_solution_that_really_grows_is_no_blow_up(tmp_path, rule, exact):
     runs = exact(waves(source, 4, 1), np.arange(12, dtype="f4")[:, None, None])
     dataset = write_arrays(tmp_path / "data", [(source, {"train": runs, "validation": runs})])
     last = last_checkpoint(make_plan(tmp_path, dataset, model=affine()))
-    model, (known,) = Emulator.with_weights(last.blueprint, last.weights), last.blueprint.sources
+    model, (known,) = (
+        Emulator.with_weights(last.model_config, last.weights),
+        last.model_config.sources,
+    )
     mean, (scale,), gain = known.statistics.mean[0], known.scales, rule.get("gain", 1)
     model.model.line.weight.data.fill_(gain)
     model.model.line.bias.data.fill_((rule.get("shift", 0) + (gain - 1) * mean) / scale)

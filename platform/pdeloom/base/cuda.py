@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from pdeloom.base.errors import lacks_memory
+from pdeloom.base.errors import is_out_of_memory
 
 
 @cache
@@ -22,7 +22,7 @@ def cuda_problem() -> str | None:
             torch.ones(1, device="cuda").item()
     except RuntimeError as error:
         # Out of memory means that the GPU works, but another process has filled it.
-        return None if lacks_memory(error) else str(error).strip().partition("\n")[0][:300]
+        return None if is_out_of_memory(error) else str(error).strip().partition("\n")[0][:300]
     return None
 
 

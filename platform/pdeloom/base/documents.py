@@ -10,7 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from pdeloom.base.errors import UsageError, suggest
-from pdeloom.base.presets import Kind, Preset, presets, with_parts
+from pdeloom.base.presets import Kind, Preset, all_presets, presets
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -93,10 +93,10 @@ def _find(reference: str, kind: Kind, folder: Path) -> Path | Preset:
     path = folder / Path(reference).expanduser()
     if path.is_file():
         return path.resolve()
-    if reference not in with_parts(kind):
+    if reference not in all_presets(kind):
         hint = suggest(reference, presets(kind))
         raise UsageError(f"'{reference}' is neither a {kind} file nor a preset. {hint}")
-    return with_parts(kind)[reference]
+    return all_presets(kind)[reference]
 
 
 def _read(found: Path | Preset, kind: Kind, chain: list[Path | Preset]) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class StoppedError(RunError):
     """The user interrupted a run, and it saved a checkpoint before stopping."""
 
 
-def lacks_memory(error: BaseException) -> bool:
+def is_out_of_memory(error: BaseException) -> bool:
     """Whether this is an out-of-memory error from Python, torch's allocators or Ray."""
     signs = ("out of memory", "can't allocate memory", "outofmemoryerror", "low on memory")
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from aiohttp import ClientConnectionError, ClientPayloadError
 from fsspec.core import url_to_fs
 
-from pdeloom.base.outage import is_passing_status, outage
+from pdeloom.base.outage import is_transient_status, outage
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ def probe(uri: str, file: str | None) -> None:
         raise TimeoutError(f"no answer in {_PROBE_SECONDS} s") from None
 
 
-def patiently(call: Callable[[], T], redact: Callable[[str], str]) -> T:
+def with_retries(call: Callable[[], T], redact: Callable[[str], str]) -> T:
     began = time.monotonic()
     while True:
         try:
@@ -64,4 +64,4 @@ def _is_transient(error: Exception) -> bool:
         return True
     # aiohttp, Azure and Google each name the HTTP status differently.
     statuses = (getattr(error, key, None) for key in ("status", "status_code", "code"))
-    return is_passing_status(next(filter(None, statuses), None))
+    return is_transient_status(next(filter(None, statuses), None))

@@ -11,7 +11,7 @@ PATIENCE_SECONDS = 600
 _SILENT_SECONDS, _REMINDER_SECONDS = 5, 60
 
 
-def is_passing_status(status: object) -> bool:
+def is_transient_status(status: object) -> bool:
     """Whether an HTTP status is transient. "Not implemented" and its like are permanent."""
     return isinstance(status, int) and (status in (408, 429, 500, 502, 503, 504) or status > 510)
 

@@ -26,7 +26,7 @@ class Preset(NamedTuple):
 
 
 @cache
-def with_parts(kind: Kind) -> dict[str, Preset]:
+def all_presets(kind: Kind) -> dict[str, Preset]:
     """All presets by name, partial ones included, from the wheel or the source checkout."""
     package = Path(__file__).resolve().parents[1]
     root = package / "presets" if (package / "presets").is_dir() else package.parents[1]
@@ -39,4 +39,4 @@ def with_parts(kind: Kind) -> dict[str, Preset]:
 
 
 def presets(kind: Kind) -> dict[str, Preset]:
-    return {name: one for name, one in with_parts(kind).items() if not name.startswith(PART)}
+    return {name: one for name, one in all_presets(kind).items() if not name.startswith(PART)}

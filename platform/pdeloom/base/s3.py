@@ -17,7 +17,7 @@ from botocore.session import Session
 from fsspec.asyn import sync_wrapper
 from s3fs import S3FileSystem
 
-from pdeloom.base.outage import is_passing_status, outage
+from pdeloom.base.outage import is_transient_status, outage
 from pdeloom.base.storage import redact
 
 # Some stores send these with a status of 400 or 403.
@@ -64,7 +64,7 @@ class _RetryingS3(S3FileSystem):
     call_s3 = sync_wrapper(_call_s3)
 
 
-def patient_s3() -> S3FileSystem:
+def retrying_s3() -> S3FileSystem:
     return _client(_RetryingS3, max_pool_connections=32, connect_timeout=5, read_timeout=15)
 
 
@@ -110,7 +110,7 @@ def _is_transient(error: Exception) -> bool:
     if isinstance(error, unreached | ClientPayloadError | IncompleteReadError):
         return True
     status = _response(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
-    return is_passing_status(status) or _is_throttled(error)
+    return is_transient_status(status) or _is_throttled(error)
 
 
 def _is_throttled(error: Exception) -> bool:

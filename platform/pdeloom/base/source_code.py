@@ -23,7 +23,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from pdeloom.base.errors import UsageError, lacks_memory, suggest
+from pdeloom.base.errors import UsageError, is_out_of_memory, suggest
 
 # my_package.module:name
 REFERENCE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
@@ -147,7 +147,7 @@ def blamed_on(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if lacks_memory(error):
+        if is_out_of_memory(error):
             raise
         # The first two frames are this one and the block's.
         frames = traceback.extract_tb(error.__traceback__)[2:]

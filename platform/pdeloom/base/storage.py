@@ -119,27 +119,27 @@ class Location:
                 "for S3, the bucket's name, AWS_ENDPOINT_URL and the AWS credentials."
             ) from None
 
-    def patiently(self, call: Callable[[], T]) -> T:
+    def with_retries(self, call: Callable[[], T]) -> T:
         """A call to this store, made again while that is down. S3's client does so itself."""
         if self.is_local or self.uri.startswith("s3://"):
             return call()
         from pdeloom.base import other_stores
 
-        return other_stores.patiently(call, redact)
+        return other_stores.with_retries(call, redact)
 
     def exists(self) -> bool:
-        return bool(self.patiently(lambda: self.fs.exists(self.path)))
+        return bool(self.with_retries(lambda: self.fs.exists(self.path)))
 
     def children(self) -> list[str]:
         """The names in this folder, sorted; none if it is missing."""
         try:
-            entries = self.patiently(lambda: self.fs.ls(self.path, detail=False))
+            entries = self.with_retries(lambda: self.fs.ls(self.path, detail=False))
         except FileNotFoundError:
             return []
         return sorted(entry.rstrip("/").rpartition("/")[2] for entry in entries)
 
     def read(self) -> bytes:
-        return bytes(self.patiently(lambda: self.fs.cat_file(self.path)))
+        return bytes(self.with_retries(lambda: self.fs.cat_file(self.path)))
 
     def write(self, content: bytes) -> None:
         """The file appears whole or not at all."""
@@ -151,7 +151,7 @@ class Location:
         if self.uri.startswith("s3://"):
             self.fs.pipe_file(self.path, content)
         else:
-            self.patiently(through_a_file)
+            self.with_retries(through_a_file)
 
     @contextmanager
     def create(self) -> Iterator[IO[bytes]]:
@@ -209,6 +209,6 @@ class Location:
             return url_to_fs("/")[0], self.uri
         if not self.uri.startswith("s3://"):
             return url_to_fs(self.uri)
-        from pdeloom.base.s3 import patient_s3
+        from pdeloom.base.s3 import retrying_s3
 
-        return patient_s3(), self.uri.removeprefix("s3://")
+        return retrying_s3(), self.uri.removeprefix("s3://")

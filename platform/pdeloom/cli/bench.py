@@ -20,9 +20,11 @@ def bench(
     with command(as_json) as output:
         from pdeloom.launch.request import make_request
         from pdeloom.training import bench as timing
-        from pdeloom.training.plan import Typed
+        from pdeloom.training.plan import UserOverrides
 
-        typed = Typed(overrides=tuple(overrides or ()), flags={"data": data} if data else {})
+        typed = UserOverrides(
+            overrides=tuple(overrides or ()), flags={"data": data} if data else {}
+        )
         request = make_request(config, typed)
         sources = [outline.description for entry in request.data for outline in entry.outlines]
         found = timing.bench(request.config, sources, seconds)

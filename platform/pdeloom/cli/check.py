@@ -20,13 +20,13 @@ def check(
         from pdeloom.base.source_code import REFERENCE
         from pdeloom.launch.request import request_for
         from pdeloom.training import check as checks
-        from pdeloom.training.plan import Typed
-        from pdeloom.training.reading import read_config
+        from pdeloom.training.config_files import read_config
+        from pdeloom.training.plan import UserOverrides
 
         words, flags = tuple(overrides or ()), {"data": data} if data else {}
         if REFERENCE.fullmatch(model):
             model, words = "lnop-quick", (f"model.type={model}", *words)
-        typed = Typed(overrides=words, flags=flags)
+        typed = UserOverrides(overrides=words, flags=flags)
         config, cases = read_config(model, typed), checks.usual_cases()
         if data:
             request = request_for(config, typed)

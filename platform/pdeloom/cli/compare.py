@@ -76,7 +76,7 @@ def compare(
         )
 
 
-def contest(
+def train_and_compare(
     words: Annotated[
         list[str],
         typer.Argument(
@@ -101,13 +101,15 @@ def contest(
     with command(as_json) as output:
         from pdeloom.launch.request import check_splits, make_request
         from pdeloom.training.hardware import keep_freed_memory
-        from pdeloom.training.plan import Typed
+        from pdeloom.training.plan import UserOverrides
 
         keep_freed_memory()
         configs = [word for word in words if "=" not in word or Path(word).is_file()]
         if not configs:
             raise UsageError("Name the configs to train, as in: lnop-quick fno-quick")
-        typed = Typed(overrides=tuple(w for w in words if w not in configs), flags={"data": [data]})
+        typed = UserOverrides(
+            overrides=tuple(w for w in words if w not in configs), flags={"data": [data]}
+        )
         requests = [make_request(c, typed, allow_import or ()) for c in dict.fromkeys(configs)]
         outputs = Outputs([requests[0].data[0].location], overwrite)
         scales, folder = lr_scale or [1, 0.4], _folder(report, outputs)
@@ -115,9 +117,9 @@ def contest(
             check_splits(request, [split, *["validation"] * (len(scales) > 1)])
             _check_protocol(request, steps, factor)
 
-        from pdeloom.launch.contest import hold_contest
+        from pdeloom.launch.equal_budget import train_with_equal_budget
 
-        attempts = hold_contest(requests, seconds, scales)
+        attempts = train_with_equal_budget(requests, seconds, scales)
         for attempt in attempts:
             outcome = f"validation {attempt.validation_nrmse:.4g}" if attempt.model else "diverged"
             chosen = ", chosen" if attempt.chosen else ""
@@ -140,11 +142,11 @@ def contest(
 
 def _check_protocol(request: Any, steps: int | None, factor: int | None) -> None:
     """A mistake in these would otherwise show only after all the training."""
-    from pdeloom.training.fitting import fit
+    from pdeloom.training.resolving import resolve_config
 
     config = request.config
     asked = config.replace(horizon=steps or config.horizon, validation_factor=factor)
-    fit(asked, request.data[0].outlines)
+    resolve_config(asked, request.data[0].outlines)
 
 
 def _folder(report: str | None, outputs: Outputs) -> Location:

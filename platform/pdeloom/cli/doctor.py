@@ -17,11 +17,11 @@ def doctor(
 ) -> None:
     """Check storage, tracking, every node and a short training run. Exits 1 if any fails."""
     with command(as_json) as output:
-        from pdeloom.launch.doctor import examine
+        from pdeloom.launch.doctor import run_checks
 
         checks, wait_seconds = [], "auto" if wait is None else wait
         asked = {"workers": workers or "auto", "wait_for_workers": wait_seconds, "device": device}
-        for check in examine(asked):
+        for check in run_checks(asked):
             output.show(f"{'ok' if check.passed else 'FAILED':7}{check.name}: {check.detail}")
             checks.append(check)
         healthy = all(check.passed for check in checks)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from pdeloom.cli.output import AllowImport, JsonFlag, Overwrite, command
-from pdeloom.cli.scores import band_table, free_table, measure_table, score_table, verdicts
+from pdeloom.cli.scores import band_table, free_table, metric_table, score_table, verdicts
 
 Model = Annotated[str, typer.Argument(help="A folder, a URI, models:/NAME@ALIAS or builtin:base.")]
 AsSource = Annotated[
@@ -84,7 +84,7 @@ def evaluate(
         )
         output.show(verdicts(found.scores))
         output.show(score_table(found.scores, split))
-        output.show(measure_table(found.scores))
+        output.show(metric_table(found.scores))
         if any(score.interval for score in found.scores.values()):
             output.show(band_table(found.scores))
         if found.free:

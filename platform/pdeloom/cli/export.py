@@ -57,7 +57,7 @@ def _export_dataset(
     output: Output, uri: str, out: str, source: str | None, layout: str, overwrite: bool
 ) -> None:
     from pdeloom.data.dataset import open_dataset
-    from pdeloom.importers.export_well import export_well, foreign_files
+    from pdeloom.importers.exporting.well import export_well, foreign_files
 
     if layout not in ("well", "the_well"):
         raise UsageError(f"There is no export format '{layout}'. The only one is 'well'.")

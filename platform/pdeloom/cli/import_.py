@@ -34,9 +34,9 @@ def import_(
     """Make a dataset of your own files, and audit it."""
     with command(as_json) as output:
         from pdeloom.data.writer import Draft
-        from pdeloom.importers.convert import convert
-        from pdeloom.importers.intake import SourceFiles
         from pdeloom.importers.options import ImportOptions
+        from pdeloom.importers.streaming.source_files import SourceFiles
+        from pdeloom.importers.writing.convert import convert
 
         flags |= {"drop_non_finite": drop_non_finite, "keep_absurd": keep_absurd}
         options = ImportOptions.parse(flags, "import")

@@ -92,9 +92,9 @@ def _files(
     picture: Location | None,
     outputs: Outputs,
 ) -> None:
-    from pdeloom.importers.intake import SourceFiles
     from pdeloom.importers.options import ImportOptions
-    from pdeloom.importers.preview import preview
+    from pdeloom.importers.streaming.source_files import SourceFiles
+    from pdeloom.importers.writing.preview import preview
 
     with SourceFiles(files, ImportOptions.parse(flags, "inspect"), test) as intake:
         output.result["format"] = intake.format

@@ -33,15 +33,15 @@ def lineage(
 ) -> None:
     """Show the parents, runs, code and data that a model came from."""
     with command(as_json) as output:
-        from pdeloom.emulator.saving import read_blueprint
+        from pdeloom.emulator.saving import read_model_config
         from pdeloom.loading import model_folder, pinned
         from pdeloom.tracking.lineage.tree import model_tree
 
         if picture is not None and not picture.lower().endswith(".png"):
             raise UsageError(f"--picture {picture}: the picture is a PNG. End its name in .png.")
         with model_folder(model := pinned(model)) as folder:
-            blueprint = read_blueprint(folder)
-        root, faults = model_tree(model, blueprint.weights_sha256, blueprint.card), []
+            model_config = read_model_config(folder)
+        root, faults = model_tree(model, model_config.weights_sha256, model_config.card), []
         if verify:
             from pdeloom.tracking.lineage.verify import verify as check
 

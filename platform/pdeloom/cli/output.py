@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 
 from pdeloom.base.documents import as_json_data
-from pdeloom.base.errors import RunError, StoppedError, UsageError, lacks_memory
+from pdeloom.base.errors import RunError, StoppedError, UsageError, is_out_of_memory
 from pdeloom.base.progress import console
 from pdeloom.base.storage import redact
 from pdeloom.base.threads import thread_settings
@@ -60,7 +60,7 @@ def command(as_json: bool) -> Iterator[Output]:
         console.print(redact(str(error) if isinstance(error, StoppedError) else f"Error: {error}"))
         raise typer.Exit(1 if isinstance(error, RunError) else 2) from None
     except (MemoryError, RuntimeError) as error:
-        if not lacks_memory(error):
+        if not is_out_of_memory(error):
             raise
         console.print("Error: out of memory. Ask for a smaller model, grid or number of steps.")
         raise typer.Exit(1) from None

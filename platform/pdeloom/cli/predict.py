@@ -56,13 +56,13 @@ def predict(
         from pdeloom.base.outputs import Outputs
         from pdeloom.base.storage import Location
         from pdeloom.emulator.emulator import check_steps
-        from pdeloom.importers.containers.vtk import need_pyvista
-        from pdeloom.importers.dates import spell_time
+        from pdeloom.importers.containers.snapshot_arrays import need_pyvista
         from pdeloom.importers.options import ImportOptions
+        from pdeloom.importers.times.dates import format_time
         from pdeloom.loading import load
         from pdeloom.prediction.forecast import forecast
+        from pdeloom.prediction.input_history import read_start
         from pdeloom.prediction.paraview import write_series
-        from pdeloom.prediction.reading import read_start
         from pdeloom.prediction.start import HistoryChoice
         from pdeloom.prediction.writing import writer_for
 
@@ -86,7 +86,7 @@ def predict(
             with outputs.create(target) as file:
                 write(counted, file, Path(target.uri).parent if target.is_local else None)
         fields, (first, last) = result.description.field_names, result.times[[0, -1]].tolist()
-        span = " to ".join(spell_time(time, result.description.clock) for time in (first, last))
+        span = " to ".join(format_time(time, result.description.clock) for time in (first, last))
         for warning in result.warnings:
             output.show(f"Warning: {warning}")
         output.show(

@@ -6,7 +6,7 @@ import typer
 from rich.table import Table
 
 from pdeloom.base.documents import read_document, to_yaml
-from pdeloom.base.presets import Kind, with_parts
+from pdeloom.base.presets import Kind, all_presets
 from pdeloom.cli.output import JsonFlag, command
 
 
@@ -24,7 +24,7 @@ def presets(
             output.result = read_document(name, kind)
             output.show(to_yaml(output.result).rstrip())
             return
-        output.result = {name: one.summary for name, one in with_parts(kind).items()}
+        output.result = {name: one.summary for name, one in all_presets(kind).items()}
         table = Table(box=None, show_header=False, pad_edge=False)
         table.add_column(no_wrap=True)
         for row in output.result.items():

@@ -46,7 +46,7 @@ def _beside_baselines(error: float, persistence: float, linear: float | None) ->
     return f"{error:.4g}", f"{persistence:.4g}", ratio, "-" if linear is None else f"{linear:.4g}"
 
 
-def measure_table(scores: Mapping[str, "Score"]) -> Table:
+def metric_table(scores: Mapping[str, "Score"]) -> Table:
     headings = ("grid", "RMSE", "VRMSE", "correlation", "< 0.8 at step", "divergence", "drift")
     table = _titled("On each trajectory's first window only", *headings)
     for name, s in scores.items():

@@ -31,16 +31,16 @@ def show_source(
     statistics: "Statistics | None",
     notes: Sequence[str],
 ) -> None:
-    from pdeloom.fields.clock import spell_span
+    from pdeloom.fields.clock import format_span
 
-    grid, dt = description.grid, spell_span(description.dt, description.clock)
+    grid, dt = description.grid, format_span(description.dt, description.clock)
     frames = " to ".join(map(str, sorted({min(lengths), max(lengths)})))
     count = f"{len(lengths)} {'trajectory' if len(lengths) == 1 else 'trajectories'}"
     output.show(f"\n{description.name}: {count} of {frames} frames, dt {dt}")
     if grid.mesh:
         box = " x ".join(f"[{low:g}, {high:g}]" for low, high in grid.mesh.extent)
         output.show(
-            f"  {grid.spelled_kind}: {'up to ' * grid.mesh.ragged}{grid.points} points in {box}"
+            f"  {grid.formatted_kind}: {'up to ' * grid.mesh.ragged}{grid.points} points in {box}"
         )
     for axis, (low, high) in enumerate(() if grid.mesh else grid.domain):
         where = f"[{low:g}, {high:g}], boundary {grid.boundary[axis]}"

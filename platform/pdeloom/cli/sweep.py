@@ -36,12 +36,12 @@ def sweep_command(default_config: str | None = None) -> Callable[..., None]:
                 raise UsageError("Name a config, as in: pdeloom sweep sweep-hre-quick")
             from pdeloom.sweep.request import make_sweep_request
             from pdeloom.training.hardware import keep_freed_memory
-            from pdeloom.training.plan import Typed
+            from pdeloom.training.plan import UserOverrides
 
             keep_freed_memory()
             given = {"data": data, "workers": workers}
             flags = {key: value for key, value in given.items() if value is not None}
-            typed = Typed(overrides=overrides, flags=flags)
+            typed = UserOverrides(overrides=overrides, flags=flags)
             request = None if resume else make_sweep_request(config or str(default_config), typed)
 
             from pdeloom.sweep.resume import named_sweep

@@ -58,7 +58,7 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
                 raise UsageError("Name a config, as in: pdeloom train lnop-quick")
             from pdeloom.launch.request import make_request
             from pdeloom.training.hardware import keep_freed_memory
-            from pdeloom.training.plan import Typed
+            from pdeloom.training.plan import UserOverrides
 
             keep_freed_memory()
             given = {
@@ -68,7 +68,7 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
                 "as_source": as_source,
             }
             flags = {key: value for key, value in given.items() if value is not None}
-            typed = Typed(overrides=overrides, flags=flags)
+            typed = UserOverrides(overrides=overrides, flags=flags)
             reference, allowed = config or str(default_config), allow_import or ()
             request = None if resume else make_request(reference, typed, allowed)
 

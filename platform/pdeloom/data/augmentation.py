@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from pdeloom.fields.description import Description
-from pdeloom.fields.symmetry import Turn, moved, moves_of
+from pdeloom.fields.symmetry import Orientation, moved, transforms_of
 
 # "known" uses the symmetries of a generated source's equation, forcing and boundary conditions.
 # "shifts" also shifts imported sources along their periodic axes.
@@ -26,8 +26,8 @@ class Symmetries:
             slice(0, None if slides and wraps and not irregular else 1, unit)
             for wraps, irregular in zip(grid.periodic, uneven, strict=True)
         )
-        allowed = [moves_of(symmetry, grid.shape) for symmetry in known] or [
-            (Turn(False, (False,) * grid.ndim), np.ones(grid.shape, bool))
+        allowed = [transforms_of(symmetry, grid.shape) for symmetry in known] or [
+            (Orientation(False, (False,) * grid.ndim), np.ones(grid.shape, bool))
         ]
         self._turns, self._reach = [turn for turn, _ in allowed], allowed[0][1][reach].shape
         # For each rotation or reflection, the flat indices of its allowed shifts.
@@ -40,7 +40,7 @@ class Symmetries:
     def __len__(self) -> int:
         return self._firsts[-1]
 
-    def move(self, key: int) -> tuple[Turn, list[int]]:
+    def move(self, key: int) -> tuple[Orientation, list[int]]:
         """The rotation or reflection that `key` selects, and its shift in stored cells."""
         number = bisect_right(self._firsts, place := key % len(self)) - 1
         steps = np.unravel_index(self._shifts[number][place - self._firsts[number]], self._reach)

@@ -13,7 +13,7 @@ from torch import Tensor
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import FrameReader
 from pdeloom.fields.description import Grid
-from pdeloom.fields.symmetry import Turn
+from pdeloom.fields.symmetry import Orientation
 
 _PREFERRED_TILE = 16
 # Near a crop's edge the model lacks context, so the loss ignores this fraction of each side.
@@ -56,7 +56,7 @@ class Cropping:
                 found.append(tile * int(random.integers(-spare, last + spare + 1).clip(0, last)))
         return found
 
-    def moved(self, origin: Sequence[int], turn: Turn, shift: Sequence[int]) -> list[int]:
+    def moved(self, origin: Sequence[int], turn: Orientation, shift: Sequence[int]) -> list[int]:
         """A crop's origin after its frame is rotated or reflected, and shifted."""
         starts = origin[::-1] if turn.swap else origin
         parts = zip(starts, turn.mirrors, shift, self.grid.shape, self.size, strict=True)

@@ -16,17 +16,17 @@ from pdeloom.data.audit.inference import EXACT_DRIFT
 from pdeloom.data.dataset import Dataset, open_dataset
 from pdeloom.data.manifest import FILE_NAME, Source, Span, Split, Statistics, StoredInput, clips_of
 from pdeloom.data.recipe import Recipe, SourceRecipe
-from pdeloom.data.shard_task import Receipt, ShardTask
+from pdeloom.data.shard_task import ShardRecord, ShardTask
 from pdeloom.data.shards import SHARD_BYTES
 from pdeloom.data.statistics import combine
 from pdeloom.data.writer import Draft, with_input_statistics
 from pdeloom.fields.description import Description
 
 # Solves the tasks somewhere, and gives their receipts in any order.
-Runner = Callable[[Sequence[ShardTask]], Iterable[Receipt]]
+Runner = Callable[[Sequence[ShardTask]], Iterable[ShardRecord]]
 
 
-def run_here(tasks: Sequence[ShardTask], device: str = "auto") -> Iterator[Receipt]:
+def run_here(tasks: Sequence[ShardTask], device: str = "auto") -> Iterator[ShardRecord]:
     on_gpu = device != "cpu" and not cuda_problem()
     return (task.solve("cuda" if on_gpu else "cpu") for task in tasks)
 
@@ -69,7 +69,7 @@ def generate(
         )
     for task in tasks:
         with suppress(FileNotFoundError):
-            root.fs.rm_file(task.receipt_file.path)
+            root.fs.rm_file(task.record_file.path)
     return dataset
 
 
@@ -94,9 +94,9 @@ def plan(recipe: Recipe, draft: Draft) -> Iterator[ShardTask]:
                 yield ShardTask(draft.root, path, own, recipe.seed, split, some)
 
 
-def _collect(name: str, tasks: Sequence[ShardTask], run: Runner) -> dict[str, Receipt]:
+def _collect(name: str, tasks: Sequence[ShardTask], run: Runner) -> dict[str, ShardRecord]:
     present = _sibling_paths(tasks[0])
-    earlier = (task.earlier_receipt() for task in tasks if task.path in present)
+    earlier = (task.existing_record() for task in tasks if task.path in present)
     receipts = {receipt.shard.path: receipt for receipt in earlier if receipt}
     missing = [task for task in tasks if task.path not in receipts]
     done = sum(receipt.shard.trajectories for receipt in receipts.values())
@@ -123,7 +123,7 @@ def _check_visible(draft: Draft, tasks: Sequence[ShardTask]) -> None:
 
 
 def _source(
-    root: Location, recipe: Recipe, source: SourceRecipe, receipts: Sequence[Receipt]
+    root: Location, recipe: Recipe, source: SourceRecipe, receipts: Sequence[ShardRecord]
 ) -> Source:
     splits: dict[Split, tuple[Span, ...]] = {}
     total, duration = 0, 0.0

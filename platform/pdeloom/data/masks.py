@@ -6,7 +6,7 @@ from base64 import b64encode
 import numpy as np
 
 
-class MaskWatch:
+class MaskDetector:
     """Takes the NaNs of a trajectory's first frame as its mask; later frames must match it."""
 
     def __init__(self, fields: int) -> None:

@@ -128,7 +128,7 @@ class FrameReader:
                 starts.append(start)
                 ends.append(end)
             places.append((len(paths) - 1, start - starts[-1], end - starts[-1]))
-        replies = self.root.patiently(lambda: self._ranges(paths, starts, ends)) if paths else []
+        replies = self.root.with_retries(lambda: self._ranges(paths, starts, ends)) if paths else []
         self.bytes_fetched += sum(map(len, replies))
         for batch, (request, start, end) in zip(batches, places, strict=True):
             yield batch, memoryview(replies[request])[start:end]

@@ -29,7 +29,7 @@ from pdeloom.solvers.registry import find_system, grid_for
 from pdeloom.solvers.symmetries import symmetries_of
 
 
-class Drawn(Settings):
+class CoefficientRange(Settings):
     """The distribution of a coefficient that is sampled anew for each trajectory."""
 
     low: float
@@ -166,9 +166,9 @@ class SourceRecipe(Settings):
         return [self.start_time + frame * self.dt for frame in range(self.frames)]
 
     @property
-    def drawn(self) -> dict[str, Drawn]:
+    def drawn(self) -> dict[str, CoefficientRange]:
         return {
-            name: Drawn.parse(given, f"coefficients.{name}")
+            name: CoefficientRange.parse(given, f"coefficients.{name}")
             for name, given in self.coefficients.items()
             if isinstance(given, dict | list | tuple)
         }

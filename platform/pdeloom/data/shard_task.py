@@ -15,7 +15,7 @@ from pdeloom.base.storage import Location
 from pdeloom.base.threads import one_thread
 from pdeloom.data.manifest import Shard, Split
 from pdeloom.data.recipe import SourceRecipe
-from pdeloom.data.redrawing import by_name, stable_trajectories
+from pdeloom.data.rejection_sampling import by_name, stable_trajectories
 from pdeloom.data.shards import ShardWriter, write_shard
 from pdeloom.data.statistics import summarise
 from pdeloom.fields.coarsening import coarsen
@@ -25,7 +25,7 @@ from pdeloom.solvers.equation import march, solver_version
 _BATCH_VALUES = {"cpu": 1 << 16, "cuda": 1 << 25}
 
 
-class Receipt(Settings):
+class ShardRecord(Settings):
     """A finished shard's metadata. It is written after the shard, and so marks it as complete."""
 
     shard: Shard
@@ -57,13 +57,13 @@ class ShardTask:
     indices: range
 
     @property
-    def receipt_file(self) -> Location:
+    def record_file(self) -> Location:
         return self.root / f"{self.path}.json"
 
-    def earlier_receipt(self) -> Receipt | None:
+    def existing_record(self) -> ShardRecord | None:
         """The receipt, if an earlier run finished this shard with the current solver code."""
         try:
-            receipt = Receipt.model_validate_json(self.receipt_file.read())
+            receipt = ShardRecord.model_validate_json(self.record_file.read())
         except (FileNotFoundError, ValueError):
             return None
         return (
@@ -72,9 +72,9 @@ class ShardTask:
             else None
         )
 
-    def solve(self, device: str = "cpu") -> Receipt:
+    def solve(self, device: str = "cpu") -> ShardRecord:
         """Write the shard and its receipt."""
-        if receipt := self.earlier_receipt():
+        if receipt := self.existing_record():
             return receipt
         source, discards = self.source, self.source.pde().discards
         size = max(1, _BATCH_VALUES[device] // math.prod(source.solver_description().frame_shape))
@@ -90,7 +90,7 @@ class ShardTask:
         ):
             for first in range(0, len(self.indices), size):
                 self._write_batch(writer, self.indices[first : first + size], device, metadata)
-        receipt = Receipt(
+        receipt = ShardRecord(
             shard=writer.shard,
             summaries=metadata.summaries,
             parameters=[] if source.hidden else metadata.parameters,
@@ -99,7 +99,7 @@ class ShardTask:
             device=device,
             seconds=time.perf_counter() - started,
         )
-        self.receipt_file.write(receipt.model_dump_json().encode())
+        self.record_file.write(receipt.model_dump_json().encode())
         return receipt
 
     def _write_batch(

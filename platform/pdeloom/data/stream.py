@@ -46,7 +46,7 @@ class Batch(NamedTuple):
         return Batch(self.source, *frames, self.keys, inputs, crop)  # type: ignore[call-arg, arg-type]
 
 
-class Feed(NamedTuple):
+class SourceFeed(NamedTuple):
     """A source's training trajectories, with a reader for each resolution that a sample needs."""
 
     stored: SourceReader
@@ -79,7 +79,7 @@ class ClipShape(NamedTuple):
 class Stream:
     def __init__(
         self,
-        feeds: Sequence[Feed],
+        feeds: Sequence[SourceFeed],
         shape: ClipShape,
         seed: int,
         batch_size: int,

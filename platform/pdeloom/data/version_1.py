@@ -37,7 +37,7 @@ def manifest(content: Content, file: object) -> Content:
     return content | {"version": 2, "sources": sources, "stored_digest": digest_of(hashed)}
 
 
-def blueprint(content: Content, file: object) -> Content:
+def model_config(content: Content, file: object) -> Content:
     if content["version"] != 1:
         return content
     with reading(file):

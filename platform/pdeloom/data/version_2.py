@@ -25,7 +25,7 @@ def manifest(content: Content, file: object) -> Content:
         return content | {"version": 3, "sources": [_source(one) for one in content["sources"]]}
 
 
-def blueprint(content: Content, file: object) -> Content:
+def model_config(content: Content, file: object) -> Content:
     """A stored model keeps its constraints, with no condition on them."""
     if content["version"] != 2:
         return content

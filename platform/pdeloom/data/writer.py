@@ -24,7 +24,7 @@ from pdeloom.data.manifest import (
     StoredInput,
     StoredMesh,
 )
-from pdeloom.data.masks import MaskWatch
+from pdeloom.data.masks import MaskDetector
 from pdeloom.data.reader import SourceReader
 from pdeloom.data.shards import (
     BATCH_BYTES,
@@ -211,7 +211,7 @@ def write_arrays(
     """
     draft, written = Draft(uri), []
     for number, (description, arrays) in enumerate(sources):
-        shards, clips, watch = [], {}, MaskWatch(len(description.fields))
+        shards, clips, watch = [], {}, MaskDetector(len(description.fields))
         summaries: list[np.ndarray] = []
         for index, (split, array) in enumerate(arrays.items()):
             path, frames = draft.shard_path(number, index), array.shape[1]

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from pdeloom.base import tracing
 from pdeloom.base.errors import UsageError, suggest
-from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.matching import by_name, check_grid
+from pdeloom.emulator.model_config import KnownSource
 from pdeloom.fields.description import Description, Grid, Input
 from pdeloom.fields.masks import unpack_mask
 

@@ -11,8 +11,8 @@ from jaxtyping import Float
 from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Clip, Statistics
 from pdeloom.data.statistics import combine, summarise
-from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.matching import match
+from pdeloom.emulator.model_config import KnownSource
 from pdeloom.fields.description import Boundary, Description, Field, Grid
 from pdeloom.models.in_context.adapter import MAX_FIELDS
 
@@ -79,7 +79,7 @@ def _has_the_same_points(given: Description, known: Description) -> bool:
     )
 
 
-def introduced(
+def zero_shot_source(
     source: Description,
     frames: Float[np.ndarray, "run time field *grid"] | None = None,
     statistics: Statistics | None = None,
@@ -90,7 +90,7 @@ def introduced(
     """
     if source.grid.mesh:
         raise UsageError(
-            f"'{source.name}' is on {source.grid.spelled_kind}, and this model takes only 1D and "
+            f"'{source.name}' is on {source.grid.formatted_kind}, and this model takes only 1D and "
             "2D grids. Train mesh-quick on it."
         )
     if statistics is None and frames is not None:

@@ -62,7 +62,7 @@ class BlowUpCheck:
         """The frames, until one that has blown up, which raises."""
         for done, frame in enumerate(frames):
             if found(lost := self.blown_up(frame, done + 1)):
-                raise BlowUpError(self._account(seen(lost).flatten(0, -2), done), done)
+                raise BlowUpError(self._describe(seen(lost).flatten(0, -2), done), done)
             yield frame
 
     def stacked(self, frames: Iterable[Tensor]) -> Float[Tensor, "batch step field *grid"]:
@@ -74,7 +74,7 @@ class BlowUpCheck:
         for done, frame in enumerate(frames):
             lost = self.blown_up(frame, done + 1)
             if error is None and found(lost):
-                error = BlowUpError(self._account(lost, done), done)
+                error = BlowUpError(self._describe(lost, done), done)
             if error is not None:
                 if not (stable := stable & ~lost.any(1)).any():
                     break
@@ -88,7 +88,7 @@ class BlowUpCheck:
             error.args = (f"{error} The batch's other rollouts are in this error's `rollouts`.",)
         raise error
 
-    def _account(self, lost: Tensor, done: int) -> str:
+    def _describe(self, lost: Tensor, done: int) -> str:
         rollout, field = lost.nonzero()[0].tolist()
         which = f"Rollout {rollout} of the batch" if len(lost) > 1 else "The rollout"
         way_out = (

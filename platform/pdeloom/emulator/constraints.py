@@ -86,7 +86,7 @@ class PhysicalConstraints(Settings):
     def in_words(self, source: Description) -> list[str]:
         found = [f"the total of {source.field_names[index]}" for index in self.conserved]
         for index, ends in self.bounds.items():
-            found += source.fields[index].spelled_bounds(*ends)
+            found += source.fields[index].format_bounds(*ends)
         return found + [f"no divergence of {source.fields[c[0]].vector}" for c in self.solenoidal]
 
 

@@ -20,10 +20,10 @@ from pdeloom.emulator.arguments import (
     stored_history,
     with_mask_value,
 )
-from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.card import Card
 from pdeloom.emulator.geometry import with_geometry
 from pdeloom.emulator.matching import check_grid, match
+from pdeloom.emulator.model_config import KnownSource, ModelConfig
 from pdeloom.emulator.stepper import Stepper
 from pdeloom.emulator.zero_shot import ZeroShotStepper, in_own_units
 from pdeloom.fields.description import Boundary, Description
@@ -49,51 +49,54 @@ class Emulator(nn.Module):
     """A trained model, as `pdeloom.load` returns it.
 
     Args:
-        blueprint: Its architecture, its sources and their statistics.
-        model: The network. By default a new one is built from the blueprint.
+        model_config: Its architecture, its sources and their statistics.
+        model: The network. By default a new one is built from that.
         stepper: The class that binds the network to a source.
     """
 
     change: Tensor
 
     def __init__(
-        self, blueprint: Blueprint, model: Model | None = None, stepper: type[Stepper] = Stepper
+        self,
+        model_config: ModelConfig,
+        model: Model | None = None,
+        stepper: type[Stepper] = Stepper,
     ) -> None:
         super().__init__()
-        self.blueprint, self._stepper = blueprint, stepper
-        self.sources = {source.description.name: source for source in blueprint.sources}
-        descriptions = [source.description for source in blueprint.sources]
-        self.model = model or blueprint.model.build(descriptions, self.history)
+        self.model_config, self._stepper = model_config, stepper
+        self.sources = {source.description.name: source for source in model_config.sources}
+        descriptions = [source.description for source in model_config.sources]
+        self.model = model or model_config.model.build(descriptions, self.history)
         changes = [
             max(change / scale, 1e-5)
-            for known in blueprint.sources
+            for known in model_config.sources
             for change, scale in zip(known.statistics.change, known.scales, strict=True)
         ]
         self.register_buffer("change", torch.tensor(changes), persistent=False)
 
     @classmethod
-    def with_weights(cls, blueprint: Blueprint, weights: dict[str, Tensor]) -> Self:
-        """The model that `blueprint` describes, with these `weights`, in evaluation mode."""
+    def with_weights(cls, model_config: ModelConfig, weights: dict[str, Tensor]) -> Self:
+        """The model that `model_config` describes, with these `weights`, in evaluation mode."""
         # Building draws initial weights, which must not move the caller's random stream.
         with torch.random.fork_rng(devices=[]):
-            emulator = cls(blueprint)
+            emulator = cls(model_config)
         emulator.model.load_state_dict(weights)
         return emulator.eval()
 
     @property
     def history(self) -> int:
         """How many frames a prediction starts from."""
-        return self.blueprint.history
+        return self.model_config.history
 
     @property
     def horizon(self) -> int:
         """How many steps it was validated over."""
-        return self.blueprint.horizon
+        return self.model_config.horizon
 
     @property
     def card(self) -> Card:
         """Where it came from, and how it scored."""
-        return self.blueprint.card
+        return self.model_config.card
 
     @property
     def finest_factor(self) -> int:
@@ -106,24 +109,24 @@ class Emulator(nn.Module):
         return self.change.device
 
     @property
-    def takes_any_source(self) -> bool:
+    def is_zero_shot(self) -> bool:
         """Whether it predicts zero-shot, on fields and grids that it was not trained on."""
-        return self.blueprint.model.takes_any_source
+        return self.model_config.model.is_zero_shot
 
-    def serving(self, known: KnownSource) -> "Emulator":
-        """The same weights, bound zero-shot to the new source `known`, if it `takes_any_source`."""
-        self.blueprint.model.fitted_to([known.description])
+    def bound_to(self, known: KnownSource) -> "Emulator":
+        """The same weights, bound zero-shot to the new source `known`, if it `is_zero_shot`."""
+        self.model_config.model.resolved_for([known.description])
         only = {"sources": (known,), "trained_on": (known.description.name,), "bands": {}}
-        blueprint = self.blueprint.replace(card=self.card.replace(free_runs={}), **only)
+        model_config = self.model_config.replace(card=self.card.replace(free_runs={}), **only)
         # Moving the shared weights, even to where they are, would corrupt them under torch.func.
-        served = Emulator(blueprint, self.model, ZeroShotStepper)
+        served = Emulator(model_config, self.model, ZeroShotStepper)
         served.change = served.change.to(self.device)
         return served
 
     def known(self, source: str | None) -> KnownSource:
         """What it knows of a `source`, by name. With None, of the only one it was trained on."""
         if source is None:
-            if len(names := self.blueprint.trained_on) > 1:
+            if len(names := self.model_config.trained_on) > 1:
                 raise UsageError(f"This model knows several sources. Name one: {', '.join(names)}.")
             source = names[0]
         if source not in self.sources:
@@ -145,13 +148,13 @@ class Emulator(nn.Module):
         if data is not None:
             order = match(data, own).order
             check_grid(data.grid.shape, own, self.model.any_resolution)
-        rows = self.blueprint.rows()[name]
+        rows = self.model_config.rows()[name]
         context = Context(
             own if data is None else binding.as_the_model_sees(data, own, order),
             rows,
             self.change[rows],
             list(self.sources).index(name),
-            self.blueprint.input_rows()[name],
+            self.model_config.input_rows()[name],
         )
         return self._stepper(self.model, known, context, data or own, order)
 
@@ -214,15 +217,15 @@ class Emulator(nn.Module):
         if is_xarray(history):
             from pdeloom.emulator.xarray_rollout import LabelledRollout
 
-            known = None if self.takes_any_source else self.known(source).description
+            known = None if self.is_zero_shot else self.known(source).description
             labelled = LabelledRollout(history, known, self.history, steps)
             history, inputs = labelled.history(), labelled.inputs(inputs)
         frames = as_tensor(history, "The history")
-        if self.takes_any_source:
+        if self.is_zero_shot:
             ndim = self.known(source).description.grid.ndim if source else None
             ndim = labelled.ndim if labelled else ndim
             bare, given, physical = in_own_units(frames, ndim, self.history, boundary)
-            model, source = self.serving(binding.introduced(bare)), None
+            model, source = self.bound_to(binding.zero_shot_source(bare)), None
         elif boundary is not None:
             raise UsageError(
                 "This model keeps the boundary that it was trained with. Leave it out."
@@ -269,7 +272,7 @@ class Emulator(nn.Module):
             start = stored_history(with_mask_value(frames, known)[:, unread:], data, known)
             stepper = self.stepper(source, data)
             for message in out_of_distribution.of_rollout(
-                self.blueprint, stepper, start, given, steps
+                self.model_config, stepper, start, given, steps
             ):
                 warnings.warn(message, TrustWarning, stacklevel=3)
 

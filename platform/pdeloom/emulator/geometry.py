@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pdeloom.base import tracing
 from pdeloom.base.errors import UsageError
-from pdeloom.emulator.blueprint import KnownSource
+from pdeloom.emulator.model_config import KnownSource
 from pdeloom.fields.description import POSITIONS, WEIGHT, Grid
 from pdeloom.fields.mesh import Mesh
 from pdeloom.models.interface import Points

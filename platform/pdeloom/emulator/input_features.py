@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pdeloom.base import tracing
 from pdeloom.base.errors import UsageError
-from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.geometry import check_weights, points_of
+from pdeloom.emulator.model_config import KnownSource
 from pdeloom.fields.description import Description, Input
 from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Context

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from pdeloom.base.errors import UsageError, suggest
-from pdeloom.fields.clock import converted, spell_span
+from pdeloom.fields.clock import converted, format_span
 from pdeloom.fields.description import POSITIONS, Description, Grid, PointSet
 
 Kind = Literal["fields", "units", "dt", "domain", "boundary", "spacing", "coefficients", "mask"]
@@ -56,7 +56,7 @@ class Match:
 def match(given: Description, known: Description) -> Match:
     """What one of the two leaves unstated is no difference. Refuses another number of fields."""
     if given.grid.mesh or known.grid.mesh:
-        ours, theirs = given.grid.spelled_kind, known.grid.spelled_kind
+        ours, theirs = given.grid.formatted_kind, known.grid.formatted_kind
         if ours != theirs:
             raise UsageError(
                 f"'{given.name}' is on {ours}, but the model's '{known.name}' is on {theirs}. "
@@ -80,7 +80,7 @@ def match(given: Description, known: Description) -> Match:
     if comparable and not math.isclose(
         converted(given.dt, given.clock, known.clock), known.dt, rel_tol=1e-3
     ):
-        ours, theirs = (spell_span(source.dt, source.clock) for source in (given, known))
+        ours, theirs = (format_span(source.dt, source.clock) for source in (given, known))
         found.append(Difference("dt", f"dt {ours}, not {theirs}"))
     placed = "domain" not in (*given.unstated, *known.unstated)
     if given.grid.mesh:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pdeloom.base import tracing
 from pdeloom.data.manifest import Statistics
-from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.constraints import MARGIN, TOLERANCE, Range
+from pdeloom.emulator.model_config import KnownSource, ModelConfig
 from pdeloom.emulator.stepper import Stepper
 from pdeloom.fields.description import WEIGHT
 from pdeloom.fields.masks import spatial_mean
@@ -23,7 +23,7 @@ Ends = Range | np.ndarray
 
 
 def of_rollout(
-    blueprint: Blueprint,
+    model_config: ModelConfig,
     stepper: Stepper,
     history: Tensor,
     inputs: Mapping[str, Tensor],
@@ -35,7 +35,7 @@ def of_rollout(
     history = history.detach()[:, :, list(stepper.order)]
     means = spatial_mean(history[:, -1], source)
     # A zero-shot model has no training range for these data.
-    for index, field in enumerate(() if blueprint.model.takes_any_source else source.fields):
+    for index, field in enumerate(() if model_config.model.is_zero_shot else source.fields):
         values, level = (_ends(x) + field.datum for x in (history[:, :, index], means[:, index]))
         found += _of_field(known, index, values, None if source.grid.mesh else level, "The history")
     for given in source.inputs:
@@ -48,15 +48,15 @@ def of_rollout(
         levels = _ends(spatial_mean(own.double(), source)) if given.in_space else None
         found += _of_input(known, given.name, _ends(own), levels)
     found += _lifted(stepper, history, inputs)
-    if name in blueprint.card.degraded:
-        found.append(f"'{name}': {blueprint.card.degraded[name]}")
-    if steps > blueprint.horizon:
+    if name in model_config.card.degraded:
+        found.append(f"'{name}': {model_config.card.degraded[name]}")
+    if steps > model_config.horizon:
         found.append(
-            f"The model's errors were validated over {blueprint.horizon} step(s), not {steps:,}."
+            f"The model's errors were validated over {model_config.horizon} step(s), not {steps:,}."
         )
-        if run := blueprint.card.free_runs.get(name):
+        if run := model_config.card.free_runs.get(name):
             found[-1] += f" In validation, {run.in_words()}."
-        elif blueprint.model.takes_any_source:
+        elif model_config.model.is_zero_shot:
             found[-1] += (
                 " It does not meet the rule on long rollouts: until it is fine-tuned, "
                 "it may drift or blow up."
@@ -85,7 +85,7 @@ def _lifted(stepper: Stepper, history: Tensor, inputs: Mapping[str, Tensor]) -> 
     lifted = []
     for index in constraints.inferred_bounds:
         ends = zip(constraints.bounds[index], each[:, :, index], strict=True)
-        lifted += fields[index].spelled_bounds(
+        lifted += fields[index].format_bounds(
             *(end if tracing.found(applied.isinf()) else None for end, applied in ends)
         )
     if lifted:

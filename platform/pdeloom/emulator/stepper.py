@@ -17,12 +17,12 @@ from pdeloom.base import tracing
 from pdeloom.base.cuda import tf32
 from pdeloom.data.growth import Growth
 from pdeloom.emulator.blow_up import BlowUpCheck
-from pdeloom.emulator.blueprint import KnownSource
 from pdeloom.emulator.input_features import Forcing, Inputs, at_step, usable_inputs, with_inputs
+from pdeloom.emulator.model_config import KnownSource
 from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import Description
 from pdeloom.fields.masks import mean as mean_over
-from pdeloom.fields.promises import Corrector
+from pdeloom.fields.projection import Projection
 from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Context, Model, Units
 from pdeloom.models.noise import Noise
@@ -31,7 +31,7 @@ from pdeloom.models.noise import Noise
 _POINTS_AT_ONCE = {"cpu": 1 << 16, "cuda": 1 << 21}
 
 
-class Start(NamedTuple):
+class RolloutStart(NamedTuple):
     """What a rollout starts from, normalised and on the grid that the model reads."""
 
     history: Float[Tensor, "batch time field *grid"]
@@ -98,7 +98,7 @@ class Stepper(nn.Module):
         inputs: Inputs,
         origins: Tensor | None = None,
         bounds: Tensor | None = None,
-    ) -> Start:
+    ) -> RolloutStart:
         """What a rollout begins with.
 
         Args:
@@ -108,17 +108,17 @@ class Stepper(nn.Module):
             bounds: Each rollout's, from `bounds_of`. Training has none.
         """
         reads, writes, _ = self.model.resolutions
-        corrector = self._corrector(history[:, -1], reads, writes, bounds, origins is not None)
+        projection = self._projection(history[:, -1], reads, writes, bounds, origins is not None)
         restorers = {name: scaling.restored for name, scaling in self.known.scalings.items()}
         units = Units(self.mean, self.scale, restorers)
-        context = replace(self.context, corrector=corrector, units=units, origins=origins)
+        context = replace(self.context, projection=projection, units=units, origins=origins)
         context, forcing = with_inputs(context, self.known, inputs, history, reads)
         if context.description.masked:
             valid = ~history[:, -1].isnan()
-            written = corrector.valid if corrector else None
+            written = projection.valid if projection else None
             context = replace(context, valid=valid, valid_written=written)
             history = torch.where(valid[:, None], history, 0)
-        return Start(history, context, forcing, bounds=bounds)
+        return RolloutStart(history, context, forcing, bounds=bounds)
 
     def areas(self, factor: int) -> Float[Tensor, "*grid"] | None:
         """On a grid with a latitude, each cell's share of the surface, coarsened by `factor`."""
@@ -139,9 +139,9 @@ class Stepper(nn.Module):
         history = history.detach().to(self.mean.device)
         return self.known.constraints.applicable(self.bounds, history, inputs)
 
-    def _corrector(
+    def _projection(
         self, frame: Tensor, have: int, want: int, bounds: Tensor | None, cropped: bool
-    ) -> Corrector | None:
+    ) -> Projection | None:
         """For the frames that follow a normalised one, on that grid or on another coarsening."""
         source, constraints = self.context.description, self.known.constraints
         conserved, solenoidal = constraints.conserved, tuple(map(list, constraints.solenoidal))
@@ -167,10 +167,10 @@ class Stepper(nn.Module):
                 means = torch.where(kept.to(means.device, non_blocking=True), means, torch.nan)
         if bounds is not None:
             bounds = (bounds - self.mean.flatten()) / self.scale.flatten()
-        return Corrector(means, bounds, valid, solenoidal, source.grid.spacing, areas)
+        return Projection(means, bounds, valid, solenoidal, source.grid.spacing, areas)
 
     def reader(
-        self, start: Start, decoding: bool, stored: Tensor | None = None
+        self, start: RolloutStart, decoding: bool, stored: Tensor | None = None
     ) -> Callable[[Any], Tensor]:
         """From a state to its normalised frame, which keeps the constraints whatever the model is.
 
@@ -180,24 +180,24 @@ class Stepper(nn.Module):
             stored: The newest frame on the stored grid, whose totals a coarser one may have lost.
         """
         (reads, writes, decodes), model = self.model.resolutions, self.model
-        if not decoding and (model.corrects or start.context.corrector is None):
+        if not decoding and (model.corrects or start.context.projection is None):
             return model.read
         newest, valid = start.history[:, -1], start.context.valid
         newest = newest if valid is None else torch.where(valid, newest, torch.nan)
         known = (newest, reads) if stored is None else (stored, 1)
         want, cropped = decodes or writes if decoding else writes, start.context.origins is not None
-        correct = self._corrector(*known, want, start.bounds, cropped)
+        correct = self._projection(*known, want, start.bounds, cropped)
         output = model.decode if decoding else model.read
         return output if correct is None else lambda state: correct(output(state))
 
-    def first_state(self, start: Start) -> Any:
+    def first_state(self, start: RolloutStart) -> Any:
         """The model's state at the `start`, with its noise if it has any."""
         if start.noise is None:
             return self.model.encode(start.history, start.context)
         return self.model.encode_with_noise(start.history, start.context, start.noise)
 
     def states(
-        self, start: Start, steps: int, recompute: bool = False, pushforward: int = 0
+        self, start: RolloutStart, steps: int, recompute: bool = False, pushforward: int = 0
     ) -> Iterator[Any]:
         """The model's state after each step.
 
@@ -234,7 +234,9 @@ class Stepper(nn.Module):
             inputs: By name, each with a batch axis, in physical units.
             factor: Predict on the stored grid coarsened by this. Default: the model's finest.
         """
-        yield from self._in_full_precision(self.unwatched(history, steps, inputs or {}, factor))
+        yield from self._in_full_precision(
+            self.unchecked_frames(history, steps, inputs or {}, factor)
+        )
 
     def forward(
         self,
@@ -252,7 +254,9 @@ class Stepper(nn.Module):
         points = history.shape[3:].numel() // self.model.resolutions.reads ** (history.ndim - 3)
         size = max(1, _POINTS_AT_ONCE.get(self.mean.device.type, 1 << 16) // points)
         parts = [
-            self.unwatched(history[some], steps, {k: v[some] for k, v in (inputs or {}).items()})
+            self.unchecked_frames(
+                history[some], steps, {k: v[some] for k, v in (inputs or {}).items()}
+            )
             for some in (slice(first, first + size) for first in range(0, len(history), size))
         ]
         if len(parts) > 1:
@@ -296,7 +300,7 @@ class Stepper(nn.Module):
                 return
             yield frame
 
-    def unwatched(
+    def unchecked_frames(
         self, history: Tensor, steps: int, inputs: Inputs, factor: int | None = None
     ) -> Iterator[Tensor]:
         """As `frames` of `history`, `steps`, `inputs` and `factor`, in a form that exports."""
@@ -337,6 +341,6 @@ class Stepper(nn.Module):
         return torch.where(wanted, torch.nan, moved)
 
 
-def _context_of(start: Start, step: int) -> tuple[Context, ...]:
+def _context_of(start: RolloutStart, step: int) -> tuple[Context, ...]:
     """What a step takes beside the state: its own context, if some input varies in time."""
     return () if start.forcing is None else (at_step(start.context, start.forcing, step),)

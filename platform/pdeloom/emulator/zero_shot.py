@@ -27,12 +27,12 @@ _RESOLVED = 3
 class ZeroShotStepper(Stepper):
     """It decides each unknown boundary for each sample, so that the batch changes no result."""
 
-    def unwatched(
+    def unchecked_frames(
         self, history: Tensor, steps: int, inputs: Inputs, factor: int | None = None
     ) -> Iterator[Tensor]:
         periodic = self._periodic(history)
         choices = tracing.seen(periodic).flatten(0, -2).unique(dim=0)
-        runs = [self._with(one).unwatched(history, steps, inputs, factor) for one in choices]
+        runs = [self._with(one).unchecked_frames(history, steps, inputs, factor) for one in choices]
         for frame, *others in zip(*runs, strict=True):
             for choice, other in zip(choices[1:], others, strict=True):
                 chosen = (periodic == choice).all(1).view(-1, *[1] * (frame.ndim - 1))

@@ -9,7 +9,7 @@ from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.bands import LEVELS, Bands
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.evaluate import cases
-from pdeloom.evaluation.measures import counted
+from pdeloom.evaluation.metrics import counted
 from pdeloom.evaluation.rollouts import Rollouts, evenly
 
 _WINDOWS = 256

@@ -120,7 +120,7 @@ def step_cost(case: Case) -> dict[str, Any]:
 
 def mflop_per_step(emulator: Emulator) -> float:
     """MFLOP per step at the model's output resolution, averaged over its sources."""
-    factor, names = emulator.model.resolutions.writes, emulator.blueprint.trained_on
+    factor, names = emulator.model.resolutions.writes, emulator.model_config.trained_on
     return fmean(
         count_mflop(random_rollout(emulator.stepper(name), emulator.history, 1, factor))
         for name in names
@@ -129,7 +129,7 @@ def mflop_per_step(emulator: Emulator) -> float:
 
 def ms_per_step(emulator: Emulator, readers: Sequence[SourceReader], factor: int | None) -> float:
     """Milliseconds per step on validation histories, averaged over the sources."""
-    costs, (history, first) = [], (emulator.history, emulator.blueprint.scored_from)
+    costs, (history, first) = [], (emulator.history, emulator.model_config.scored_from)
     for reader in readers:
         clips = reader.source.clips("validation")
         found = windows(reader.name, clips, history, first, emulator.horizon)

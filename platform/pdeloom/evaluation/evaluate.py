@@ -14,11 +14,10 @@ from pdeloom.emulator.bands import USUAL_LEVEL, half_widths
 from pdeloom.emulator.card import FreeRunRecord
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.stepper import Stepper
-from pdeloom.evaluation.measured import Band, Measured
-from pdeloom.evaluation.measures import Yardstick
+from pdeloom.evaluation.metrics import NrmseScale
 from pdeloom.evaluation.overlap import find_overlap
 from pdeloom.evaluation.rollouts import (
-    Borrowing,
+    AllowedMismatch,
     Rollouts,
     clips_of,
     emulator_for,
@@ -29,6 +28,7 @@ from pdeloom.evaluation.rollouts import (
     windows,
 )
 from pdeloom.evaluation.score import Score
+from pdeloom.evaluation.window_metrics import Band, WindowMetrics
 from pdeloom.fields.coarsening import check_factor, coarsen_description
 from pdeloom.fields.description import Input
 
@@ -48,18 +48,20 @@ class Case:
     factor: int
     batch_size: int
     # Warnings: how these data differ from the training data, and what their audit found.
-    cautions: list[str]
+    data_warnings: list[str]
     band: Band | None = None
 
     def rollouts(self, clips: Sequence[Clip]) -> Iterator[Rollouts]:
         return rollouts(self.stepper, self.reader, clips, self.steps, self.factor, self.batch_size)
 
-    def measure(self) -> Measured:
+    def measure(self) -> WindowMetrics:
         target = coarsen_description(self.reader.description, self.factor)
-        yardstick = Yardstick(self.reader.source)
-        return Measured.of(self.rollouts(self.windows), target, self.windows, yardstick, self.band)
+        nrmse_scale = NrmseScale(self.reader.source)
+        return WindowMetrics.of(
+            self.rollouts(self.windows), target, self.windows, nrmse_scale, self.band
+        )
 
-    def score(self, measured: Measured, free_run: FreeRunRecord | None = None) -> Score:
+    def score(self, measured: WindowMetrics, free_run: FreeRunRecord | None = None) -> Score:
         """Without a `free_run` on these data, the verdict uses the one in the model card."""
         card, known = self.emulator.card, self.stepper.known.description.name
         if free_run is None and known == self.reader.name:
@@ -86,21 +88,25 @@ def cases(
     factor, found = factor or emulator.finest_factor, []
     for reader, clips in chosen.items():
         own = emulator_for(emulator, reader)
-        stepper, cautions = stepper_for(own, reader.description, Borrowing(as_source, allow))
+        stepper, data_warnings = stepper_for(
+            own, reader.description, AllowedMismatch(as_source, allow)
+        )
         supplied = supplied_by(reader.description, stepper.known.description)
         stored = {name: one.name for name, one in supplied.items() if isinstance(one, Input)}
-        cautions += out_of_distribution.of_data(stepper, reader.source.statistics, stored)
-        cautions += reader.source.findings
+        data_warnings += out_of_distribution.of_data(stepper, reader.source.statistics, stored)
+        data_warnings += reader.source.findings
         check_factor(reader.description, factor)
         scored = windows(
-            reader.name, clips, emulator.history, emulator.blueprint.scored_from, steps
+            reader.name, clips, emulator.history, emulator.model_config.scored_from, steps
         )
         if own is not emulator:
             starts = [c._replace(stop=c.stop - steps) for c in evenly(scored, batch_size)]
-            cautions += stepper.assumptions(torch.from_numpy(reader.read(starts)))
+            data_warnings += stepper.assumptions(torch.from_numpy(reader.read(starts)))
         band = _band(own, stepper, level)
         found.append(
-            Case(own, stepper, reader, clips, scored, steps, factor, batch_size, cautions, band)
+            Case(
+                own, stepper, reader, clips, scored, steps, factor, batch_size, data_warnings, band
+            )
         )
     return found
 
@@ -108,7 +114,7 @@ def cases(
 def _band(emulator: Emulator, stepper: Stepper, level: float | None) -> Band | None:
     """The error band at `level`, by default at the standard level if the model has that."""
     name = stepper.known.description.name
-    bands = emulator.blueprint.bands.get(name)
+    bands = emulator.model_config.bands.get(name)
     if level is None and (bands is None or USUAL_LEVEL not in bands.half_widths):
         return None
     level, widths = half_widths(bands, USUAL_LEVEL if level is None else level, name)

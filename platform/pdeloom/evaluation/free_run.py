@@ -18,9 +18,9 @@ from pdeloom.data.shard_task import solved_frames
 from pdeloom.emulator.card import FreeRunRecord
 from pdeloom.evaluation import physics
 from pdeloom.evaluation.evaluate import Case
-from pdeloom.evaluation.free_frames import free_rollouts, starts_of
+from pdeloom.evaluation.free_rollouts import free_rollouts, starts_of
 from pdeloom.evaluation.long_statistics import judge
-from pdeloom.evaluation.measures import counted
+from pdeloom.evaluation.metrics import counted
 from pdeloom.evaluation.rollouts import batches, weights_of
 from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import Description

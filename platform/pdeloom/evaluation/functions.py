@@ -12,9 +12,9 @@ from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Source
 from pdeloom.data.windows import input_dtype
 from pdeloom.emulator.arguments import as_tensor
-from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.card import Card
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.model_config import KnownSource, ModelConfig
 from pdeloom.emulator.stepper import Inputs, Stepper
 from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Architecture, Model, Resolutions
@@ -28,7 +28,7 @@ USUAL_HORIZON = 16
 def function_emulator(function: StepFunction, sources: Iterable[Source], history: int) -> Emulator:
     """It has each source's statistics, for the rule on blow-ups, and no physical constraints."""
     known = tuple(KnownSource.of(one.description, one.statistics) for one in sources)
-    blueprint = Blueprint(
+    model_config = ModelConfig(
         model=Architecture(type="function"),
         history=history,
         horizon=USUAL_HORIZON,
@@ -39,7 +39,7 @@ def function_emulator(function: StepFunction, sources: Iterable[Source], history
     )
     model = _Function(function)
     device = next((tensor.device for tensor in (*model.parameters(), *model.buffers())), "cpu")
-    emulator = Emulator(blueprint, cast(Model, model), _FunctionStepper)
+    emulator = Emulator(model_config, cast(Model, model), _FunctionStepper)
     # Moving the whole emulator would also move a module that is spread over several devices.
     emulator.change = emulator.change.to(device)
     return emulator
@@ -83,7 +83,7 @@ class _Function(nn.Module):
 class _FunctionStepper(Stepper):
     """Feeds the function its own results in physical units, with no normalisation between."""
 
-    def unwatched(
+    def unchecked_frames(
         self, history: Tensor, steps: int, inputs: Inputs, factor: int | None = None
     ) -> Iterator[Tensor]:
         source, device, length = self.description, self.mean.device, history.shape[1]

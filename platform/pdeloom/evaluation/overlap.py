@@ -24,7 +24,7 @@ class Overlap:
     trajectories: list[int]
 
 
-def mark_training_data(sources: Sequence[tuple[SourceReader, Sequence[Clip]]]) -> str:
+def hash_training_frames(sources: Sequence[tuple[SourceReader, Sequence[Clip]]]) -> str:
     """Hashes of evenly spaced frames of each clip, the first and the last among them."""
     trajectories = set()
     for reader, clips in sources:

@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pdeloom.evaluation.measures import counted, mean_square, ratio
+from pdeloom.evaluation.metrics import counted, mean_square, ratio
 from pdeloom.fields.description import Description, Grid
 from pdeloom.fields.masks import mean
 

@@ -12,11 +12,11 @@ from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.arguments import gathered_inputs, supplied_by
-from pdeloom.emulator.binding import introduced
+from pdeloom.emulator.binding import zero_shot_source
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.fine_tuning import fitting_sources
 from pdeloom.emulator.matching import KINDS, match
 from pdeloom.emulator.stepper import Stepper
-from pdeloom.emulator.transfer import fitting_sources
 from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import Description
 from pdeloom.fields.resampling import resample
@@ -38,7 +38,7 @@ class Rollouts(NamedTuple):
     weights: Float[Tensor, "window point"] | None = None
 
 
-class Borrowing(NamedTuple):
+class AllowedMismatch(NamedTuple):
     """The differences from the training data that the user accepts: --as-source and --allow."""
 
     as_source: str | None = None
@@ -48,16 +48,18 @@ class Borrowing(NamedTuple):
 def emulator_for(emulator: Emulator, reader: SourceReader) -> Emulator:
     """Bind a zero-shot model to this source's fields and grid, unless it was trained on them."""
     known = emulator.sources.get(reader.name)
-    if not emulator.takes_any_source or (known and known.description == reader.description):
+    if not emulator.is_zero_shot or (known and known.description == reader.description):
         return emulator
-    return emulator.serving(introduced(reader.description, statistics=reader.source.statistics))
+    return emulator.bound_to(
+        zero_shot_source(reader.description, statistics=reader.source.statistics)
+    )
 
 
 def stepper_for(
-    emulator: Emulator, given: Description, borrowing: Borrowing
+    emulator: Emulator, given: Description, allowed_mismatch: AllowedMismatch
 ) -> tuple[Stepper, list[str]]:
     """The stepper for a stored source, and warnings of how it differs from the training data."""
-    as_source, allow = (None, KINDS) if emulator.takes_any_source else borrowing
+    as_source, allow = (None, KINDS) if emulator.is_zero_shot else allowed_mismatch
     if as_source is None and given.name not in emulator.sources:
         fitting = [known.description.name for known in fitting_sources(emulator, given)]
         raise UsageError(

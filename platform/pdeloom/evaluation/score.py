@@ -5,10 +5,10 @@ from itertools import compress
 from typing import Any
 
 from pdeloom.emulator.card import FreeRunRecord
-from pdeloom.evaluation.measured import ERRORS, Measured
 from pdeloom.evaluation.overlap import Overlap
 from pdeloom.evaluation.physics import wavenumber_step
 from pdeloom.evaluation.verdict import Evidence, verdict
+from pdeloom.evaluation.window_metrics import ERRORS, WindowMetrics
 
 CORRELATED = 0.8
 # Warn if coverage is this far below the nominal level, which chance rarely explains.
@@ -83,7 +83,7 @@ class Score:
     @classmethod
     def of(
         cls,
-        measured: Measured,
+        measured: WindowMetrics,
         overlap: list[Overlap],
         scored_from: int,
         free_run: FreeRunRecord | None,
@@ -92,7 +92,7 @@ class Score:
         worst = measured.windows[int(by_window.argmax())]
 
         def by_step(measure: str, who: str = "model") -> list[float]:
-            return measured.counted_by(measure).error(measure, who, ("step",)).mean(0).tolist()
+            return measured.windows_for(measure).error(measure, who, ("step",)).mean(0).tolist()
 
         physics: dict[str, Any] = {}
         for prefix, who in (("", "model"), ("true_", "truth")):
@@ -168,17 +168,17 @@ class Score:
         return found
 
 
-def _interval(measured: Measured) -> dict[str, Any] | None:
+def _interval(measured: WindowMetrics) -> dict[str, Any] | None:
     """Coverage and width. The overall width is in nRMSE units, and each field's in its own."""
     if measured.band is None:
         return None
-    coverage, counted = measured.values["covered", "model"], measured.yardstick.counted
+    coverage, counted = measured.values["covered", "model"], measured.nrmse_scale.counted
     widths = 2 * measured.band.half_widths[: coverage.shape[1]].mean(0)
     return {
         "level": measured.band.level,
         "steps": coverage.shape[1],
         "coverage": coverage[..., counted].mean().item(),
-        "width": measured.yardstick.nrmse(widths).item(),
+        "width": measured.nrmse_scale.nrmse(widths).item(),
         "coverage_by_step": coverage[..., counted].mean((0, 2)).tolist(),
         "fields": {
             name: {"coverage": coverage[..., index].mean().item(), "width": widths[index].item()}
@@ -187,9 +187,9 @@ def _interval(measured: Measured) -> dict[str, Any] | None:
     }
 
 
-def _errors(measured: Measured, keep: tuple[str, ...]) -> dict[str, Any]:
+def _errors(measured: WindowMetrics, keep: tuple[str, ...]) -> dict[str, Any]:
     found = {
-        prefix + measure: measured.counted_by(measure).error(measure, who, keep).mean(0).tolist()
+        prefix + measure: measured.windows_for(measure).error(measure, who, keep).mean(0).tolist()
         for measure in ERRORS
         for prefix, who in (("", "model"), ("persistence_", "persistence"))
     }
@@ -199,7 +199,7 @@ def _errors(measured: Measured, keep: tuple[str, ...]) -> dict[str, Any]:
     return found
 
 
-def _spectrum(measured: Measured) -> dict[str, Any] | None:
+def _spectrum(measured: WindowMetrics) -> dict[str, Any] | None:
     spectra = {
         who: {name: values.tolist() for name, values in measured.spectra(who).items()}
         for who in ("model", "truth")

@@ -31,7 +31,7 @@ def converted(span: float, have: Clock | None, want: Clock | None) -> float:
     return span * SECONDS_IN[have.unit] / SECONDS_IN[want.unit]
 
 
-def spell_span(span: float, clock: Clock | None) -> str:
+def format_span(span: float, clock: Clock | None) -> str:
     if clock is None:
         return f"{span:g}"
     return f"{span:g} {clock.unit.removesuffix('s') if span == 1 else clock.unit}"

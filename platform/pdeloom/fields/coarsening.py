@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Description, Field, Quantity
-from pdeloom.fields.masks import over_valid
+from pdeloom.fields.masks import average_valid
 from pdeloom.fields.operators import precise
 
 CENTRE, LOWER_FACE, UPPER_FACE = 0.5, 0.0, 1.0
@@ -40,7 +40,7 @@ def coarsen(x: Tensor, description: Description, factor: int, have: int = 1) -> 
     restrict = partial(
         _restrict_each, offsets=[f.offset for f in description.fields], factor=factor
     )
-    return over_valid(restrict, x) if description.masked else restrict(x)
+    return average_valid(restrict, x) if description.masked else restrict(x)
 
 
 def coarsen_description(description: Description, factor: int) -> Description:

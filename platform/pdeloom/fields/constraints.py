@@ -16,7 +16,7 @@ from pdeloom.fields.coarsening import CENTRE, cell_average, face_offsets, is_sta
 from pdeloom.fields.description import Description
 from pdeloom.fields.interpolation import interpolate_cells, interpolate_faces, repeat_cells
 from pdeloom.fields.operators import curl, flux_update, precise
-from pdeloom.fields.promises import Corrector
+from pdeloom.fields.projection import Projection
 
 
 def refine_cells(x: Tensor, detail: Tensor, factor: int, periodic: Sequence[bool]) -> Tensor:
@@ -68,7 +68,7 @@ class Constraint(ABC):
         """The next fields, on the grid of `x`."""
 
     @abstractmethod
-    def as_projection(self, start: Tensor, others: Corrector | None) -> Corrector:
+    def as_projection(self, start: Tensor, others: Projection | None) -> Projection:
         """The same constraint for whole frames that follow `start`, added to the `others`."""
 
     @abstractmethod
@@ -109,10 +109,10 @@ class FluxConstraint(Constraint):
         changed = _pick(precise(x), dim, self._free) + precise(change)
         return _pick(torch.cat([moved, changed], dim), dim, self._order)
 
-    def as_projection(self, start: Tensor, others: Corrector | None) -> Corrector:
+    def as_projection(self, start: Tensor, others: Projection | None) -> Projection:
         means = start.flatten(2).mean(2).unbind(1)
         kept = [mean * torch.nan if n in self._free else mean for n, mean in enumerate(means)]
-        return replace(others or Corrector(None, None, None), means=torch.stack(kept, 1))
+        return replace(others or Projection(None, None, None), means=torch.stack(kept, 1))
 
     def refine(self, x: Tensor, output: Tensor, factor: int, mask: bool = True) -> Tensor:
         return refine_cells(x, output, factor, self._periodic)
@@ -149,8 +149,8 @@ class CurlConstraint(Constraint):
     def update(self, x: Tensor, output: Tensor) -> Tensor:
         return precise(x) + curl(output, self._spacing)
 
-    def as_projection(self, start: Tensor, others: Corrector | None) -> Corrector:
-        others, means = others or Corrector(None, None, None), start.flatten(2).mean(2)
+    def as_projection(self, start: Tensor, others: Projection | None) -> Projection:
+        others, means = others or Projection(None, None, None), start.flatten(2).mean(2)
         return replace(others, means=means, solenoidal=([0, 1],), spacing=tuple(self._spacing))
 
     def refine(self, x: Tensor, output: Tensor, factor: int, mask: bool = True) -> Tensor:

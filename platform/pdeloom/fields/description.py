@@ -87,7 +87,7 @@ class Grid(Settings):
         return "mesh" if self.mesh else get_args(Domain)[self.ndim - 1]
 
     @property
-    def spelled_kind(self) -> str:
+    def formatted_kind(self) -> str:
         return f"a {self.dimensions}D {'mesh' if self.mesh else 'grid'}"
 
     @property
@@ -143,7 +143,7 @@ class Field(Quantity):
     # Which of `conserved` and `bounds` the import has inferred, and nobody has stated.
     inferred: tuple[Literal["conserved", "bounds"], ...] = ()
 
-    def spelled_bounds(self, low: float | None, high: float | None) -> list[str]:
+    def format_bounds(self, low: float | None, high: float | None) -> list[str]:
         ends = (("≥", low), ("≤", high))
         return [f"{self.name} {sign} {end:.9g}" for sign, end in ends if end is not None]
 

@@ -53,7 +53,7 @@ def interpolate_faces(vector: Tensor, factor: int, ndim: int) -> Tensor:
     return torch.cat(components, -ndim - 1)
 
 
-def interpolate_waves(x: Tensor, factor: int, dim: int, offset: float) -> Tensor:
+def interpolate_fourier(x: Tensor, factor: int, dim: int, offset: float) -> Tensor:
     """Fourier interpolation along a periodic axis. The offset within a cell stays the same."""
     size, modes = x.shape[dim], torch.fft.rfft(precise(x).movedim(dim, -1), norm="forward")
     k = torch.arange(modes.shape[-1], device=x.device)

@@ -12,7 +12,7 @@ from torch import Tensor
 from pdeloom.fields.description import Description
 
 
-def over_valid(linear: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+def average_valid(linear: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """Apply an averaging operator, such as coarsening, to valid points only; NaN if none."""
     valid = ~x.isnan()
     share = linear(valid.to(x.dtype))

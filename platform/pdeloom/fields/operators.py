@@ -34,7 +34,7 @@ def divergence(vector: Tensor, spacing: Sequence[float]) -> Tensor:
     return sum(rest, first)
 
 
-def without_divergence(vector: Tensor, spacing: Sequence[float]) -> Tensor:
+def project_divergence_free(vector: Tensor, spacing: Sequence[float]) -> Tensor:
     """Project a vector [..., axis, x(, y)] onto divergence-free fields, preserving its mean."""
     ndim, vector, unit = len(spacing), precise(vector), spacing[0]
     dims, shape = tuple(range(-ndim, 0)), tuple(vector.shape[-ndim:])

@@ -14,8 +14,8 @@ from pdeloom.fields.coarsening import (
     is_staggered,
 )
 from pdeloom.fields.description import Description
-from pdeloom.fields.interpolation import interpolate_cells, interpolate_faces, interpolate_waves
-from pdeloom.fields.masks import over_valid
+from pdeloom.fields.interpolation import interpolate_cells, interpolate_faces, interpolate_fourier
+from pdeloom.fields.masks import average_valid
 
 
 def resample(x: Tensor, stored: Description, have: int, want: int) -> Tensor:
@@ -27,7 +27,7 @@ def resample(x: Tensor, stored: Description, have: int, want: int) -> Tensor:
     if common < have:
         between = coarsen_description(stored, common)
         interpolate = partial(_interpolate, fine=between, factor=have // common)
-        x = over_valid(interpolate, x) if stored.masked else interpolate(x)
+        x = average_valid(interpolate, x) if stored.masked else interpolate(x)
     return coarsen(x, stored, want // common, common)
 
 
@@ -56,11 +56,11 @@ def refine(x: Tensor, source: Description, factor: int) -> Tensor:
         return x
     if not _uses_fourier(source):
         linear = partial(_interpolate, fine=source, factor=factor)
-        return over_valid(linear, x) if source.masked else linear(x)
+        return average_valid(linear, x) if source.masked else linear(x)
     dim, fields = -source.grid.ndim - 1, []
     for values, field in zip(x.split(1, dim), source.fields, strict=True):
         for axis, at in enumerate(field.offset, dim + 1):
-            values = interpolate_waves(values, factor, axis, at)
+            values = interpolate_fourier(values, factor, axis, at)
         fields.append(values)
     return torch.cat(fields, dim)
 

@@ -10,7 +10,7 @@ import numpy as np
 from pdeloom.fields.description import Description, Symmetry
 
 
-class Turn(NamedTuple):
+class Orientation(NamedTuple):
     """A rotation or reflection: optionally swap the first and last axes, then mirror some.
 
     Vector components transform with the axes, and scalars are multiplied by `sign`.
@@ -25,7 +25,7 @@ class Turn(NamedTuple):
         return -1 if (self.swap + sum(self.mirrors)) % 2 else 1
 
 
-def turns(source: Description) -> Iterator[Turn]:
+def turns(source: Description) -> Iterator[Orientation]:
     """The rotations and reflections that preserve a uniform grid and each field's staggering."""
     grid = source.grid
     square = grid.ndim > 1 and all(
@@ -41,10 +41,12 @@ def turns(source: Description) -> Iterator[Turn]:
         for axis, wraps in enumerate(grid.periodic)
     ]
     choices = ([False, True][: 1 + possible] for possible in (square, *mirrorable))
-    return (Turn(swap, tuple(mirrors)) for swap, *mirrors in product(*choices))
+    return (Orientation(swap, tuple(mirrors)) for swap, *mirrors in product(*choices))
 
 
-def moved(x: np.ndarray, source: Description, turn: Turn, shift: Sequence[int]) -> np.ndarray:
+def moved(
+    x: np.ndarray, source: Description, turn: Orientation, shift: Sequence[int]
+) -> np.ndarray:
     """Rotate or reflect, then shift by whole cells. `x` may be on a coarsening of the grid."""
     axes, result = tuple(range(-source.grid.ndim, 0)), np.empty_like(x)
     given, made = (np.moveaxis(array, axes[0] - 1, 0) for array in (x, result))
@@ -63,7 +65,7 @@ def moved(x: np.ndarray, source: Description, turn: Turn, shift: Sequence[int]) 
     return result
 
 
-def symmetry_of(turn: Turn, shifts: np.ndarray) -> Symmetry:
+def symmetry_of(turn: Orientation, shifts: np.ndarray) -> Symmetry:
     """Encode a boolean array of allowed shifts, which must form a coset, as a `Symmetry`."""
     first = np.argwhere(shifts)[0]
     group = np.roll(shifts, -first, range(shifts.ndim))
@@ -74,17 +76,17 @@ def symmetry_of(turn: Turn, shifts: np.ndarray) -> Symmetry:
     return Symmetry(**turn._asdict(), shift=tuple(first.tolist()), strides=tuple(strides))
 
 
-def moves_of(symmetry: Symmetry, shape: tuple[int, ...]) -> tuple[Turn, np.ndarray]:
+def transforms_of(symmetry: Symmetry, shape: tuple[int, ...]) -> tuple[Orientation, np.ndarray]:
     """The inverse of `symmetry_of`."""
     shifts = np.zeros(shape, bool)
     shifts[symmetry.shift] = True
     for stride in symmetry.strides:
         for doubling in range(math.lcm(*shape).bit_length()):
             shifts |= np.roll(shifts, [cells << doubling for cells in stride], range(len(shape)))
-    return Turn(symmetry.swap, symmetry.mirrors, symmetry.sign), shifts
+    return Orientation(symmetry.swap, symmetry.mirrors, symmetry.sign), shifts
 
 
-def is_same_everywhere(source: Description) -> bool:
+def is_translation_invariant(source: Description) -> bool:
     """Whether the source is known to be translation-invariant. Imported data never are."""
     single_cells = tuple(map(tuple, np.eye(source.grid.ndim, dtype=int).tolist()))
     return any(symmetry.strides == single_cells for symmetry in source.symmetries)

@@ -12,11 +12,11 @@ from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
 from pdeloom.data.writer import Draft
 from pdeloom.importers.arrays import Array, Container, is_numeric
-from pdeloom.importers.convert import convert
-from pdeloom.importers.files import Reference
-from pdeloom.importers.intake import SourceFiles
-from pdeloom.importers.leftovers import LEFT_OUT
+from pdeloom.importers.discovery.files import Reference
 from pdeloom.importers.options import ImportOptions
+from pdeloom.importers.schema.unused_variables import LEFT_OUT
+from pdeloom.importers.streaming.source_files import SourceFiles
+from pdeloom.importers.writing.convert import convert
 
 
 class AuditWarning(UserWarning):

@@ -15,7 +15,7 @@ from pdeloom.data.manifest import Clip
 from pdeloom.fields.description import Description
 from pdeloom.fields.mesh import Mesh
 from pdeloom.fields.views import View, view_of
-from pdeloom.importers.dates import spell_time
+from pdeloom.importers.times.dates import format_time
 
 _COLUMNS, _MAX_FIELDS, _MAX_SOURCES = 5, 6, 8
 # No panel has more pixels than this along an axis, so no more are drawn.
@@ -98,7 +98,7 @@ def _draw(figure: SubFigure, subject: Subject) -> None:
         x, *y = (grid.positions(a, offset[a])[:: stride[a]] for a in range(grid.ndim))
         if y:
             panels = [
-                (_title(n, spell_time(t, whole.clock), seen.note), x, y[0], frame[field].T)
+                (_title(n, format_time(t, whole.clock), seen.note), x, y[0], frame[field].T)
                 for t, frame in zip(*frames(n, _COLUMNS, cut), strict=True)
             ]
         else:

@@ -207,7 +207,7 @@ class ImportOptions(Settings):
         return slice(*cuts[axis])
 
 
-class StartOptions(ImportOptions):
+class PredictionOptions(ImportOptions):
     """For reading a prediction's history: one frame is enough, and the model names the fields."""
 
     known: Description

@@ -33,7 +33,7 @@ class Assessment:
     @property
     def warnings(self) -> list[str]:
         found = [(name, score.warnings()) for name, score in self.scores.items()]
-        found += [(case.reader.name, list(case.cautions)) for case in self.chosen]
+        found += [(case.reader.name, list(case.data_warnings)) for case in self.chosen]
         found += [(name, run.warnings()) for name, run in self.free.items()]
         return [f"'{name}': {warning}" for name, warnings in found for warning in warnings]
 

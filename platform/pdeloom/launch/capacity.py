@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple, Self
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Description
 from pdeloom.training.config import TrainConfig
+from pdeloom.training.dummy_data import micro_batch_gflop
 from pdeloom.training.hardware import BUSY_GPU_GFLOP, no_cuda
-from pdeloom.training.stand_ins import micro_batch_gflop
 
 # These models are small: more processes than this, or more threads in one, gain little on CPUs.
 _USUAL_CPU_WORKERS, _USUAL_THREADS = 4, 8
@@ -27,7 +27,7 @@ class Node(NamedTuple):
     address: str = "127.0.0.1"
 
 
-class Wish(NamedTuple):
+class WorkerRequest(NamedTuple):
     """What some work asks of a cluster. By default, one core, with a GPU if there is one."""
 
     device: str = "auto"
@@ -45,7 +45,7 @@ class Wish(NamedTuple):
         return cls(*asked, config.worker_counts(), gflop)
 
     def patience(self, nodes: Sequence[Node]) -> int:
-        return GROWTH_SECONDS * grows(nodes) if self.wait == "auto" else self.wait
+        return GROWTH_SECONDS * is_autoscaling(nodes) if self.wait == "auto" else self.wait
 
 
 class Allocation(NamedTuple):
@@ -62,16 +62,16 @@ class Allocation(NamedTuple):
         return sum(int(min(n.cpus // self.cpus, n.gpus if self.gpu else math.inf)) for n in nodes)
 
 
-def grows(nodes: Sequence[Node]) -> bool:
+def is_autoscaling(nodes: Sequence[Node]) -> bool:
     """A head that offers no CPU expects workers to join it. Ray tells of no other sign."""
     return any(node.is_head and not node.cpus for node in nodes)
 
 
-def false_gpus(nodes: Sequence[Node]) -> list[str]:
+def unusable_gpus(nodes: Sequence[Node]) -> list[str]:
     return [f"on {node.address}, {node.cuda_problem}" for node in nodes if node.cuda_problem]
 
 
-def allocate(wish: Wish, nodes: Sequence[Node]) -> Allocation:
+def allocate(wish: WorkerRequest, nodes: Sequence[Node]) -> Allocation:
     """The workers to ask for, which may be more than the nodes hold. Refuses unusable GPUs."""
     gpu = _takes_gpus(wish.device, nodes)
     least = Allocation(1, 1.0 if wish.cpus == "auto" else wish.cpus, gpu)
@@ -88,7 +88,7 @@ def allocate(wish: Wish, nodes: Sequence[Node]) -> Allocation:
     return next((one for one in threads if one.room(nodes) >= workers), Allocation(workers, 1, gpu))
 
 
-def shortfall(wish: Wish, wanted: Allocation, nodes: Sequence[Node]) -> str | None:
+def shortfall(wish: WorkerRequest, wanted: Allocation, nodes: Sequence[Node]) -> str | None:
     if (room := wanted.room(nodes)) >= wanted.workers:
         return None
     each = f"{wanted.cpus:g} CPU{' and a GPU' if wanted.gpu else ''}"
@@ -105,7 +105,7 @@ def _takes_gpus(device: str, nodes: Sequence[Node]) -> bool:
         return False
     working = any(node.gpus and not node.cuda_problem for node in nodes)
     # Ray cannot tell an unusable GPU from a working one when it places a worker.
-    if (problems := false_gpus(nodes)) and (working or device == "cuda"):
+    if (problems := unusable_gpus(nodes)) and (working or device == "cuda"):
         raise no_cuda(problems[0])
     return working or device == "cuda"
 

@@ -17,7 +17,7 @@ from pdeloom.data.dataset import Dataset
 from pdeloom.data.generation import generate
 from pdeloom.data.recipe import Recipe
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.launch.capacity import Wish, allocate, false_gpus
+from pdeloom.launch.capacity import WorkerRequest, allocate, unusable_gpus
 from pdeloom.launch.cluster import is_embedded, ray_session
 from pdeloom.launch.sharing import check_shared, check_tracking
 from pdeloom.tracking.server import connect, experiment_id, tracking_uri
@@ -27,7 +27,7 @@ from pdeloom.training.events import Recorder
 from pdeloom.training.hardware import no_cuda
 from pdeloom.training.initial import prepared_plan
 from pdeloom.training.local import train_here
-from pdeloom.training.plan import Plan
+from pdeloom.training.plan import RunPlan
 
 _PACKAGES = ("torch", "ray", "deepspeed", "pyarrow", "pydantic")
 _AGREEMENT = 1e-4
@@ -41,7 +41,7 @@ class Check(NamedTuple):
     detail: str
 
 
-def examine(resources: dict[str, Any]) -> Iterator[Check]:
+def run_checks(resources: dict[str, Any]) -> Iterator[Check]:
     """Run the checks in order, skipping those that depend on one that failed.
 
     `resources` are the config settings that say which workers to ask for.
@@ -95,10 +95,10 @@ def _tracking() -> str:
 def _connect(session: ExitStack, resources: dict[str, Any]) -> str:
     """Connect and wait for the workers, so that later checks see their nodes, not just the head."""
     session.enter_context(ray_session())
-    from pdeloom.launch.nodes import await_workers, survey
+    from pdeloom.launch.nodes import await_workers, list_nodes
 
     await_workers(_resource_request(resources))
-    nodes = survey()
+    nodes = list_nodes()
     cpus, gpus = sum(n.cpus for n in nodes), sum(n.gpus for n in nodes if not n.cuda_problem)
     return f"{len(nodes)} node(s), {cpus:g} CPUs, {gpus:g} GPUs"
 
@@ -116,12 +116,12 @@ def _inspect_node(scratch: Location) -> dict[str, str]:
 def _nodes(scratch: Location, device: str) -> str:
     import ray
 
-    from pdeloom.launch.nodes import start_on, survey
+    from pdeloom.launch.nodes import list_nodes, start_on
 
-    check_tracking(nodes := survey())
+    check_tracking(nodes := list_nodes())
     check_shared([scratch], nodes)
     # An unusable GPU is acceptable on a laptop, but is a fault on a cluster.
-    if device != "cpu" and not is_embedded() and (problems := false_gpus(nodes)):
+    if device != "cpu" and not is_embedded() and (problems := unusable_gpus(nodes)):
         raise no_cuda(problems[0])
     own = _versions()
     for node in nodes:
@@ -134,9 +134,9 @@ def _nodes(scratch: Location, device: str) -> str:
     return "each reaches the storage and has " + ", ".join(f"{k} {v}" for k, v in own.items())
 
 
-def _resource_request(resources: dict[str, Any]) -> Wish:
+def _resource_request(resources: dict[str, Any]) -> WorkerRequest:
     """Request every GPU, even though the test model is too small to need them."""
-    return Wish.of(_config(resources), ())._replace(gflop=lambda: math.inf)
+    return WorkerRequest.of(_config(resources), ())._replace(gflop=lambda: math.inf)
 
 
 def _config(resources: dict[str, Any]) -> TrainConfig:
@@ -154,11 +154,11 @@ def _config(resources: dict[str, Any]) -> TrainConfig:
 
 def _training(scratch: Location, resources: dict[str, Any]) -> str:
     """A few steps on the workers, against the same steps in this process on its CPU."""
-    from pdeloom.launch.nodes import survey
+    from pdeloom.launch.nodes import list_nodes
     from pdeloom.launch.ray_train import train_on_ray
 
     dataset, config = generate(_RECIPE, scratch / "data"), _config(resources)
-    given = allocate(_resource_request(resources), survey())
+    given = allocate(_resource_request(resources), list_nodes())
     config = config.replace(workers=given.workers)
     one, many = (prepared_plan(config, [dataset], scratch / name) for name in ("one", "many"))
     train_here(one)
@@ -170,7 +170,7 @@ def _training(scratch: Location, resources: dict[str, Any]) -> str:
     return f"{how} match one process to {gap:.0e}"
 
 
-def _prediction(plan: Plan, dataset: Dataset) -> np.ndarray:
+def _prediction(plan: RunPlan, dataset: Dataset) -> np.ndarray:
     last = Checkpoints(Location.of(plan.folder)).latest(print)
-    emulator = Emulator.with_weights(last.blueprint, last.weights)
+    emulator = Emulator.with_weights(last.model_config, last.weights)
     return np.asarray(emulator.rollout(dataset.trajectories(split="test")[0], 2))

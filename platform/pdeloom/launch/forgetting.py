@@ -12,7 +12,7 @@ from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.evaluate import cases
 from pdeloom.evaluation.overlap import find_overlap
 from pdeloom.evaluation.rollouts import evenly
-from pdeloom.training.plan import Plan, RunData
+from pdeloom.training.plan import RunData, RunPlan
 
 # A source has got worse if its error has grown by this factor.
 _WORSE = 1.2
@@ -33,7 +33,7 @@ def seen_by_ancestors(card: Card, data: RunData, *splits: str) -> Iterator[str]:
                 )
 
 
-def degraded_sources(emulator: Emulator, plan: Plan, data: RunData) -> dict[str, str]:
+def degraded_sources(emulator: Emulator, plan: RunPlan, data: RunData) -> dict[str, str]:
     """A warning for each source that an ancestor was scored on, and that this model does worse.
 
     Each is scored again as the nearest such ancestor was.
@@ -57,7 +57,7 @@ def degraded_sources(emulator: Emulator, plan: Plan, data: RunData) -> dict[str,
     return found
 
 
-def _reopened(uri: str, digest: str, name: str, plan: Plan) -> SourceReader | None:
+def _reopened(uri: str, digest: str, name: str, plan: RunPlan) -> SourceReader | None:
     """A card is untrusted, so only local datasets and those in the run's storage are opened."""
     if "://" not in uri or uri.startswith(f"{plan.storage}/"):
         with suppress(UsageError, OSError):
@@ -77,13 +77,13 @@ def _compared(
             error, still = (now.error("nrmse", who).mean() for who in ("model", "persistence"))
             if error <= _WORSE * before["nrmse"] and not before["nrmse"] < still <= error:
                 return None
-            trained = reader.name in emulator.blueprint.trained_on
+            trained = reader.name in emulator.model_config.trained_on
             return (
                 f"It has got worse in this training: its {split} nRMSE went from "
                 f"{before['nrmse']:.3g} to {error:.3g}, and persistence has {still:.3g}. "
                 f"{'Give it a larger weight, or train longer.' if trained else way_out}"
             )
-    if reader is not None and reader.name in emulator.blueprint.trained_on:
+    if reader is not None and reader.name in emulator.model_config.trained_on:
         return None
     return (
         f"It was not trained on this time, and could not be scored, so it may be worse. {way_out}"

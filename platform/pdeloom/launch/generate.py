@@ -11,8 +11,8 @@ from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
 from pdeloom.data.generation import generate
 from pdeloom.data.recipe import Recipe
-from pdeloom.data.shard_task import Receipt, ShardTask
-from pdeloom.launch.capacity import Wish
+from pdeloom.data.shard_task import ShardRecord, ShardTask
+from pdeloom.launch.capacity import WorkerRequest
 from pdeloom.launch.cluster import ray_session
 
 # A GPU worker exits after each task to free its memory. Grouping shards amortises the restart.
@@ -35,15 +35,17 @@ def generate_on_ray(
     return generate(recipe, uri, overwrite, partial(_run_on_ray, workers=workers, device=device))
 
 
-def _run_on_ray(tasks: Sequence[ShardTask], workers: int | None, device: str) -> Iterator[Receipt]:
+def _run_on_ray(
+    tasks: Sequence[ShardTask], workers: int | None, device: str
+) -> Iterator[ShardRecord]:
     with ray_session():
         import ray
 
-        from pdeloom.launch.nodes import await_workers, survey
+        from pdeloom.launch.nodes import await_workers, list_nodes
 
-        given = await_workers(Wish(device))
+        given = await_workers(WorkerRequest(device))
         gpus = int(given.gpu)
-        size = math.ceil(len(tasks) / (_TASKS_PER_GPU * given.room(survey()))) if gpus else 1
+        size = math.ceil(len(tasks) / (_TASKS_PER_GPU * given.room(list_nodes()))) if gpus else 1
         solve = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=gpus)(_solve)
         device = "cuda" if gpus else "cpu"
         waiting = (tasks[first : first + size] for first in range(0, len(tasks), size))
@@ -67,5 +69,5 @@ def _run_on_ray(tasks: Sequence[ShardTask], workers: int | None, device: str) ->
                 ray.cancel(reference, force=True)
 
 
-def _solve(tasks: Sequence[ShardTask], device: str) -> list[Receipt]:
+def _solve(tasks: Sequence[ShardTask], device: str) -> list[ShardRecord]:
     return [task.solve(device) for task in tasks]

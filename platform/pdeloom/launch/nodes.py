@@ -10,14 +10,14 @@ import ray
 from pdeloom.base.cuda import cuda_problem
 from pdeloom.base.errors import RunError, StoppedError
 from pdeloom.base.progress import console
-from pdeloom.launch.capacity import Allocation, Node, Wish, allocate, refusal, shortfall
+from pdeloom.launch.capacity import Allocation, Node, WorkerRequest, allocate, refusal, shortfall
 
 T = TypeVar("T")
 
 _cuda_problems: dict[str, str | None] = {}
 
 
-def survey() -> list[Node]:
+def list_nodes() -> list[Node]:
     """The live nodes. CUDA is tested on a node with GPUs the first time that it is seen."""
     nodes = []
     for found in (node for node in ray.nodes() if node["Alive"]):
@@ -47,7 +47,7 @@ def start_on(node: Node, work: Callable[..., Any], *arguments: Any) -> Any:
     return task.options(scheduling_strategy=there).remote(*arguments)
 
 
-def on_a_worker(wish: Wish, work: Callable[..., T], *arguments: Any) -> T:
+def run_on_worker(wish: WorkerRequest, work: Callable[..., T], *arguments: Any) -> T:
     """Run a function with the CPUs and GPU of one requested worker, and return its result."""
     return ray.get(worker_task(await_workers(wish._replace(workers=1)), work).remote(*arguments))
 
@@ -60,7 +60,7 @@ def worker_task(given: Allocation, work: Callable[..., Any], **options: Any) -> 
 
 
 def await_workers(
-    wish: Wish,
+    wish: WorkerRequest,
     say: Callable[[str], None] = console.print,
     wants_stop: Callable[[], bool] = lambda: False,
 ) -> Allocation:
@@ -68,7 +68,7 @@ def await_workers(
     began, asked = time.monotonic(), None
     with ExitStack() as demands:
         while True:
-            nodes = survey()
+            nodes = list_nodes()
             wanted, patience = allocate(wish, nodes), wish.patience(nodes)
             if not (lacking := shortfall(wish, wanted, nodes)):
                 return wanted

@@ -15,18 +15,18 @@ from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
-from pdeloom.base.errors import RunError, StoppedError, lacks_memory
+from pdeloom.base.errors import RunError, StoppedError, is_out_of_memory
 from pdeloom.base.source_code import code_in_memory
 from pdeloom.base.storage import Location, redact
 from pdeloom.base.threads import thread_settings
-from pdeloom.launch.capacity import GROWTH_SECONDS, Allocation, Wish
-from pdeloom.launch.nodes import await_workers, survey, worker_task
+from pdeloom.launch.capacity import GROWTH_SECONDS, Allocation, WorkerRequest
+from pdeloom.launch.nodes import await_workers, list_nodes, worker_task
 from pdeloom.launch.process_group import NodeAddressConfig
 from pdeloom.launch.relay import POLL_SECONDS, start_relay
 from pdeloom.launch.worker import work, work_alone
 from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.events import Event, Reporter
-from pdeloom.training.plan import Plan, RunData
+from pdeloom.training.plan import RunData, RunPlan
 
 # Workers that have a place start well within this time.
 _START_SECONDS = 120
@@ -39,9 +39,13 @@ class _Trainer(TorchTrainer):
         return [callback for callback in callbacks if not isinstance(callback, DatasetsCallback)]
 
 
-def train_on_ray(plan: Plan, reporter: Reporter) -> None:
+def train_on_ray(plan: RunPlan, reporter: Reporter) -> None:
     config, checkpoints = plan.config, Checkpoints(Location.of(plan.folder))
-    wish, failures, saved = Wish.of(config, RunData(plan).descriptions), 0, checkpoints.steps()[-1]
+    wish, failures, saved = (
+        WorkerRequest.of(config, RunData(plan).descriptions),
+        0,
+        checkpoints.steps()[-1],
+    )
     relay = start_relay()
 
     def say(message: str) -> None:
@@ -51,13 +55,13 @@ def train_on_ray(plan: Plan, reporter: Reporter) -> None:
         while True:
             given = await_workers(wish, say, reporter.wants_stop)
             # Other runs may hold the workers' places for now, and a cluster may grow for them.
-            queueing = _START_SECONDS + wish.patience(survey())
+            queueing = _START_SECONDS + wish.patience(list_nodes())
             os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(queueing)
             if (error := _attempt(plan, given, relay, reporter)) is None:
                 return
             if final := ray.get(relay.failure.remote()):
                 raise final
-            if lacks_memory(error):
+            if is_out_of_memory(error):
                 raise config.out_of_memory()
             # A week on spot machines meets many losses: only those without progress count.
             newest = checkpoints.steps()[-1]
@@ -71,13 +75,15 @@ def train_on_ray(plan: Plan, reporter: Reporter) -> None:
             wish = wish._replace(
                 workers=given.workers,
                 device="cuda" if given.gpu else "cpu",
-                wait=wish.patience(survey()) or GROWTH_SECONDS,
+                wait=wish.patience(list_nodes()) or GROWTH_SECONDS,
             )
     finally:
         ray.kill(relay)
 
 
-def _attempt(plan: Plan, given: Allocation, relay: Any, reporter: Reporter) -> BaseException | None:
+def _attempt(
+    plan: RunPlan, given: Allocation, relay: Any, reporter: Reporter
+) -> BaseException | None:
     """One start of the workers, whose events are passed on as they come. Returns what ended it."""
     arguments = {"plan": plan.model_dump_json(), "relay": relay, "threads": max(1, int(given.cpus))}
     arguments["code"] = code_in_memory(plan.config.imports)
@@ -100,7 +106,7 @@ def _attempt(plan: Plan, given: Allocation, relay: Any, reporter: Reporter) -> B
 
 
 @contextmanager
-def _as_task(plan: Plan, given: Allocation, arguments: dict[str, Any]) -> Iterator[Future[None]]:
+def _as_task(plan: RunPlan, given: Allocation, arguments: dict[str, Any]) -> Iterator[Future[None]]:
     # `train_on_ray` counts the losses and starts it again.
     once = worker_task(given, work_alone, max_retries=0)
     task = once.remote(arguments, "cuda" if given.gpu else "cpu")
@@ -112,7 +118,7 @@ def _as_task(plan: Plan, given: Allocation, arguments: dict[str, Any]) -> Iterat
 
 @contextmanager
 def _under_ray_train(
-    plan: Plan, given: Allocation, arguments: dict[str, Any]
+    plan: RunPlan, given: Allocation, arguments: dict[str, Any]
 ) -> Iterator[Future[None]]:
     environment = {
         "OMP_NUM_THREADS": str(arguments["threads"]),

@@ -11,21 +11,21 @@ from pdeloom.emulator.emulator import Emulator
 from pdeloom.fields.description import Description
 from pdeloom.launch.launchers import check_single_process
 from pdeloom.loading import load, pinned
-from pdeloom.training.config import OPERATIONAL, FittedConfig, TrainConfig
-from pdeloom.training.fitting import fit
-from pdeloom.training.inheriting import fit_to_parent
-from pdeloom.training.plan import Typed
-from pdeloom.training.reading import read_config
+from pdeloom.training.config import OPERATIONAL, ResolvedConfig, TrainConfig
+from pdeloom.training.config_files import read_config
+from pdeloom.training.fine_tuning import resolve_for_parent
+from pdeloom.training.plan import UserOverrides
+from pdeloom.training.resolving import resolve_config
 from pdeloom.training.sources import DataEntry
 
 
 @dataclass(frozen=True)
 class Request:
-    config: FittedConfig
+    config: ResolvedConfig
     data: list[DataEntry]
     parent: Emulator | None
     storage: Location
-    typed: Typed
+    typed: UserOverrides
 
     @property
     def places(self) -> list[Location]:
@@ -51,11 +51,13 @@ class Request:
         return redact(" ".join([self.config.name, *data, *typed]))[:100]
 
 
-def make_request(reference: str, typed: Typed, allow_import: Iterable[str] = ()) -> Request:
+def make_request(reference: str, typed: UserOverrides, allow_import: Iterable[str] = ()) -> Request:
     return request_for(read_config(reference, typed), typed, allow_import)
 
 
-def request_for(config: TrainConfig, typed: Typed, allow_import: Iterable[str] = ()) -> Request:
+def request_for(
+    config: TrainConfig, typed: UserOverrides, allow_import: Iterable[str] = ()
+) -> Request:
     check_single_process()
     storage = Location.of(storage_root())
     storage.check_reachable()
@@ -63,12 +65,12 @@ def request_for(config: TrainConfig, typed: Typed, allow_import: Iterable[str] =
     config = config.replace(data=[entry.reference for entry in data])
     outlines = [outline for entry in data for outline in entry.outlines]
     if not config.init_from:
-        return Request(fit(config, outlines), data, None, storage, typed)
+        return Request(resolve_config(config, outlines), data, None, storage, typed)
     # An alias may move before the run is resumed or repeated.
     origin = pinned(config.init_from)
     # A config that names a class allows it.
     parent = load(origin, allow_import=[*allow_import, *config.model.imports])
-    fitted = fit_to_parent(config.replace(init_from=origin), parent, outlines, typed)
+    fitted = resolve_for_parent(config.replace(init_from=origin), parent, outlines, typed)
     typed = typed.replace(flags=typed.flags | {"init_from": origin})
     return Request(fitted, data, parent, storage, typed)
 

@@ -15,17 +15,17 @@ from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import save_emulator
 from pdeloom.evaluation.calibration import bands_for
 from pdeloom.evaluation.evaluate import Score, cases
-from pdeloom.evaluation.overlap import mark_training_data
+from pdeloom.evaluation.overlap import hash_training_frames
 from pdeloom.evaluation.picture import rollout_picture
 from pdeloom.launch.forgetting import degraded_sources, seen_by_ancestors
 from pdeloom.tracking.code import code_version
 from pdeloom.tracking.markdown import run_description
 from pdeloom.tracking.run import Run
 from pdeloom.training.checkpoints import Checkpoints, Position
-from pdeloom.training.config import FittedConfig
+from pdeloom.training.config import ResolvedConfig
 from pdeloom.training.group import Group
 from pdeloom.training.hardware import driver_device
-from pdeloom.training.plan import Plan, RunData
+from pdeloom.training.plan import RunData, RunPlan
 from pdeloom.training.validation import free_runs, overall, validate, validation_key
 
 CONFIG_FILE = "config.yaml"
@@ -70,22 +70,24 @@ class Result(NamedTuple):
         }
 
 
-def conclude(plan: Plan, run: Run) -> Result:
+def conclude(plan: RunPlan, run: Run) -> Result:
     config, folder, data = plan.config, Location.of(plan.folder), RunData(plan)
     last = Checkpoints(folder).latest(console.print)
-    emulator = Emulator.with_weights(last.blueprint, last.best or last.weights)
+    emulator = Emulator.with_weights(last.model_config, last.best or last.weights)
     emulator.to(driver_device(config))
     card = _card(plan, run, data, emulator, last.position)
     _set_card(emulator, card)
-    emulator.blueprint = emulator.blueprint.replace(bands=bands_for(emulator, data.readers))
+    emulator.model_config = emulator.model_config.replace(bands=bands_for(emulator, data.readers))
     split = next(
         s for s in ("test", "validation", "train") if all(r.source.clips(s) for r in data.readers)
     )
     chosen = cases(emulator, data.readers, split)
     scores = {case.reader.name: case.score(case.measure()) for case in chosen}
     warnings = [f"'{name}', {split} split: {w}" for name, s in scores.items() for w in s.warnings()]
-    warnings += [f"'{case.reader.name}': {caution}" for case in chosen for caution in case.cautions]
-    warnings += doubts_of_parent(card.parent.card, config) if card.parent else []
+    warnings += [
+        f"'{case.reader.name}': {warning}" for case in chosen for warning in case.data_warnings
+    ]
+    warnings += parent_warnings(card.parent.card, config) if card.parent else []
     warnings += seen_by_ancestors(card, data, "validation") if split != "validation" else ()
     warnings += [
         f"'{name}': In validation, {free.in_words()}. For long rollouts, train with more "
@@ -116,7 +118,7 @@ def conclude(plan: Plan, run: Run) -> Result:
     return Result(run.id, model, picture, split, scores, emulator.card, warnings)
 
 
-def _checkpoint_warnings(position: Position, config: FittedConfig) -> list[str]:
+def _checkpoint_warnings(position: Position, config: ResolvedConfig) -> list[str]:
     """Why the model is not the most accurate checkpoint, or is still the parent."""
     kept = f"step {position.best_step}" if position.best_step else "the parent's weights"
     step, lowest = position.passed_over or (0, math.inf)
@@ -134,7 +136,7 @@ def _checkpoint_warnings(position: Position, config: FittedConfig) -> list[str]:
     return []
 
 
-def _still_improving(plan: Plan, position: Position, model: Location) -> list[str]:
+def _still_improving(plan: RunPlan, position: Position, model: Location) -> list[str]:
     config, now, before = plan.config, position.best_score, position.beaten_score
     if position.best_step != position.step or not now or not before or now > _IMPROVING * before:
         return []
@@ -148,7 +150,7 @@ def _still_improving(plan: Plan, position: Position, model: Location) -> list[st
     ]
 
 
-def doubts_of_parent(parent: Card, config: FittedConfig) -> list[str]:
+def parent_warnings(parent: Card, config: ResolvedConfig) -> list[str]:
     """Warn if the parent has a preset's name, but was trained on other data or frames."""
     if not parent.retargeted or parent.name not in presets("config"):
         return []
@@ -161,10 +163,10 @@ def doubts_of_parent(parent: Card, config: FittedConfig) -> list[str]:
 
 
 def _set_card(emulator: Emulator, card: Card) -> None:
-    emulator.blueprint = emulator.blueprint.replace(card=card)
+    emulator.model_config = emulator.model_config.replace(card=card)
 
 
-def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Position) -> Card:
+def _card(plan: RunPlan, run: Run, data: RunData, emulator: Emulator, position: Position) -> Card:
     config, parent = plan.config, emulator.card.parent
     stage = config.stages[position.stage]
     factor = config.validated_factor(stage, emulator.model.resolutions)
@@ -193,11 +195,11 @@ def _card(plan: Plan, run: Run, data: RunData, emulator: Emulator, position: Pos
         validation_factor=factor if found else None,
         validation_key=validation_key(config, stage, data.readers, factor),
         parent=parent and parent.replace(reference=redact(str(config.init_from))),
-        trained_frames=mark_training_data([(r, data.training_clips(r)) for r in data.readers]),
+        trained_frames=hash_training_frames([(r, data.training_clips(r)) for r in data.readers]),
     )
 
 
-def _data_records(plan: Plan, data: RunData) -> Iterator[DataRecord]:
+def _data_records(plan: RunPlan, data: RunData) -> Iterator[DataRecord]:
     for dataset in plan.datasets:
         root = Location.of(dataset.uri)
         readers = [reader for reader in data.readers if reader.root == root]

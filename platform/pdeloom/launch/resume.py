@@ -16,13 +16,13 @@ from pdeloom.launch.result import Result
 from pdeloom.launch.run import PLAN_FILE, continue_run, run_folder
 from pdeloom.tracking.server import connect, tracking_uri
 from pdeloom.tracking.sync import alive_elsewhere, sync
-from pdeloom.training.config import OPERATIONAL, FittedConfig, TrainConfig
-from pdeloom.training.plan import Plan, Typed
-from pdeloom.training.reading import read_config, read_settings
+from pdeloom.training.config import OPERATIONAL, ResolvedConfig, TrainConfig
+from pdeloom.training.config_files import read_config, read_settings
+from pdeloom.training.plan import RunPlan, UserOverrides
 
 
 def resume_run(
-    run_id: str, reference: str | None, typed: Typed, allow_import: Sequence[str] = ()
+    run_id: str, reference: str | None, typed: UserOverrides, allow_import: Sequence[str] = ()
 ) -> Result:
     client = connect()
     plan = resumed_plan(client, run_id, reference, typed, allow_import)
@@ -33,22 +33,22 @@ def resumed_plan(
     client: MlflowClient,
     run_id: str,
     reference: str | None,
-    typed: Typed,
+    typed: UserOverrides,
     allow_import: Sequence[str] = (),
-) -> Plan:
+) -> RunPlan:
     """The run's stored plan, with only those changes that leave its numbers as they are."""
     plan = _stored_plan(client, run_id)
     if reference is None:
         document = plan.config.model_dump(mode="json")
         apply_overrides(document, typed.overrides)
         document |= typed.flags
-        wanted = FittedConfig.parse(document, f"run {run_id}")
+        wanted = ResolvedConfig.parse(document, f"run {run_id}")
         _check_code(wanted, [*allow_import, *_named_code(dict(typed.assignments))], run_id)
     else:
         # What was typed at the start still holds, so that it need not be typed again.
         overrides = (*plan.typed.overrides, *typed.overrides)
         flags = {key: value for key, value in plan.typed.flags.items() if key not in OPERATIONAL}
-        again = Typed(overrides=overrides, flags=flags | typed.flags)
+        again = UserOverrides(overrides=overrides, flags=flags | typed.flags)
         # The stored overrides are not the user's word of today, so they allow no import.
         allowed = [*allow_import, *_named_code(read_settings(reference, typed))]
         _check_code(read_config(reference, again), allowed, run_id)
@@ -82,7 +82,7 @@ def _named_code(setting: Any) -> list[str]:
     return [setting] if isinstance(setting, str) and REFERENCE.fullmatch(setting) else []
 
 
-def _stored_plan(client: MlflowClient, run_id: str) -> Plan:
+def _stored_plan(client: MlflowClient, run_id: str) -> RunPlan:
     sync(client)
     try:
         run = client.get_run(run_id)
@@ -99,10 +99,10 @@ def _stored_plan(client: MlflowClient, run_id: str) -> Plan:
     folder.check_reachable()
     if not (folder / PLAN_FILE).exists():
         raise UsageError(f"Run {run_id} has nothing to resume in {folder}. Start a new run.")
-    return Plan.read(folder / PLAN_FILE)
+    return RunPlan.read(folder / PLAN_FILE)
 
 
-def _moved(plan: Plan, wanted: TrainConfig) -> tuple[Any, ...]:
+def _moved(plan: RunPlan, wanted: TrainConfig) -> tuple[Any, ...]:
     datasets = [open_dataset(reference) for reference in wanted.data]
     before, now = ([data.digest for data in group] for group in (plan.datasets, datasets))
     if before != now:

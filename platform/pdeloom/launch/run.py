@@ -17,14 +17,14 @@ from pdeloom.data.dataset import Dataset
 from pdeloom.data.generation import generate, run_here
 from pdeloom.fields.description import Description
 from pdeloom.launch.callbacks import Callbacks
-from pdeloom.launch.capacity import Wish, false_gpus
+from pdeloom.launch.capacity import WorkerRequest, unusable_gpus
 from pdeloom.launch.cluster import ray_session
 from pdeloom.launch.forgetting import seen_by_ancestors
 from pdeloom.launch.generate import generate_on_ray
 from pdeloom.launch.launchers import check_single_process
 from pdeloom.launch.monitor import Listener, Monitor
 from pdeloom.launch.request import Request
-from pdeloom.launch.result import CONFIG_FILE, Result, conclude, doubts_of_parent
+from pdeloom.launch.result import CONFIG_FILE, Result, conclude, parent_warnings
 from pdeloom.launch.sharing import check_shared, check_tracking
 from pdeloom.tracking.run import Run
 from pdeloom.tracking.server import connect, experiment_id, registered_name
@@ -36,7 +36,7 @@ from pdeloom.training.group import Group
 from pdeloom.training.hardware import local_device
 from pdeloom.training.initial import initial_emulator, prepare
 from pdeloom.training.loop import Trainer
-from pdeloom.training.plan import Plan, RunData
+from pdeloom.training.plan import RunData, RunPlan
 
 PLAN_FILE, FOLDER_TAG = "plan.json", "pdeloom.folder"
 
@@ -52,7 +52,7 @@ def start_run(
     experiment = experiment_of(client, request)
     with workers_for(config, request.descriptions, request.places):
         datasets = open_data(request)
-        draft = Plan.of(config, datasets, request.storage, request.typed)
+        draft = RunPlan.of(config, datasets, request.storage, request.typed)
         data = RunData(draft)
         for line in _startup_notes(request, data):
             console.print(line)
@@ -62,7 +62,7 @@ def start_run(
             card = emulator.card.replace(parent=emulator.card.parent.replace(reference=reference))
             for warning in seen_by_ancestors(card, data, "validation", "test"):
                 console.print(f"Warning: {warning}")
-        kept = {r.name: emulator.blueprint.kept(emulator.known(r.name)) for r in data.readers}
+        kept = {r.name: emulator.model_config.kept(emulator.known(r.name)) for r in data.readers}
         lines = [
             f"Enforced for '{name}': {', '.join(some)}." for name, some in kept.items() if some
         ]
@@ -84,7 +84,7 @@ def start_run(
 
 
 def continue_run(
-    client: MlflowClient, run_id: str, plan: Plan, listener: Listener | None = None
+    client: MlflowClient, run_id: str, plan: RunPlan, listener: Listener | None = None
 ) -> Result:
     check_single_process()
     sources = RunData(plan).descriptions  # refuses a dataset that has changed
@@ -124,17 +124,17 @@ def workers_for(
         yield
         return
     with ray_session(code_files(config.imports)):
-        from pdeloom.launch.nodes import await_workers, survey
+        from pdeloom.launch.nodes import await_workers, list_nodes
 
-        check_tracking(survey())
-        await_workers(Wish.of(config, sources))
-        check_shared(places, nodes := survey())
-        if config.device == "auto" and (problems := false_gpus(nodes)):
+        check_tracking(list_nodes())
+        await_workers(WorkerRequest.of(config, sources))
+        check_shared(places, nodes := list_nodes())
+        if config.device == "auto" and (problems := unusable_gpus(nodes)):
             console.print(f"Training on CPUs. Ray reports a GPU, but {problems[0]}.")
         yield
 
 
-def train_plan(plan: Plan, reporter: Reporter) -> None:
+def train_plan(plan: RunPlan, reporter: Reporter) -> None:
     if plan.config.engine == "plain":
         Trainer(plan, Engine, Group(local_device(plan.config.device)), reporter).run()
     else:
@@ -146,13 +146,14 @@ def train_plan(plan: Plan, reporter: Reporter) -> None:
 def _startup_notes(request: Request, data: RunData) -> Iterator[str]:
     """What the run starts from and what is wrong with its data, printed before it trains."""
     if request.parent is not None:
-        trained = request.parent.blueprint.trained_on
+        trained = request.parent.model_config.trained_on
         where = ", ".join(dataset.uri for dataset in request.parent.card.datasets) or "unknown data"
         yield redact(
             f"Parent: {request.config.init_from}, trained on {', '.join(trained)} in {where}."
         )
         yield from (
-            f"Warning: {doubt}" for doubt in doubts_of_parent(request.parent.card, request.config)
+            f"Warning: {warning}"
+            for warning in parent_warnings(request.parent.card, request.config)
         )
     yield from request.config.model.notes(data.descriptions)
     if request.config.crop:
@@ -164,7 +165,7 @@ def _startup_notes(request: Request, data: RunData) -> Iterator[str]:
         yield from (f"Warning: '{reader.name}': {finding}" for finding in reader.source.findings)
 
 
-def _train(plan: Plan, run: Run, listener: Listener | None) -> Result:
+def _train(plan: RunPlan, run: Run, listener: Listener | None) -> Result:
     callbacks = Callbacks(plan.config.callbacks, run.id, listener)
     monitor = Monitor(run, plan.config, callbacks)
     try:

@@ -7,14 +7,14 @@ from pathlib import Path
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.data.manifest import FILE_NAME
-from pdeloom.launch.capacity import Node, grows
+from pdeloom.launch.capacity import Node, is_autoscaling
 from pdeloom.tracking.server import registry_uri, tracking_uri
 
 
 def check_tracking(nodes: Sequence[Node]) -> None:
     stores = {"MLFLOW_TRACKING_URI": tracking_uri(), "MLFLOW_REGISTRY_URI": registry_uri()}
     for variable, uri in stores.items():
-        if uri.startswith("sqlite:") and (len(nodes) > 1 or grows(nodes)):
+        if uri.startswith("sqlite:") and (len(nodes) > 1 or is_autoscaling(nodes)):
             raise UsageError(
                 "This cluster has several nodes, and MLflow's records would be in a sqlite file "
                 f"that is lost with one of them. Set {variable} to an MLflow server."

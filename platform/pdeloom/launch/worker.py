@@ -14,7 +14,7 @@ from pdeloom.training.events import Event
 from pdeloom.training.group import Group
 from pdeloom.training.hardware import keep_freed_memory, local_device
 from pdeloom.training.loop import Trainer
-from pdeloom.training.plan import Plan
+from pdeloom.training.plan import RunPlan
 
 
 def work(arguments: dict[str, Any]) -> None:
@@ -39,7 +39,7 @@ def _train(arguments: dict[str, Any], engine: type[Engine], device: torch.device
         reporter.start()
         outage.say = lambda message: reporter.report(Event(-1, message=message))
     try:
-        Trainer(Plan.model_validate_json(arguments["plan"]), engine, group, reporter).run()
+        Trainer(RunPlan.model_validate_json(arguments["plan"]), engine, group, reporter).run()
     except (UsageError, RunError) as error:
         reporter.close()
         ray.get(relay.fail.remote(error))

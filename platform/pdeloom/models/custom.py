@@ -32,7 +32,7 @@ class CustomArchitecture(Architecture):
         kind = self._class()
         return kind.domains if issubclass(kind, Model) else ("1D", "2D", "3D", "mesh")
 
-    def fitted(self, sources: Sequence[Description]) -> Self:
+    def resolved(self, sources: Sequence[Description]) -> Self:
         """With plain defaults written out, so that a saved model outlives a change of them."""
         kind = self._class()
         defaults = {

@@ -32,10 +32,10 @@ def usual_factor(sources: Sequence[Description]) -> int:
     return min(possible_factors(sources)[1:], key=lambda r: abs(math.log(r / ideal)), default=1)
 
 
-def fitted_factor(sources: Sequence[Description], asked: int | Literal["auto"]) -> int:
+def resolved_factor(sources: Sequence[Description], asked: int | Literal["auto"]) -> int:
     """Refuses sources that differ in dimension, or that the factor does not coarsen."""
     factor = usual_factor(sources) if asked == "auto" else asked
-    if len({source.grid.spelled_kind for source in sources}) > 1:
+    if len({source.grid.formatted_kind for source in sources}) > 1:
         listed = ", ".join(
             f"'{s.name}' is {s.grid.dimensions}D{' (a mesh)' * bool(s.grid.mesh)}" for s in sources
         )

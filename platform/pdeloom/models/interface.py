@@ -13,7 +13,7 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.settings import Settings
 from pdeloom.base.source_code import code_digest
 from pdeloom.fields.description import Description, Domain
-from pdeloom.fields.promises import Corrector
+from pdeloom.fields.projection import Projection
 from pdeloom.models.noise import Noise, noisy_frames
 
 
@@ -48,7 +48,7 @@ class Context:
         inputs: Normalised, on the grid that the model reads, as `description.channels` lists them.
         valid: For data with a mask, the points that hold values, on the grid that it reads.
         valid_written: The same on the grid that it writes.
-        corrector: What `corrected` applies.
+        projection: What `corrected` applies.
         units: The way back from normalised values.
         points: A mesh's positions and quadrature weights.
         origins: In training on crops, where each begins on the stored grid.
@@ -62,14 +62,14 @@ class Context:
     inputs: Float[Tensor, "batch *grid channel"] | None = None
     valid: Bool[Tensor, "batch field *grid"] | None = None
     valid_written: Bool[Tensor, "batch field *written"] | None = None
-    corrector: Corrector | None = None
+    projection: Projection | None = None
     units: Units | None = None
     points: Points | None = None
     origins: Int[Tensor, "batch axis"] | None = None
 
     def corrected(self, frame: Float[Tensor, "batch field *written"]) -> Tensor:
         """A predicted `frame` as the next step should read it: constrained, and 0 if masked."""
-        return frame if self.corrector is None else self.corrector(frame)
+        return frame if self.projection is None else self.projection(frame)
 
     def with_noise(
         self, frames: Float[Tensor, "batch time field *written"], noise: Noise
@@ -172,7 +172,7 @@ class Architecture(Settings):
         return None
 
     @property
-    def takes_any_source(self) -> bool:
+    def is_zero_shot(self) -> bool:
         """Whether its weights are the same whatever sources it is built for."""
         return False
 
@@ -188,14 +188,14 @@ class Architecture(Settings):
         """The form in which it treats a crop as it does the whole grid, if it has one."""
         return None
 
-    def fitted_to(self, sources: Sequence[Description]) -> Self:
-        """As `fitted`, for sources whose domains have yet to be checked."""
+    def resolved_for(self, sources: Sequence[Description]) -> Self:
+        """As `resolved`, for sources whose domains have yet to be checked."""
         for source in (source for source in sources if source.grid.kind not in self.domains):
             others = "mesh-quick, or model.type=lattice, lno or transolver"
             if not source.grid.mesh:
                 others = "lnop-quick, or model.type=lattice, lno, fno, munet or hre"
             raise UsageError(
-                f"'{source.name}' is on {source.grid.spelled_kind}, which this {self.type} does "
+                f"'{source.name}' is on {source.grid.formatted_kind}, which this {self.type} does "
                 f"not take. Train {others}."
             )
         if len({(s.grid.dimensions == 3) for s in sources}) > 1:
@@ -203,9 +203,9 @@ class Architecture(Settings):
             raise UsageError(
                 f"A model of 3D data takes no others, but {listed}. Train on them apart."
             )
-        return self.fitted(sources)
+        return self.resolved(sources)
 
-    def fitted(self, sources: Sequence[Description]) -> Self:
+    def resolved(self, sources: Sequence[Description]) -> Self:
         """These settings with every `auto` decided. Refuses sources that the model cannot take."""
         return self
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.constraints import Constraint, CurlConstraint
-from pdeloom.fields.promises import Corrector
+from pdeloom.fields.projection import Projection
 from pdeloom.models.interface import Context, Model
 from pdeloom.models.noise import Noise, noisy_latents
 
@@ -22,7 +22,7 @@ class State:
     frames: Float[Tensor, "batch time field *grid"]
     context: Context
     # What each new frame is projected with, so that it keeps the constraints.
-    corrector: Corrector | None
+    projection: Projection | None
     # The network's own: what it computes once for a rollout, or keeps between its steps.
     cache: Any = None
     latents: Float[Tensor, "batch *grid latent"] | None = None
@@ -63,7 +63,7 @@ class AutoregressiveModel(Model):
         return state.constraint.update(frames, potential * context.change.mean())
 
     def encode(self, history: Float[Tensor, "batch time field *grid"], context: Context) -> State:
-        return State(history, context, context.corrector, self.rollout_cache(history, context))
+        return State(history, context, context.projection, self.rollout_cache(history, context))
 
     def encode_with_noise(self, history: Tensor, context: Context, noise: Noise) -> State:
         state = self.encode(history, context)
@@ -76,7 +76,7 @@ class AutoregressiveModel(Model):
         state = replace(state, context=context) if context else state
         frame, latents, cache = self.network_output(state)
         frame = _residual(frame, state) if self.predicts_change else frame
-        frame = frame if state.corrector is None else state.corrector(frame)
+        frame = frame if state.projection is None else state.projection(frame)
         return replace(
             state,
             frames=torch.cat([state.frames[:, 1:], frame[:, None]], 1),

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pdeloom.base.settings import Settings
 from pdeloom.data.stream import Batch, ClipShape
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.emulator.stepper import Start, Stepper
+from pdeloom.emulator.stepper import RolloutStart, Stepper
 from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Context, Resolutions
 from pdeloom.objectives.losses import DEFAULT_LOSS, LossContext, LossName, loss_function
@@ -85,12 +85,12 @@ def _super_resolution(given: Sample, stepper: Stepper, s: ObjectiveSettings) -> 
     return Sample(coarse.expand_as(given.history), truth)
 
 
-def _stepped(start: Start, stepper: Stepper, s: ObjectiveSettings) -> Sequence[object]:
+def _stepped(start: RolloutStart, stepper: Stepper, s: ObjectiveSettings) -> Sequence[object]:
     states = stepper.states(start, s.rollout, s.activation_checkpointing, s.pushforward)
     return deque(states, 1 if s.last_only else None)
 
 
-def _encoded(start: Start, stepper: Stepper, s: ObjectiveSettings) -> Sequence[object]:
+def _encoded(start: RolloutStart, stepper: Stepper, s: ObjectiveSettings) -> Sequence[object]:
     return [stepper.first_state(start)]
 
 
@@ -152,7 +152,9 @@ class Objective(nn.Module):
         return self._loss(prediction, truth, context) + latent_loss
 
 
-def _weights(batch: Batch, start: Start, truth: Tensor, areas: Tensor | None) -> Tensor | None:
+def _weights(
+    batch: Batch, start: RolloutStart, truth: Tensor, areas: Tensor | None
+) -> Tensor | None:
     """A value counts by the space that it stands for, and not at all if it is masked or cut off."""
     parts = [truth.isfinite()] if start.context.description.masked else []
     if start.context.points is not None:
@@ -181,7 +183,7 @@ def _cropped(values: Tensor, context: Context, shape: torch.Size) -> Tensor:
     return values[tuple(index)]
 
 
-def _latent_consistency(latents: Tensor, ending: Start, stepper: Stepper) -> Tensor:
+def _latent_consistency(latents: Tensor, ending: RolloutStart, stepper: Stepper) -> Tensor:
     """How far stepped latents lie from those of the true frames, relative to their variance."""
     true = stepper.model.latents(stepper.first_state(ending))
     assert true is not None

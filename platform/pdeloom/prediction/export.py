@@ -45,14 +45,14 @@ class _PhysicalRollout(nn.Module):
         stepper, given = self.stepper, dict(inputs or {})
         given |= {name: one.expand(history.shape[0], -1) for name, one in self.fixed.items()}
         start = stored_history(history, source := stepper.description, stepper.known)
-        frames = torch.stack(list(stepper.unwatched(start, self.steps, given)), 1)
+        frames = torch.stack(list(stepper.unchecked_frames(start, self.steps, given)), 1)
         return source.physical(frames)
 
 
 def export_model(emulator: Emulator, source: str | None, steps: int, ending: str) -> Export:
     """Export a rollout, and verify it on other frames and batch sizes than it was traced with."""
     _check_request(emulator, source, steps, ending)
-    known, kind = emulator.known(source), emulator.blueprint.model
+    known, kind = emulator.known(source), emulator.model_config.model
     stepper = emulator.stepper(source)
     fixed = {name: torch.from_numpy(one) for name, one in own_geometry(known).items()}
 
@@ -107,9 +107,9 @@ def _check_request(emulator: Emulator, source: str | None, steps: int, ending: s
         )
     if ending == ".onnx" and not (find_spec("onnxscript") and find_spec("onnxruntime")):
         raise UsageError("ONNX needs the extra: pip install 'pdeloom[onnx]'")
-    if emulator.takes_any_source and len(emulator.blueprint.trained_on) > 1:
+    if emulator.is_zero_shot and len(emulator.model_config.trained_on) > 1:
         raise UsageError(
-            f"This '{emulator.blueprint.model.type}' model has no grid or units of its own to "
+            f"This '{emulator.model_config.model.type}' model has no grid or units of its own to "
             "export. Fine-tune it on your data, and export the result."
         )
     if taken := {"history", "frames"} & set(emulator.known(source).description.input_names):

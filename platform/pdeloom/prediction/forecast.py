@@ -17,7 +17,7 @@ from pdeloom.fields.coarsening import coarsen, coarsen_description
 from pdeloom.fields.description import Description
 from pdeloom.fields.mesh import Mesh
 from pdeloom.fields.resampling import refine, refine_description
-from pdeloom.prediction.start import Extra, Start
+from pdeloom.prediction.start import Extra, InitialCondition
 
 # Resampling goes through a common finer grid, at most this many times as fine.
 _MAX_REFINEMENT = 16
@@ -65,10 +65,10 @@ class Forecast:
 
 
 def forecast(
-    emulator: Emulator, start: Start, resolution: int | None, level: float | None = None
+    emulator: Emulator, start: InitialCondition, resolution: int | None, level: float | None = None
 ) -> Forecast:
     """Set up a lazy rollout. `resolution` is the number of points along x; other axes scale too."""
-    emulator = emulator.serving(start.introduced) if start.introduced else emulator
+    emulator = emulator.bound_to(start.zero_shot_source) if start.zero_shot_source else emulator
     given, history = start.description, start.frames[None]
     size = given.grid.shape[0]
     if resolution and given.grid.mesh:
@@ -108,7 +108,7 @@ def forecast(
     warnings = [
         *start.warnings,
         *out_of_distribution.of_rollout(
-            emulator.blueprint, stepper, start.frames[None], start.inputs, steps
+            emulator.model_config, stepper, start.frames[None], start.inputs, steps
         ),
     ]
     interval = None
@@ -130,9 +130,13 @@ def _limits(stepper: Stepper, history: torch.Tensor, inputs: Inputs) -> np.ndarr
 
 
 def _bands(
-    emulator: Emulator, start: Start, target: Description, level: float, warnings: list[str]
+    emulator: Emulator,
+    start: InitialCondition,
+    target: Description,
+    level: float,
+    warnings: list[str],
 ) -> tuple[float, np.ndarray]:
-    bands = emulator.blueprint.bands.get(start.source)
+    bands = emulator.model_config.bands.get(start.source)
     calibrated, widths = half_widths(bands, level, start.source)
     if calibrated != level:
         warnings.append(f"The bands are those of the next calibrated level, {calibrated:g}.")

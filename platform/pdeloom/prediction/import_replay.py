@@ -13,13 +13,13 @@ import numpy as np
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
-from pdeloom.emulator.blueprint import KnownSource
+from pdeloom.emulator.model_config import KnownSource
 from pdeloom.fields.clock import converted
 from pdeloom.fields.description import Description
 from pdeloom.importers.arrays import Array, Container
-from pdeloom.importers.intake import SourceFiles
-from pdeloom.importers.layout import LAYOUT_KEY, FileLayout
-from pdeloom.importers.options import ImportOptions, StartOptions
+from pdeloom.importers.options import ImportOptions, PredictionOptions
+from pdeloom.importers.schema.file_layout import LAYOUT_KEY, FileLayout
+from pdeloom.importers.streaming.source_files import SourceFiles
 
 # The `history` attribute of a NetCDF prediction.
 PREDICTED = "Predicted by pdeloom"
@@ -113,14 +113,14 @@ class ImportReplay:
             if length != wanted and self._crops(axis):
                 self._refuse_unplaced(axis, length)
 
-    def for_values(self, typed: ImportOptions) -> StartOptions:
+    def for_values(self, typed: ImportOptions) -> PredictionOptions:
         """With the import's flags that say which cells are missing."""
         return self._combined(self._recorded(*_OF_VALUES), typed)
 
-    def _combined(self, replayed: dict[str, Any], typed: ImportOptions) -> StartOptions:
+    def _combined(self, replayed: dict[str, Any], typed: ImportOptions) -> PredictionOptions:
         told = {name: getattr(typed, name) for name in typed.model_fields_set}
         model = {"known": self.model, "fills_all": self.knows_its_mask}
-        return StartOptions.model_validate(replayed | told | model)
+        return PredictionOptions.model_validate(replayed | told | model)
 
     def _recorded(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self.flags, name) for name in names if name in self._given}

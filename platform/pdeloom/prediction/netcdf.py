@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from pdeloom.fields.description import POSITIONS, FileAxis
-from pdeloom.importers.dates import clock_of, on_clock, units_of
+from pdeloom.importers.times.dates import clock_of, on_clock, units_of
 from pdeloom.prediction.forecast import Forecast
 from pdeloom.prediction.import_replay import PREDICTED
 from pdeloom.prediction.start import Extra

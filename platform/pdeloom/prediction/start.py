@@ -11,10 +11,10 @@ from torch import Tensor
 
 from pdeloom.base.errors import UsageError
 from pdeloom.emulator.arguments import gathered_inputs, stored_history, supplied_by
-from pdeloom.emulator.binding import introduced
-from pdeloom.emulator.blueprint import KnownSource
+from pdeloom.emulator.binding import zero_shot_source
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.matching import KINDS, check_grid, match
+from pdeloom.emulator.model_config import KnownSource
 from pdeloom.fields.clock import converted
 from pdeloom.fields.description import Description, Input
 from pdeloom.fields.mesh import Mesh
@@ -44,7 +44,7 @@ class Extra(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Start:
+class InitialCondition:
     # As `description` stores them.
     frames: Float[Tensor, "time field *grid"]
     # By the model's names, with a batch axis of one.
@@ -58,7 +58,7 @@ class Start:
     # By name: further coordinates, and the attributes of the fields and axes.
     extras: dict[str, Extra] = field(default_factory=dict)
     # What a model that takes any source has made of these frames.
-    introduced: KnownSource | None = None
+    zero_shot_source: KnownSource | None = None
     mesh: Mesh | None = None
 
 
@@ -95,7 +95,7 @@ def build_start(
     run: Trajectory,
     choice: HistoryChoice,
     by_position: bool,
-) -> Start:
+) -> InitialCondition:
     """With `by_position`, fields are taken by position where their names are not the model's.
 
     `known` is None for a model that takes any source.
@@ -103,9 +103,9 @@ def build_start(
     run = run.on_its_own_points()
     given, first = run.description, first_frame(emulator, run.known_frames, choice.start)
     if known is None:
-        known = introduced(given, run.read(first, first + emulator.history)[None])
+        known = zero_shot_source(given, run.read(first, first + emulator.history)[None])
         start = build_start(emulator, known, run, replace(choice, allow=KINDS), by_position)
-        return replace(start, introduced=known)
+        return replace(start, zero_shot_source=known)
     own = known.description
     found = match(given, own)
     check_grid(given.grid.shape, own, emulator.model.any_resolution)
@@ -135,7 +135,7 @@ def build_start(
     if (empty := history[0].isnan().all(0)).any():
         on_grid = {one.name for one in own.inputs if one.in_space} - {*own.grid.geometry}
         inputs |= {name: torch.where(empty, torch.nan, inputs[name]) for name in on_grid}
-    return Start(history, inputs, steps, own.name, given, warnings, mesh=run.mesh)
+    return InitialCondition(history, inputs, steps, own.name, given, warnings, mesh=run.mesh)
 
 
 def check_trajectory(choice: HistoryChoice, count: int, holder: str) -> None:
@@ -168,7 +168,7 @@ def _steps(
         return choice.steps or emulator.horizon
     left = run.frames - first - emulator.history
     if left < (choice.steps or 1):
-        fewer = f"Ask for at most {left} steps, start" if left else "Start"
+        fewer = f"Ask for at most {left} steps, start" if left else "InitialCondition"
         raise UsageError(
             f"the {timed[0].kind} '{timed[0].name}' ends {left} frame(s) after the history, and "
             f"each predicted frame needs it. {fewer} earlier with --start, or add the frames to "

@@ -5,8 +5,8 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from pdeloom.fields.description import Field, Grid
-from pdeloom.fields.symmetry import Turn
-from pdeloom.solvers.equation import Equation, Frames, Given, PerTrajectory, Scheme
+from pdeloom.fields.symmetry import Orientation
+from pdeloom.solvers.equation import CoefficientTensors, Equation, Frames, PerTrajectory, Scheme
 from pdeloom.solvers.finite_volume import FiniteVolumeScheme, pad
 
 
@@ -20,10 +20,10 @@ class Burgers(Equation):
     diffusivity: NonNegativeFloat = 0.001 / torch.pi
     """The coefficient of Δu."""
 
-    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+    def discretise(self, grid: Grid, like: Tensor, given: CoefficientTensors) -> Scheme:
         return _Scheme(grid, self.coefficient("diffusivity", given).to(like))
 
-    def sign_under(self, turn: Turn) -> int | None:
+    def sign_under(self, turn: Orientation) -> int | None:
         # u is a velocity along the diagonal, so only the reflection of both axes is a symmetry.
         return {0: 1, 2: -1}.get(sum(turn.mirrors))
 

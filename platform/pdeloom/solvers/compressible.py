@@ -9,7 +9,14 @@ from torch import Tensor
 
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Field, Grid
-from pdeloom.solvers.equation import Equation, Frames, Given, PerTrajectory, Scheme, largest
+from pdeloom.solvers.equation import (
+    CoefficientTensors,
+    Equation,
+    Frames,
+    PerTrajectory,
+    Scheme,
+    largest,
+)
 from pdeloom.solvers.finite_volume import FiniteVolumeScheme, HancockScheme, neighbours, pad
 
 
@@ -32,7 +39,7 @@ class Compressible(Equation):
     bulk_viscosity: NonNegativeFloat = 0.0
     """The bulk viscosity, which resists compression."""
 
-    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+    def discretise(self, grid: Grid, like: Tensor, given: CoefficientTensors) -> Scheme:
         gamma, shear, bulk = (self.coefficient(n, given)[:, 0] for n in type(self).model_fields)
         viscous = self.shear_viscosity or self.bulk_viscosity or given.keys() - {"gamma"}
         return _Scheme(gamma.to(like), shear.to(like), bulk.to(like), bool(viscous), grid)

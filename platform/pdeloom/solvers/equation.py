@@ -16,13 +16,13 @@ from pdeloom.base.errors import RunError, UsageError
 from pdeloom.base.settings import Settings
 from pdeloom.base.source_code import source_digest
 from pdeloom.fields.description import Boundary, Field, Grid
-from pdeloom.fields.symmetry import Turn
-from pdeloom.solvers.resolution import tail_share
+from pdeloom.fields.symmetry import Orientation
+from pdeloom.solvers.resolution import spectral_tail
 
 Frames = Float[Tensor, "batch field *grid"]
 PerTrajectory = Float[Tensor, " batch"]
 # Coefficient tensors by name, which override the equation's settings and receive gradients.
-Given = Mapping[str, PerTrajectory]
+CoefficientTensors = Mapping[str, PerTrajectory]
 
 # The limit on steps between two frames. Only a solution that is blowing up comes near it.
 MAX_STEPS = 10_000_000
@@ -78,10 +78,10 @@ class Equation(Settings, ABC):
     tail_limit: ClassVar[float | None] = None
 
     @abstractmethod
-    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+    def discretise(self, grid: Grid, like: Tensor, given: CoefficientTensors) -> Scheme:
         """The scheme on this grid, with the device and precision of `like`."""
 
-    def coefficient(self, name: str, given: Given) -> Float[Tensor, "#batch 1 *ones"]:
+    def coefficient(self, name: str, given: CoefficientTensors) -> Float[Tensor, "#batch 1 *ones"]:
         """A coefficient as a float64 CPU tensor that broadcasts against a batch of frames."""
         values = torch.as_tensor(given.get(name, getattr(self, name)), dtype=torch.float64)
         return values.cpu().reshape(-1, 1, *[1] * len(self.default_domain))
@@ -97,7 +97,7 @@ class Equation(Settings, ABC):
         """The forcing terms that depend only on position. They broadcast against a frame."""
         return torch.zeros((), dtype=torch.float64)
 
-    def sign_under(self, turn: Turn) -> int | None:
+    def sign_under(self, turn: Orientation) -> int | None:
         """The sign that scalars take if `turn` is a symmetry of the unforced equation, or None."""
         return 1
 
@@ -107,7 +107,7 @@ def march(
     grid: Grid,
     u0: Frames,
     times: Sequence[float],
-    given: Given | None = None,
+    given: CoefficientTensors | None = None,
     tail_limit: float | None = None,
 ) -> Iterator[Frames]:
     """The fields at each of `times` in turn, `u0` first. Only the current state is held.
@@ -142,7 +142,9 @@ class _StabilityCheck:
         self._fastest = _SHRINKAGE * scheme.step_rate(first)
         # The limit is on top of the initial spectral tail, since the initial state may be noise.
         self._tails = (
-            None if tail_limit is None else tail_limit + tail_share(scheme.to_fields(first), grid)
+            None
+            if tail_limit is None
+            else tail_limit + spectral_tail(scheme.to_fields(first), grid)
         )
 
     @torch.no_grad()
@@ -155,7 +157,7 @@ class _StabilityCheck:
                 "steps there. Check the coefficients, the domain and the size of the initial state."
             )
         if self._tails is not None:
-            found, allowed = tail_share(scheme.to_fields(state), self._grid), self._tails[rows]
+            found, allowed = spectral_tail(scheme.to_fields(state), self._grid), self._tails[rows]
             if (over := found > allowed).any():
                 raise UsageError(
                     f"{self._name} is not resolved on {' x '.join(map(str, self._grid.shape))} "
@@ -182,7 +184,7 @@ def largest(x: Tensor) -> PerTrajectory:
     return x.flatten(1).amax(1)
 
 
-def stepped(scheme: Scheme, state: Tensor, duration: float, substeps: int) -> Tensor:
+def advance_fixed_steps(scheme: Scheme, state: Tensor, duration: float, substeps: int) -> Tensor:
     """Advance by equal substeps, with no stability check and no data-dependent control flow."""
     real = state.dtype.to_real()
     dt = torch.full([1] * state.ndim, duration / substeps, dtype=real, device=state.device)

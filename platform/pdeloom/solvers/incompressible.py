@@ -7,8 +7,15 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from pdeloom.fields.description import Field, Grid
-from pdeloom.fields.operators import without_divergence
-from pdeloom.solvers.equation import Equation, Frames, Given, PerTrajectory, Scheme, largest
+from pdeloom.fields.operators import project_divergence_free
+from pdeloom.solvers.equation import (
+    CoefficientTensors,
+    Equation,
+    Frames,
+    PerTrajectory,
+    Scheme,
+    largest,
+)
 from pdeloom.solvers.finite_volume import face_values, neighbours, pad
 from pdeloom.solvers.runge_kutta import projected_rk4
 
@@ -39,10 +46,10 @@ class Incompressible(Equation):
     limiter: bool = False
     """Use slope-limited upwind fluxes, for grids too coarse to resolve the viscous scale."""
 
-    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+    def discretise(self, grid: Grid, like: Tensor, given: CoefficientTensors) -> Scheme:
         return _Scheme(self, grid, like, given)
 
-    def forcing(self, grid: Grid, given: Given) -> Frames:
+    def forcing(self, grid: Grid, given: CoefficientTensors) -> Frames:
         y = torch.from_numpy(grid.positions(1, 0.5))
         angles = self.coefficient("forcing_wavenumber", given) * y
         along_x = self.coefficient("forcing_amplitude", given) * angles.sin()
@@ -58,7 +65,9 @@ class Incompressible(Equation):
 class _Scheme(Scheme):
     per_trajectory = ("_viscosity", "_drag", "_forcing", "_base_rate")
 
-    def __init__(self, equation: Incompressible, grid: Grid, like: Tensor, given: Given) -> None:
+    def __init__(
+        self, equation: Incompressible, grid: Grid, like: Tensor, given: CoefficientTensors
+    ) -> None:
         self._limiter, self._spacing = equation.limiter, grid.spacing
         self._viscosity, self._drag, amplitude = (
             equation.coefficient(name, given).to(like)
@@ -74,7 +83,7 @@ class _Scheme(Scheme):
         ).flatten()
 
     def to_state(self, u: Frames) -> Frames:
-        return without_divergence(u, self._spacing)
+        return project_divergence_free(u, self._spacing)
 
     def step_rate(self, state: Frames) -> PerTrajectory:
         (u, v), (hx, hy) = state.abs().unbind(1), self._spacing

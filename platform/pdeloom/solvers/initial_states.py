@@ -105,7 +105,7 @@ class FilteredNoise(InitialState):
         return velocity * (self.max_speed / np.hypot(*velocity).max())
 
 
-class StirredGas(InitialState):
+class RandomGasFlow(InitialState):
     """Uniform density and pressure, and a large-scale divergence-free velocity of mean speed 1."""
 
     mach: PositiveFloat = 0.4

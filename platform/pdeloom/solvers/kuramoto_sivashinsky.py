@@ -4,8 +4,8 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from pdeloom.fields.description import Field, Grid
-from pdeloom.fields.symmetry import Turn
-from pdeloom.solvers.equation import Equation, Given, PerTrajectory, Scheme, largest
+from pdeloom.fields.symmetry import Orientation
+from pdeloom.solvers.equation import CoefficientTensors, Equation, PerTrajectory, Scheme, largest
 from pdeloom.solvers.spectral import ExponentialRK4, Modes
 
 # At nu = 1 this step suits the attractor, where |u| stays below this amplitude.
@@ -25,10 +25,10 @@ class KuramotoSivashinsky(Equation):
     nu: PositiveFloat = 1.0
     """The hyperviscosity, the coefficient of u_xxxx."""
 
-    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+    def discretise(self, grid: Grid, like: Tensor, given: CoefficientTensors) -> Scheme:
         return _Scheme(self.coefficient("nu", given), grid, like)
 
-    def sign_under(self, turn: Turn) -> int:
+    def sign_under(self, turn: Orientation) -> int:
         return turn.determinant
 
 

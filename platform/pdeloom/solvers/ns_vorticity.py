@@ -8,8 +8,8 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from pdeloom.fields.description import Field, Grid
-from pdeloom.fields.symmetry import Turn
-from pdeloom.solvers.equation import Equation, Given, PerTrajectory, Scheme, largest
+from pdeloom.fields.symmetry import Orientation
+from pdeloom.solvers.equation import CoefficientTensors, Equation, PerTrajectory, Scheme, largest
 from pdeloom.solvers.spectral import IntegratingFactorRK4, Modes
 
 # RK4 is stable on the imaginary axis up to 2.83.
@@ -28,7 +28,7 @@ class NavierStokesVorticity(Equation):
     forcing_amplitude: float = 0.1
     """The amplitude of the steady forcing. 0 gives decaying turbulence."""
 
-    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+    def discretise(self, grid: Grid, like: Tensor, given: CoefficientTensors) -> Scheme:
         viscosity, amplitude = (self.coefficient(n, given) for n in type(self).model_fields)
         return _Scheme(viscosity, amplitude, grid, like)
 
@@ -41,7 +41,7 @@ class NavierStokesVorticity(Equation):
     def forcing_by_field(self, grid: Grid) -> Tensor:
         return self.forcing(grid)[None]
 
-    def sign_under(self, turn: Turn) -> int:
+    def sign_under(self, turn: Orientation) -> int:
         return turn.determinant
 
 

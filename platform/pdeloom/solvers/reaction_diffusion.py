@@ -5,7 +5,14 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from pdeloom.fields.description import Field, Grid
-from pdeloom.solvers.equation import Equation, Frames, Given, PerTrajectory, Scheme, largest
+from pdeloom.solvers.equation import (
+    CoefficientTensors,
+    Equation,
+    Frames,
+    PerTrajectory,
+    Scheme,
+    largest,
+)
 from pdeloom.solvers.finite_volume import pad
 from pdeloom.solvers.runge_kutta import heun
 
@@ -27,7 +34,7 @@ class ReactionDiffusion(Equation):
     k: float = 5e-3
     """The constant in the reaction of u."""
 
-    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+    def discretise(self, grid: Grid, like: Tensor, given: CoefficientTensors) -> Scheme:
         *both, k = (self.coefficient(name, given).to(like) for name in ("D1", "D2", "k"))
         return _Scheme(torch.cat(torch.broadcast_tensors(*both), 1), k[:, 0], grid)
 

@@ -13,7 +13,7 @@ from pdeloom.fields.operators import precise
 from pdeloom.solvers import initial_states
 from pdeloom.solvers.burgers import Burgers
 from pdeloom.solvers.compressible import Compressible
-from pdeloom.solvers.equation import Equation, Given, march
+from pdeloom.solvers.equation import CoefficientTensors, Equation, march
 from pdeloom.solvers.incompressible import Incompressible
 from pdeloom.solvers.kuramoto_sivashinsky import KuramotoSivashinsky
 from pdeloom.solvers.ns_vorticity import NavierStokesVorticity
@@ -42,7 +42,7 @@ SYSTEMS = {
         System(ReactionDiffusion, initial_states.RandomField),
         System(KuramotoSivashinsky, initial_states.SineWaves),
         System(Incompressible, initial_states.FilteredNoise),
-        System(Compressible, initial_states.StirredGas),
+        System(Compressible, initial_states.RandomGasFlow),
         System(Terms1D, Shapes),
         System(Terms2D, Shapes),
         System(Terms3D, Shapes),
@@ -113,7 +113,9 @@ def solve(equation: str, u0: Any, times: Any, domain: Any = None, **coefficients
     return solution if isinstance(u0, Tensor) or solution.requires_grad else solution.numpy()
 
 
-def _checked(kind: type[Equation], coefficients: dict[str, Any], given: Given) -> Equation:
+def _checked(
+    kind: type[Equation], coefficients: dict[str, Any], given: CoefficientTensors
+) -> Equation:
     """Build the equation, validating both the minimum and the maximum of each tensor."""
     for end in (min, max):
         ends = {name: end(values.tolist(), default=None) for name, values in given.items()}

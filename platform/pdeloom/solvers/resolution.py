@@ -12,7 +12,7 @@ _TAIL_FROM = 0.8 / 3
 _ROUNDING = 1e-8
 
 
-def tail_share(u: Float[Tensor, "batch field *grid"], grid: Grid) -> Float[Tensor, " batch"]:
+def spectral_tail(u: Float[Tensor, "batch field *grid"], grid: Grid) -> Float[Tensor, " batch"]:
     """The share of the fields' variance that lies in waves under 3.75 cells long."""
     for dim, periodic in enumerate(grid.periodic, 2):
         # Mirroring avoids the spectral leakage from a jump at a non-periodic boundary.

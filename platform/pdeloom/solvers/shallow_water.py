@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Field, Grid
-from pdeloom.solvers.equation import Equation, Frames, Given, PerTrajectory, Scheme
+from pdeloom.solvers.equation import CoefficientTensors, Equation, Frames, PerTrajectory, Scheme
 from pdeloom.solvers.finite_volume import COURANT, HancockScheme
 
 # Hancock's method is stable up to 1.
@@ -29,7 +29,7 @@ class ShallowWater(Equation):
     gravity: PositiveFloat = 1.0
     """The gravitational acceleration."""
 
-    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+    def discretise(self, grid: Grid, like: Tensor, given: CoefficientTensors) -> Scheme:
         return _Scheme(grid, self.coefficient("gravity", given).to(like))
 
     def check(self, u0: Frames) -> None:

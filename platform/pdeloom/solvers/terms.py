@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pdeloom.base.errors import suggest
 from pdeloom.fields.description import AXES, Boundary, Field, Grid
-from pdeloom.fields.symmetry import Turn
-from pdeloom.solvers.equation import Equation, Given, Scheme
+from pdeloom.fields.symmetry import Orientation
+from pdeloom.solvers.equation import CoefficientTensors, Equation, Scheme
 
 FIELDS = "uvw"
 # The total order of the derivatives in each term.
@@ -105,12 +105,12 @@ class Terms(Equation):
     def boundary(self) -> Boundary:  # type: ignore[override]
         return "periodic" if self.walls == "none" else "wall"
 
-    def discretise(self, grid: Grid, like: Tensor, given: Given) -> Scheme:
+    def discretise(self, grid: Grid, like: Tensor, given: CoefficientTensors) -> Scheme:
         from pdeloom.solvers.terms_scheme import TermsScheme
 
         return TermsScheme(self, grid, like, given)
 
-    def sign_under(self, turn: Turn) -> int | None:
+    def sign_under(self, turn: Orientation) -> int | None:
         terms = [term for term in self.terms() if term.value]
         mirrors = any(turn.mirrors) and any(ORDERS[term.kind] % 2 for term in terms)
         swaps = turn.swap and any(term.detail in AXES for term in terms)

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pdeloom.fields.description import Grid
-from pdeloom.solvers.equation import Frames, Given, PerTrajectory, advance, largest
+from pdeloom.solvers.equation import CoefficientTensors, Frames, PerTrajectory, advance, largest
 from pdeloom.solvers.spectral import ExponentialRK4, Modes
 from pdeloom.solvers.terms import FIELDS, ORDERS, Terms
 
@@ -31,7 +31,9 @@ class TermsScheme(ExponentialRK4):
         "_reaction",
     )
 
-    def __init__(self, equation: Terms, grid: Grid, like: Tensor, given: Given) -> None:
+    def __init__(
+        self, equation: Terms, grid: Grid, like: Tensor, given: CoefficientTensors
+    ) -> None:
         self._shape, self._parity = grid.shape, _PARITIES[equation.walls]
         if self._parity:
             domain = [(low, 2 * high - low) for low, high in grid.domain]
@@ -127,7 +129,12 @@ class TermsScheme(ExponentialRK4):
 
 
 def stable_solutions(
-    equation: Terms, grid: Grid, u0: Frames, times: Sequence[float], first: int, given: Given
+    equation: Terms,
+    grid: Grid,
+    u0: Frames,
+    times: Sequence[float],
+    first: int,
+    given: CoefficientTensors,
 ) -> tuple[Tensor, Float[Tensor, "stable time field *grid"]]:
     """The rows that stay bounded and resolved, and their frames from index `first` on."""
     scheme, alive = TermsScheme(equation, grid, u0, given), torch.arange(len(u0), device=u0.device)
@@ -147,7 +154,7 @@ def stable_solutions(
 
 
 def _tabulated(
-    equation: Terms, grid: Grid, given: Given
+    equation: Terms, grid: Grid, given: CoefficientTensors
 ) -> tuple[dict[str, Tensor], list[tuple[int, ...]]]:
     """Each kind's coefficients [batch, field, axis or monomial], and the monomials' factors."""
     names = sorted({term.detail for term in equation.terms() if term.kind == "reaction"})

@@ -16,8 +16,8 @@ from ray.tune.search import Searcher
 from pdeloom.base.home import home, storage_root
 from pdeloom.base.progress import console
 from pdeloom.base.source_code import ALLOW_VARIABLE, bind_code, code_in_memory
-from pdeloom.launch.capacity import Node, Wish, allocate
-from pdeloom.launch.nodes import survey
+from pdeloom.launch.capacity import Node, WorkerRequest, allocate
+from pdeloom.launch.nodes import list_nodes
 from pdeloom.sweep.settings import named_code
 from pdeloom.sweep.study import SweepStudy, Trial
 from pdeloom.sweep.trial import TrialContext, failure, run_trial
@@ -60,7 +60,7 @@ class _Proposals(Searcher):
         return {}
 
 
-def places(wish: Wish, nodes: Sequence[Node], asked: int | str) -> int:
+def places(wish: WorkerRequest, nodes: Sequence[Node], asked: int | str) -> int:
     """How many trials run at once."""
     given = allocate(wish, nodes)
     fitting = max(1, given.room(nodes) // given.workers)
@@ -70,12 +70,12 @@ def places(wish: Wish, nodes: Sequence[Node], asked: int | str) -> int:
 
 
 def tune_trials(
-    context: TrialContext, trials: Iterator[Trial], wish: Wish
+    context: TrialContext, trials: Iterator[Trial], wish: WorkerRequest
 ) -> tuple[tune.ResultGrid | None, bool]:
     """Tune's results, and whether all trials ended: after Ctrl-C, Tune returns as if they had."""
     if (first := next(trials, None)) is None:
         return None, True
-    concurrent = places(wish, nodes := survey(), context.settings.concurrent)
+    concurrent = places(wish, nodes := list_nodes(), context.settings.concurrent)
     if wish.patience(nodes):
         context = replace(context, document=context.document | {"wait_for_workers": _TURN_SECONDS})
     # The new output prints a banner even when told to be silent.

@@ -13,8 +13,8 @@ from pdeloom.sweep.search import Search
 from pdeloom.sweep.settings import SweepSettings
 from pdeloom.sweep.space import Space
 from pdeloom.training.config import TrainConfig
-from pdeloom.training.plan import Typed
-from pdeloom.training.reading import read_settings
+from pdeloom.training.config_files import read_settings
+from pdeloom.training.plan import UserOverrides
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class SweepRequest:
 
 def make_sweep_request(
     reference: str,
-    typed: Typed,
+    typed: UserOverrides,
     sampler: BaseSampler | None = None,
     pruner: BasePruner | None = None,
 ) -> SweepRequest:
@@ -43,7 +43,7 @@ def make_sweep_request(
 def sweep_request_for(
     document: dict[str, Any],
     origin: str,
-    typed: Typed,
+    typed: UserOverrides,
     sampler: BaseSampler | None = None,
     pruner: BasePruner | None = None,
     is_stored: bool = False,

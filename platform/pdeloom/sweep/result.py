@@ -12,7 +12,7 @@ from pdeloom.sweep.seeds import Leader, verdict
 from pdeloom.sweep.solvers import SolverScore
 from pdeloom.sweep.space import format_value
 from pdeloom.sweep.study import Trial
-from pdeloom.training.config import FittedConfig
+from pdeloom.training.config import ResolvedConfig
 
 if TYPE_CHECKING:
     from ray.tune import ResultGrid
@@ -24,7 +24,7 @@ _AS_GOOD = 0.99
 @dataclass(frozen=True)
 class SweepResult:
     run_id: str
-    config: FittedConfig
+    config: ResolvedConfig
     study: optuna.Study
     storage_url: str
     # Of the trials that this command ran under Ray Tune.
@@ -111,7 +111,7 @@ class SweepResult:
         }
 
 
-def score_title(config: FittedConfig) -> str:
+def score_title(config: ResolvedConfig) -> str:
     factor = config.validation_factor or 1
     grid = f"the stored grid coarsened by {factor}" if factor > 1 else "the stored grid"
     return f"Validation nRMSE over {config.horizon} steps, on {grid}"

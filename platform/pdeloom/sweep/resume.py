@@ -16,7 +16,7 @@ from pdeloom.sweep.request import SweepRequest, sweep_request_for
 from pdeloom.sweep.settings import EXTENSIBLE, named_code
 from pdeloom.sweep.version_2 import OldSweep, find_old_sweep
 from pdeloom.training.config import OPERATIONAL
-from pdeloom.training.plan import Typed
+from pdeloom.training.plan import UserOverrides
 
 _CHANGEABLE = {"data", *EXTENSIBLE, *OPERATIONAL}
 
@@ -55,7 +55,7 @@ def _is_kept(client: MlflowClient, record: SweepRecord) -> bool:
 
 
 def named_sweep(
-    client: MlflowClient, run_id: str, typed: Typed, allow_import: Iterable[str]
+    client: MlflowClient, run_id: str, typed: UserOverrides, allow_import: Iterable[str]
 ) -> StoredSweep:
     storage = Location.of(storage_root())
     storage.check_reachable()
@@ -76,4 +76,6 @@ def _request_of(
     record: SweepRecord, changes: dict[str, Any], allow_import: Iterable[str]
 ) -> SweepRequest:
     check_imports(named_code(record.config), allow_import, f"Sweep {record.id}")
-    return sweep_request_for(record.config | changes, f"sweep {record.id}", Typed(), is_stored=True)
+    return sweep_request_for(
+        record.config | changes, f"sweep {record.id}", UserOverrides(), is_stored=True
+    )

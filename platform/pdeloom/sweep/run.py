@@ -12,7 +12,7 @@ from pdeloom.base.errors import StoppedError, UsageError
 from pdeloom.base.progress import console
 from pdeloom.base.source_code import code_files
 from pdeloom.data.dataset import Dataset
-from pdeloom.launch.capacity import Wish
+from pdeloom.launch.capacity import WorkerRequest
 from pdeloom.launch.cluster import ray_session
 from pdeloom.launch.launchers import check_single_process
 from pdeloom.launch.run import experiment_of, open_data, workers_for
@@ -142,7 +142,9 @@ def _run_trials(request: SweepRequest, context: TrialContext, remaining: Iterato
         return None
     from pdeloom.sweep.ray_tune import tune_trials
 
-    result_grid, ended = tune_trials(context, remaining, Wish.of(config, request.base.descriptions))
+    result_grid, ended = tune_trials(
+        context, remaining, WorkerRequest.of(config, request.base.descriptions)
+    )
     if not ended:
         raise StoppedError(_STOPPED)
     return result_grid

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 
 from pdeloom.data.reader import SourceReader
-from pdeloom.evaluation.comparison.contenders import coarse_solvers, persistence
-from pdeloom.evaluation.comparison.standing import Course, Standing
-from pdeloom.evaluation.measures import over_sources
+from pdeloom.evaluation.comparison.candidates import coarse_solvers, persistence
+from pdeloom.evaluation.comparison.standing import ScoringProtocol, Standing
+from pdeloom.evaluation.metrics import mean_over_sources
 from pdeloom.evaluation.rollouts import windows
-from pdeloom.training.config import FittedConfig
+from pdeloom.training.config import ResolvedConfig
 from pdeloom.training.hardware import driver_device
 
 
@@ -22,7 +22,7 @@ class SolverScore(NamedTuple):
     ms_per_step: float
 
 
-def solver_points(config: FittedConfig, readers: Sequence[SourceReader]) -> list[SolverScore]:
+def solver_points(config: ResolvedConfig, readers: Sequence[SourceReader]) -> list[SolverScore]:
     """For each grid on which every source has a stable solver."""
     by_name: dict[str, list[Standing]] = defaultdict(list)
     for reader in readers:
@@ -32,19 +32,23 @@ def solver_points(config: FittedConfig, readers: Sequence[SourceReader]) -> list
                 by_name[solver.name].append(course.run(solver))
     return [
         SolverScore(
-            name, over_sources(s.nrmse for s in found), fmean(s.ms_per_step or 0 for s in found)
+            name,
+            mean_over_sources(s.nrmse for s in found),
+            fmean(s.ms_per_step or 0 for s in found),
         )
         for name, found in by_name.items()
         if len(found) == len(readers) and all(s.ms_per_step for s in found)
     ]
 
 
-def persistence_score(config: FittedConfig, readers: Sequence[SourceReader]) -> float:
+def persistence_score(config: ResolvedConfig, readers: Sequence[SourceReader]) -> float:
     courses = (_course(config, reader) for reader in readers)
-    return over_sources(c.run(persistence(c.reader.description, c.factor)).nrmse for c in courses)
+    return mean_over_sources(
+        c.run(persistence(c.reader.description, c.factor)).nrmse for c in courses
+    )
 
 
-def _course(config: FittedConfig, reader: SourceReader) -> Course:
+def _course(config: ResolvedConfig, reader: SourceReader) -> ScoringProtocol:
     clips, factor = reader.source.clips("validation"), config.validation_factor or 1
     scored = windows(reader.name, clips, config.history, config.scored_from, config.horizon)
-    return Course(reader, clips, scored, config.horizon, factor, driver_device(config))
+    return ScoringProtocol(reader, clips, scored, config.horizon, factor, driver_device(config))

@@ -17,9 +17,9 @@ from pdeloom.models.wrappers.hybrid import HybridSettings
 from pdeloom.models.wrappers.latent import HreSettings
 from pdeloom.sweep.settings import Params, Range, SweepSettings
 from pdeloom.training.config import TrainConfig
-from pdeloom.training.plan import Typed
-from pdeloom.training.reading import assign
-from pdeloom.training.stand_ins import unit_emulator
+from pdeloom.training.config_files import assign
+from pdeloom.training.dummy_data import dummy_emulator
+from pdeloom.training.plan import UserOverrides
 
 # How many combinations are tried in looking for one that a given value fits into.
 _ATTEMPTS = 200
@@ -38,7 +38,7 @@ def trial_request(document: dict[str, Any], params: Params) -> Request:
     document = deepcopy(document)
     for key, value in params.items():
         assign(document, key, deepcopy(value))
-    return request_for(TrainConfig.parse(document, format_params(params)), Typed())
+    return request_for(TrainConfig.parse(document, format_params(params)), UserOverrides())
 
 
 def format_params(params: Params) -> str:
@@ -89,7 +89,7 @@ class Space:
             try:
                 config = trial_request(self._document, params).config
                 with torch.random.fork_rng(devices=[]):
-                    emulator = unit_emulator(config, self.sources)
+                    emulator = dummy_emulator(config, self.sources)
                     cost = mflop_per_step(emulator)
                 self._checked[key] = Candidate(
                     emulator.model.resolutions.writes, cost, config.scored_from

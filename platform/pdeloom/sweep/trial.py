@@ -16,8 +16,8 @@ from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import load_emulator
 from pdeloom.evaluation.cost import ms_per_step
 from pdeloom.evaluation.evaluate import evaluate
-from pdeloom.evaluation.measures import over_sources
-from pdeloom.launch.capacity import Wish
+from pdeloom.evaluation.metrics import mean_over_sources
+from pdeloom.launch.capacity import WorkerRequest
 from pdeloom.launch.monitor import RUN_TAG
 from pdeloom.launch.request import Request
 from pdeloom.launch.run import continue_run, start_run
@@ -28,10 +28,10 @@ from pdeloom.sweep.space import trial_request
 from pdeloom.sweep.study import SweepStudy, Trial
 from pdeloom.tracking.server import connect
 from pdeloom.training.checkpoints import Checkpoints
-from pdeloom.training.config import FittedConfig, TrainConfig
+from pdeloom.training.config import ResolvedConfig, TrainConfig
 from pdeloom.training.events import Event
 from pdeloom.training.hardware import driver_device
-from pdeloom.training.plan import Plan
+from pdeloom.training.plan import RunPlan
 
 # Called with the step and the error of each validation.
 OnValidation = Callable[[int, float], None]
@@ -52,7 +52,11 @@ class _PruningListener:
     """Listens to a trial's run, and asks it to save and stop once it is pruned."""
 
     def __init__(
-        self, context: TrialContext, trial: Trial, config: FittedConfig, on_validation: OnValidation
+        self,
+        context: TrialContext,
+        trial: Trial,
+        config: ResolvedConfig,
+        on_validation: OnValidation,
     ) -> None:
         self._shared, self._trial, self._config, self._tell = context, trial, config, on_validation
         self.cut = False
@@ -72,7 +76,7 @@ class _PruningListener:
         return self.cut
 
 
-def _common_step(config: FittedConfig, progress: float) -> int | None:
+def _common_step(config: ResolvedConfig, progress: float) -> int | None:
     """Where every trial makes this validation, which under `seconds` each meets only nearly.
 
     None before training, and in a decoder's stage, whose errors are on another grid.
@@ -130,7 +134,7 @@ def _train(
         if run is None or run.info.lifecycle_stage != "active":
             run = recreate_run(client, context.parent_id, trial, request)
         folder = request.storage / trial.folder
-        plan = Plan.of(config, datasets, request.storage).replace(folder=folder.uri)
+        plan = RunPlan.of(config, datasets, request.storage).replace(folder=folder.uri)
         result = continue_run(client, run.info.run_id, plan, listener)
     else:
         result = start_run(request, trial_tags(context.parent_id, trial), listener)
@@ -139,7 +143,7 @@ def _train(
     emulator = load_emulator(result.model, config.model.imports).to(driver_device(config))
     readers = validated_sources(datasets, config)
     scores = evaluate(emulator, readers, "validation", factor=config.validation_factor)
-    score = over_sources(found.nrmse for found in scores.values())
+    score = mean_over_sources(found.nrmse for found in scores.values())
     if not math.isfinite(score):
         raise DivergedError("Its rollouts of the validation data are not finite.")
     return {"state": "finished", "score": score, "model": str(result.model), "cut_at": None}
@@ -150,16 +154,20 @@ def _timed(folder: Location, request: Request) -> float:
     config = request.config
     if config.engine == "plain":
         return _time_here(folder, request.data_uris, config)
-    from pdeloom.launch.nodes import on_a_worker
+    from pdeloom.launch.nodes import run_on_worker
 
-    return on_a_worker(
-        Wish.of(config, request.descriptions), _time_here, folder, request.data_uris, config
+    return run_on_worker(
+        WorkerRequest.of(config, request.descriptions),
+        _time_here,
+        folder,
+        request.data_uris,
+        config,
     )
 
 
 def _time_here(folder: Location, data: list[str], config: TrainConfig) -> float:
     last = Checkpoints(folder).latest(console.print)
-    emulator = Emulator.with_weights(last.blueprint, last.weights)
+    emulator = Emulator.with_weights(last.model_config, last.weights)
     readers = validated_sources(map(open_dataset, data), config)
     return ms_per_step(emulator.to(driver_device(config)), readers, config.validation_factor)
 

@@ -21,7 +21,7 @@ from pdeloom.sweep.space import trial_request
 from pdeloom.sweep.study import SweepStudy, Trial
 from pdeloom.tracking.run import flattened
 from pdeloom.training.checkpoints import Checkpoints
-from pdeloom.training.plan import Plan
+from pdeloom.training.plan import RunPlan
 
 _DEFAULTS = {"minimise": "error_and_cost", "max_mflop": None, "first_cut": 4, "reduction": 2}
 
@@ -119,8 +119,8 @@ class OldSweep(NamedTuple):
                 )
             study.add(trial)
 
-    def _plan(self, number: int) -> Plan:
-        return Plan.read(self.storage / f"runs/{self.runs[number].info.run_id}/{PLAN_FILE}")
+    def _plan(self, number: int) -> RunPlan:
+        return RunPlan.read(self.storage / f"runs/{self.runs[number].info.run_id}/{PLAN_FILE}")
 
     def _params(self, number: int) -> dict[str, Any]:
         return next(trial["params"] for trial in self.trials if trial["number"] == number)

@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
 from pdeloom.base.home import home
-from pdeloom.evaluation.measures import over_sources
+from pdeloom.evaluation.metrics import mean_over_sources
 from pdeloom.tracking.model_card import FIELDS_TAG, KEY_TAG, NRMSE_TAG, REL_L2_TAG, RETARGETED_TAG
 
 ALIAS, VERDICT_TAG = "champion", "champion_verdict"
@@ -62,7 +62,7 @@ def _errors(ours: dict[str, str], theirs: dict[str, str]) -> tuple[float, float]
 
 
 def _nrmse(errors: list[list[list[float]]], scales: list[list[list[float]]]) -> float:
-    return over_sources(
+    return mean_over_sources(
         fmean(rmse / scale for (rmse, _), (_, scale) in zip(*source, strict=True))
         for source in zip(errors, scales, strict=True)
     )

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from pdeloom.base.storage import redact
-from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.card import Card, DataRecord
-from pdeloom.fields.clock import spell_span
+from pdeloom.emulator.model_config import KnownSource, ModelConfig
+from pdeloom.fields.clock import format_span
 from pdeloom.tracking.markdown import (
     LIMIT,
     markdown_text,
@@ -24,20 +24,20 @@ KEY_TAG, WEIGHTS_TAG = "validation_key", "weights_sha256"
 RETARGETED_TAG = "retargeted"
 
 
-def card_tags(blueprint: Blueprint, limit: int = LIMIT) -> dict[str, str]:
+def card_tags(model_config: ModelConfig, limit: int = LIMIT) -> dict[str, str]:
     """No value is longer than `limit`."""
-    card, sources = blueprint.card, {s.description.name: s for s in blueprint.sources}
-    trained = [sources[name].description for name in blueprint.trained_on]
+    card, sources = model_config.card, {s.description.name: s for s in model_config.sources}
+    trained = [sources[name].description for name in model_config.trained_on]
     fields = json.dumps([errors for _, errors in sorted(card.validation_fields.items())])
     tags = {
-        "architecture": blueprint.model.type,
-        "sources": ", ".join(blueprint.trained_on),
+        "architecture": model_config.model.type,
+        "sources": ", ".join(model_config.trained_on),
         "fields": "; ".join(", ".join(source.field_names) for source in trained),
         "inputs": "; ".join(", ".join(s.input_names) for s in trained if s.inputs) or None,
         "grid": "; ".join("x".join(map(str, source.grid.shape)) for source in trained),
         "dt": "; ".join(f"{source.dt:g}" for source in trained),
-        "history": blueprint.history,
-        "horizon": blueprint.horizon,
+        "history": model_config.history,
+        "horizon": model_config.horizon,
         "data": ", ".join(dataset.uri for dataset in card.datasets),
         "data_digest": ", ".join(dataset.digest for dataset in card.datasets),
         "parent": card.parent and card.parent.reference,
@@ -48,15 +48,15 @@ def card_tags(blueprint: Blueprint, limit: int = LIMIT) -> dict[str, str]:
         FIELDS_TAG: fields if card.validation_nrmse is not None and len(fields) < limit else None,
         RETARGETED_TAG: "true" if card.retargeted else None,
         KEY_TAG: card.validation_key,
-        WEIGHTS_TAG: blueprint.weights_sha256,
+        WEIGHTS_TAG: model_config.weights_sha256,
     }
     return {
         key: redact(str(value))[:limit].strip() for key, value in tags.items() if value is not None
     }
 
 
-def card_markdown(blueprint: Blueprint, experiment_id: str) -> str:
-    lines = _lines(blueprint, blueprint.card, experiment_id)
+def card_markdown(model_config: ModelConfig, experiment_id: str) -> str:
+    lines = _lines(model_config, model_config.card, experiment_id)
     return shortened(lines, "The rest is in the model's model.json.")
 
 
@@ -71,7 +71,7 @@ def with_evaluation(description: str, link: str, verdict: str) -> str:
     return start.join([card, *links])
 
 
-def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str]:
+def _lines(model_config: ModelConfig, card: Card, experiment_id: str) -> Iterator[str]:
     def to_run(text: str) -> str:
         return run_link(text, experiment_id, str(card.run_id))
 
@@ -79,7 +79,7 @@ def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str
         yield f"**Fine-tuning changed nothing:** this version has the weights of {_parent(card)}.\n"
     yield from verdict_lines(card.verdicts)
     yield (
-        f"**{blueprint.model.type}** emulator that reads {blueprint.history} frame(s). "
+        f"**{model_config.model.type}** emulator that reads {model_config.history} frame(s). "
         f"Step {card.step} of {to_run(f'run {card.run_id}')}."
     )
     yield ""
@@ -94,18 +94,18 @@ def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str
         for name, findings in dataset.findings.items():
             yield from (f"- **Warning** on {markdown_text(name)}: {prose(one)}" for one in findings)
     if "model.code" in card.code:
-        kind, digest = map(markdown_text, (blueprint.model.type, card.code["model.code"]))
+        kind, digest = map(markdown_text, (model_config.model.type, card.code["model.code"]))
         yield f"- Code of {kind}: digest {digest}"
     if card.validation_rel_l2 is not None:
         both = f"{_number(card.validation_nrmse)}, relative L2 {_number(card.validation_rel_l2)}"
         factor = card.validation_factor or 1
         grid = f", on the stored grid coarsened {factor} times" * (factor > 1)
-        yield f"- Validation: nRMSE {both} over {blueprint.horizon} steps{grid}"
-    for known in (k for k in blueprint.sources if k.description.name in blueprint.trained_on):
+        yield f"- Validation: nRMSE {both} over {model_config.horizon} steps{grid}"
+    for known in (k for k in model_config.sources if k.description.name in model_config.trained_on):
         name = markdown_text(known.description.name)
         if given := list(_given(known)):
             yield f"- Given for {name}: {'; '.join(given)}"
-        if kept := blueprint.kept(known):
+        if kept := model_config.kept(known):
             yield f"- Enforced for {name}: {prose(', '.join(kept))}"
         free = card.free_runs.get(known.description.name)
         if free and known.description.name not in card.verdicts:
@@ -123,14 +123,14 @@ def _lines(blueprint: Blueprint, card: Card, experiment_id: str) -> Iterator[str
     ]
     yield _row(["source", "fields", "grid", "dt", "trajectories", *measures])
     yield "|:--" * 9 + "|"
-    for source in (s.description for s in blueprint.sources):
-        if source.name in blueprint.trained_on:
+    for source in (s.description for s in model_config.sources):
+        if source.name in model_config.trained_on:
             found = errors.get(source.name, {})
             cells = [
                 markdown_text(source.name),
                 ", ".join(map(markdown_text, source.field_names)),
                 " × ".join(map(str, source.grid.shape)),
-                spell_span(source.dt, source.clock),
+                format_span(source.dt, source.clock),
                 str(counts.get(source.name)),
                 *(_number(found.get(key)) for key in ("nrmse", "persistence_nrmse", "rel_l2")),
                 f"{found.get('blown_up')} of {found.get('trajectories')}",

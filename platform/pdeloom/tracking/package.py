@@ -14,9 +14,9 @@ from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
 import pdeloom
 from pdeloom.base.storage import Location
 from pdeloom.emulator.arguments import typical_inputs
-from pdeloom.emulator.blueprint import Blueprint
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.emulator.saving import HEADER, WEIGHTS, load_emulator, read_blueprint
+from pdeloom.emulator.model_config import ModelConfig
+from pdeloom.emulator.saving import HEADER, WEIGHTS, load_emulator, read_model_config
 from pdeloom.tracking import pyfunc_model
 
 # Where MLflow puts the model folder inside a package.
@@ -45,10 +45,10 @@ def package(folder: Location, scratch: Path, record: Model) -> Path:
         scratch / "pdeloom",
         ignore=shutil.ignore_patterns("__pycache__", "presets", "pretrained"),
     )
-    blueprint = read_blueprint(copy)
+    model_config = read_model_config(copy)
     # A user's class may not be at hand when a run's records are delivered, nor be trusted.
-    emulator = None if blueprint.model.imports else load_emulator(copy)
-    signature = _signature(blueprint, emulator)
+    emulator = None if model_config.model.imports else load_emulator(copy)
+    signature = _signature(model_config, emulator)
     logging.getLogger("mlflow.pyfunc").setLevel(logging.WARNING)
     mlflow.pyfunc.save_model(
         str(scratch / "package"),
@@ -56,20 +56,20 @@ def package(folder: Location, scratch: Path, record: Model) -> Path:
         data_path=copy.path,
         code_paths=[str(code)],
         signature=signature,
-        input_example=_example(blueprint, signature),
+        input_example=_example(model_config, signature),
         pip_requirements=[f"{n}=={metadata.version(n).partition('+')[0]}" for n in REQUIREMENTS],
         mlflow_model=record,
     )
     return scratch / "package"
 
 
-def _signature(blueprint: Blueprint, emulator: Emulator | None) -> ModelSignature:
+def _signature(model_config: ModelConfig, emulator: Emulator | None) -> ModelSignature:
     """[time, field, x(, y)], with every axis free whose length the model does not fix.
 
     A model with inputs takes named tensors: that as the history, and one for each input.
     """
-    names = blueprint.trained_on
-    sources = [s.description for s in blueprint.sources if s.description.name in names]
+    names = model_config.trained_on
+    sources = [s.description for s in model_config.sources if s.description.name in names]
     shapes = [source.frame_shape for source in sources]
     rank = max(map(len, shapes))
     axes = zip(*((*shape, 1)[:rank] for shape in shapes), strict=True)
@@ -78,9 +78,9 @@ def _signature(blueprint: Blueprint, emulator: Emulator | None) -> ModelSignatur
     # A model that reads a fine grid may answer on a coarser one.
     factor = emulator.finest_factor if emulator else 1
     answer = [size if size < 0 else size // factor for size in grid]
-    kind = pyfunc_model.frame_type(blueprint)
+    kind = pyfunc_model.frame_type(model_config)
     ranks: dict[str, int] = {}
-    for known in (known for known in blueprint.sources if known.description in sources):
+    for known in (known for known in model_config.sources if known.description in sources):
         source = known.description
         # A model of one mesh carries it.
         own = source.grid.geometry if known.geometry else ()
@@ -92,15 +92,19 @@ def _signature(blueprint: Blueprint, emulator: Emulator | None) -> ModelSignatur
     specs = [TensorSpec(np.dtype("float64"), (-1,) * rank, name) for name, rank in ranks.items()]
     inputs, outputs = Schema([history, *specs]), Schema([TensorSpec(kind, (-1, fields, *answer))])
     params = [
-        ParamSpec("steps", "long", blueprint.horizon),
+        ParamSpec("steps", "long", model_config.horizon),
         ParamSpec("source", "string", names[0] if len(names) == 1 else ""),
     ]
     return ModelSignature(inputs, outputs, ParamSchema(params))
 
 
-def _example(blueprint: Blueprint, signature: ModelSignature) -> tuple[Any, dict[str, str | int]]:
+def _example(
+    model_config: ModelConfig, signature: ModelSignature
+) -> tuple[Any, dict[str, str | int]]:
     """A wave of the first source's size: a registry is no place for the data themselves."""
-    source = next(s for s in blueprint.sources if s.description.name == blueprint.trained_on[0])
+    source = next(
+        s for s in model_config.sources if s.description.name == model_config.trained_on[0]
+    )
     (first, *others), grid = signature.inputs.inputs, source.description.grid
     name, shape = source.description.name, (*grid.shape, 1)[: len(first.shape) - 2]
     phase = sum(np.ix_(*(np.arange(size) / size for size in shape)))
@@ -109,8 +113,11 @@ def _example(blueprint: Blueprint, signature: ModelSignature) -> tuple[Any, dict
         mean + scale * wave
         for mean, scale in zip(source.statistics.mean, source.scales, strict=True)
     ]
-    history = np.array([frame] * blueprint.history, first.type)
-    typical, named = typical_inputs(source, grid, 1, blueprint.history + 1), {first.name: history}
+    history = np.array([frame] * model_config.history, first.type)
+    typical, named = (
+        typical_inputs(source, grid, 1, model_config.history + 1),
+        {first.name: history},
+    )
     for spec in others:
         values = np.array(typical[spec.name][0].numpy() if spec.name in typical else 0, float)
         named[spec.name] = values[(..., *[None] * (len(spec.shape) - values.ndim))]

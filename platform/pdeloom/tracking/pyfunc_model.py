@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pdeloom.base.storage import Location
-from pdeloom.emulator.blueprint import Blueprint
+from pdeloom.emulator.model_config import ModelConfig
 from pdeloom.emulator.saving import load_emulator
 
 
@@ -18,10 +18,12 @@ def history_key(inputs: Collection[str]) -> str:
     return key
 
 
-def frame_type(blueprint: Blueprint) -> np.dtype:
+def frame_type(model_config: ModelConfig) -> np.dtype:
     """Of requests and answers. Float32 would round away a small signal on a large level."""
-    sources = (known.description for known in blueprint.sources)
-    has_level = any(one.dtype == np.float64 for one in sources if one.name in blueprint.trained_on)
+    sources = (known.description for known in model_config.sources)
+    has_level = any(
+        one.dtype == np.float64 for one in sources if one.name in model_config.trained_on
+    )
     return np.dtype("float64" if has_level else "float32")
 
 
@@ -30,7 +32,7 @@ class ServedEmulator:
         self.emulator = load_emulator(Location.of(folder))
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> np.ndarray:
-        params, blueprint = params or {}, self.emulator.blueprint
+        params, model_config = params or {}, self.emulator.model_config
         source, steps = params.get("source") or None, params.get("steps", self.emulator.horizon)
         known, inputs = self.emulator.known(source).description, {}
         if isinstance(model_input, Mapping):
@@ -39,14 +41,14 @@ class ServedEmulator:
                 values, rank = np.asarray(model_input[given.name]), len(given.shape(1, known.grid))
                 padded = set(values.shape[rank:]) == {1}
                 inputs[given.name] = values.reshape(values.shape[:rank]) if padded else values
-            trained = (self.emulator.known(name).description for name in blueprint.trained_on)
+            trained = (self.emulator.known(name).description for name in model_config.trained_on)
             model_input = model_input[history_key([n for one in trained for n in one.input_names])]
         history = np.asarray(model_input)
         if known.grid.ndim == 1 and history.ndim == 4 and history.shape[-1] == 1:
             frames = self.emulator.rollout(history[..., 0], steps, source, inputs)[..., None]
         else:
             frames = self.emulator.rollout(history, steps, source, inputs)
-        return frames.astype(frame_type(blueprint), copy=False)
+        return frames.astype(frame_type(model_config), copy=False)
 
 
 def _load_pyfunc(path: str) -> ServedEmulator:

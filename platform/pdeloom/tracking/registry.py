@@ -16,8 +16,8 @@ from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location, redact
-from pdeloom.emulator.blueprint import Blueprint
-from pdeloom.emulator.saving import HEADER, WEIGHTS, read_blueprint
+from pdeloom.emulator.model_config import ModelConfig
+from pdeloom.emulator.saving import HEADER, WEIGHTS, read_model_config
 from pdeloom.tracking.champion import challenge
 from pdeloom.tracking.databricks import TAG_LIMIT
 from pdeloom.tracking.markdown import LIMIT
@@ -26,7 +26,7 @@ from pdeloom.tracking.package import MODEL_FOLDER, package
 from pdeloom.tracking.server import (
     connect,
     is_denied,
-    own_names,
+    name_and_fallback,
     registered_name,
     registry_uri,
     tracking_uri,
@@ -37,18 +37,18 @@ from pdeloom.tracking.server import (
 def register(client: MlflowClient, run_id: str, name: str, folder: Location) -> None:
     """Add a run's model as the next version of `name`. A second call finishes a broken first."""
     if (version := version_of(client, run_id, name)) is None:
-        run, blueprint = client.get_run(run_id), read_blueprint(folder)
+        run, model_config = client.get_run(run_id), read_model_config(folder)
         logged = _log_model(client, run, name, folder)
-        parent = blueprint.card.parent
+        parent = model_config.card.parent
         if parent and parent.card.run_id and not (run.inputs and run.inputs.model_inputs):
             link_model(client, run_id, parent.card.run_id)
         usual, own = _names(name)
         try:
-            version = _add_version(client, usual, run, logged, blueprint)
+            version = _add_version(client, usual, run, logged, model_config)
         except MlflowException as error:
             if not is_denied(error):
                 raise
-            version = _add_version(client, own, run, logged, blueprint)
+            version = _add_version(client, own, run, logged, model_config)
     # The logged model's page finds its versions by this tag.
     listed = json.dumps([{"name": version.name, "version": int(version.version)}])
     for model_id in _models_of(client.get_run(run_id)):
@@ -57,7 +57,7 @@ def register(client: MlflowClient, run_id: str, name: str, folder: Location) -> 
 
 
 def _add_version(
-    client: MlflowClient, name: str, run: Run, logged: LoggedModel, blueprint: Blueprint
+    client: MlflowClient, name: str, run: Run, logged: LoggedModel, model_config: ModelConfig
 ) -> ModelVersion:
     _create_model(client, name)
     # A registry elsewhere cannot look a logged model up, though Unity Catalog's client does.
@@ -66,8 +66,8 @@ def _add_version(
         name,
         logged.model_uri if beside else logged.artifact_location,
         run.info.run_id,
-        tags=card_tags(blueprint, TAG_LIMIT if uses_unity_catalog() else LIMIT),
-        description=card_markdown(blueprint, run.info.experiment_id),
+        tags=card_tags(model_config, TAG_LIMIT if uses_unity_catalog() else LIMIT),
+        description=card_markdown(model_config, run.info.experiment_id),
         model_id=logged.model_id if beside else None,
     )
 
@@ -110,7 +110,7 @@ def _models_of(run: Run) -> list[str]:
 
 
 def _names(name: str) -> list[str]:
-    usual, own = own_names(name)
+    usual, own = name_and_fallback(name)
     usual = registered_name(usual)
     suffix = own.removeprefix(name)
     return [usual, usual + (suffix.replace(".", "_") if uses_unity_catalog() else suffix)]

@@ -99,7 +99,7 @@ def is_denied(error: BaseException) -> bool:
     return isinstance(error, MlflowException) and error.get_http_status_code() == 403
 
 
-def own_names(name: str) -> tuple[str, str]:
+def name_and_fallback(name: str) -> tuple[str, str]:
     """The name, and the one to fall back to if another user of a shared server owns that."""
     given = os.environ.get("MLFLOW_TRACKING_USERNAME") or urlsplit(tracking_uri()).username
     user = given or getpass.getuser()
@@ -118,7 +118,7 @@ def root_cause(error: BaseException) -> str:
 
 def experiment_id(client: MlflowClient, name: str, storage: Location, chosen: bool = False) -> str:
     """An experiment that this user may add runs to. One that was `chosen` has no fallback."""
-    for candidate in [name] if chosen else own_names(name):
+    for candidate in [name] if chosen else name_and_fallback(name):
         try:
             found = _experiment(client, candidate, storage)
             # It takes the same permission as a new run.

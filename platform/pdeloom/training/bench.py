@@ -12,10 +12,10 @@ import torch
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.fields.description import Description
 from pdeloom.training.config import Stage, TrainConfig
+from pdeloom.training.dummy_data import dummy_emulator, random_batch
 from pdeloom.training.engines.plain import Engine
 from pdeloom.training.hardware import keep_freed_memory, local_device, uses_bfloat16
 from pdeloom.training.loop import stage_objective
-from pdeloom.training.stand_ins import random_batch, unit_emulator
 
 
 class Benchmark(NamedTuple):
@@ -33,7 +33,7 @@ def bench(config: TrainConfig, sources: Sequence[Description], seconds: float = 
     keep_freed_memory()
     device = local_device(config.device)
     bfloat16 = uses_bfloat16(config, device, sources)
-    emulator = unit_emulator(config, sources).to(device)
+    emulator = dummy_emulator(config, sources).to(device)
     times = [
         _step_seconds(emulator, config, stage, bfloat16, seconds / len(config.stages))
         for stage in config.staged()

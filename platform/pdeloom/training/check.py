@@ -14,16 +14,16 @@ from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.saving import load_emulator, save_emulator
 from pdeloom.fields.description import Description, Field, Grid, Input
 from pdeloom.training.config import Stage, TrainConfig
+from pdeloom.training.config_files import with_references
+from pdeloom.training.dummy_data import dummy_emulator, random_batch
 from pdeloom.training.engines.plain import Engine
-from pdeloom.training.fitting import check_grids
 from pdeloom.training.loop import stage_objective
-from pdeloom.training.reading import with_references
-from pdeloom.training.stand_ins import random_batch, unit_emulator
+from pdeloom.training.resolving import check_grids
 
 _STEPS = 10
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     data: str
     check: str
     outcome: Literal["passed", "refused", "failed"]
@@ -34,7 +34,7 @@ class _FailedError(Exception):
     pass
 
 
-def check_model(model_type: str | type[torch.nn.Module], **settings: Any) -> list[Finding]:
+def check_model(model_type: str | type[torch.nn.Module], **settings: Any) -> list[CheckResult]:
     """What `pdeloom check` finds, on dummy data.
 
     Args:
@@ -58,7 +58,7 @@ def usual_cases() -> dict[str, list[Description]]:
     }
 
 
-def check(config: TrainConfig, cases: dict[str, list[Description]]) -> Iterator[Finding]:
+def check(config: TrainConfig, cases: dict[str, list[Description]]) -> Iterator[CheckResult]:
     """A model may refuse some of the cases, with a UsageError while it is built, but not all."""
     usual = max(2, config.model.frames_read or 2)
     config = config.replace(
@@ -67,13 +67,13 @@ def check(config: TrainConfig, cases: dict[str, list[Description]]) -> Iterator[
     refusals = []
     for name, sources in cases.items():
         try:
-            fitted = config.replace(model=config.model.fitted_to(sources))
+            fitted = config.replace(model=config.model.resolved_for(sources))
             with torch.random.fork_rng(devices=[]):
                 torch.manual_seed(config.seed)
                 found = list(_check_case(name, fitted, sources))
         except UsageError as error:
             refusals.append(error)
-            found = [Finding(name, "build", "refused", str(error))]
+            found = [CheckResult(name, "build", "refused", str(error))]
         yield from found
     if len(refusals) == len(cases):
         raise refusals[0]
@@ -81,7 +81,7 @@ def check(config: TrainConfig, cases: dict[str, list[Description]]) -> Iterator[
 
 def _check_case(
     name: str, config: TrainConfig, sources: Sequence[Description]
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     checks: dict[str, Callable[[Emulator, TrainConfig], None]] = {
         "shapes": _shapes,
         "independent samples": _independence,
@@ -91,16 +91,16 @@ def _check_case(
     }
     title = "build"
     try:
-        emulator = unit_emulator(config, sources)
+        emulator = dummy_emulator(config, sources)
         check_grids(emulator.model, sources, emulator.history)
         for title, run in checks.items():
             run(emulator, config)
-            yield Finding(name, title, "passed")
+            yield CheckResult(name, title, "passed")
     except Exception as error:  # it is the user's code that runs here
         if title == "build" and isinstance(error, UsageError):
             raise
         kind = "" if isinstance(error, _FailedError | UsageError) else f"{type(error).__name__}: "
-        yield Finding(name, title, "failed", f"{kind}{error}")
+        yield CheckResult(name, title, "failed", f"{kind}{error}")
 
 
 def _rollouts(emulator: Emulator, histories: dict[str, torch.Tensor]) -> list[torch.Tensor]:

@@ -13,7 +13,7 @@ from pdeloom.base.settings import Settings
 from pdeloom.base.storage import Location
 from pdeloom.base.stored import read_header
 from pdeloom.data import version_1
-from pdeloom.emulator.blueprint import Blueprint
+from pdeloom.emulator.model_config import ModelConfig
 from pdeloom.emulator.saving import HEADER, WEIGHTS, model_files, pack, unpack
 
 FORMAT = "pdeloom-checkpoint"
@@ -52,7 +52,7 @@ class Position(Settings):
 @dataclass(frozen=True)
 class Checkpoint:
     position: Position
-    blueprint: Blueprint
+    model_config: ModelConfig
     weights: dict[str, Tensor]
     # Empty at the start of a stage.
     optimizer: dict[str, Tensor]
@@ -108,7 +108,7 @@ class Checkpoints:
         first()
         step = checkpoint.position.step
         folder = self.folder(step)
-        files = model_files(checkpoint.blueprint, checkpoint.weights)
+        files = model_files(checkpoint.model_config, checkpoint.weights)
         files |= {_OPTIMIZER: pack(checkpoint.optimizer), _BEST: pack(checkpoint.best)}
         for name, content in files.items():
             (folder / name).write(content)
@@ -137,11 +137,11 @@ class Checkpoints:
         for name, content in files.items():
             if hashlib.sha256(content).hexdigest() != marker["sha256"][name]:
                 raise _DamagedError(f"{name} fails its checksum")
-        blueprint = Blueprint.read(json.loads(files[HEADER]), folder / HEADER)
+        model_config = ModelConfig.read(json.loads(files[HEADER]), folder / HEADER)
         return Checkpoint(
             Position.model_validate(version_1.position(marker)),
-            blueprint,
-            *(unpack(files[name], blueprint) for name in (WEIGHTS, _OPTIMIZER, _BEST)),
+            model_config,
+            *(unpack(files[name], model_config) for name in (WEIGHTS, _OPTIMIZER, _BEST)),
         )
 
 

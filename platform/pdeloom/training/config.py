@@ -328,7 +328,7 @@ class TrainConfig(Settings):
         return [range(edges[index], edges[index + 1]) for index in range(len(self.stages))]
 
 
-class FittedConfig(TrainConfig):
+class ResolvedConfig(TrainConfig):
     """A config in which every setting that depends on the data is resolved."""
 
     history: PositiveInt

@@ -10,7 +10,7 @@ from pdeloom.base.cuda import cuda_problem
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Description
 from pdeloom.training.config import TrainConfig
-from pdeloom.training.stand_ins import micro_batch_gflop
+from pdeloom.training.dummy_data import micro_batch_gflop
 
 # A GPU does about this much arithmetic in the time that it takes to launch a step's kernels.
 # With less, neither a second GPU nor bfloat16's conversions can gain anything.

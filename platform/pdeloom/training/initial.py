@@ -7,23 +7,23 @@ import torch
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset
 from pdeloom.data.reader import SourceReader
-from pdeloom.emulator.blueprint import Blueprint, KnownSource
 from pdeloom.emulator.constraints import PhysicalConstraints
 from pdeloom.emulator.emulator import Emulator
+from pdeloom.emulator.fine_tuning import adapt
 from pdeloom.emulator.geometry import packed
-from pdeloom.emulator.transfer import adapt
+from pdeloom.emulator.model_config import KnownSource, ModelConfig
 from pdeloom.training.checkpoints import Checkpoint, Checkpoints, Position
 from pdeloom.training.config import TrainConfig
-from pdeloom.training.fitting import Outline, fit
-from pdeloom.training.plan import Plan, RunData
+from pdeloom.training.plan import RunData, RunPlan
+from pdeloom.training.resolving import SourceSummary, resolve_config
 from pdeloom.training.verification import verified
 
 
 def initial_emulator(
-    plan: Plan, data: RunData, parent: Emulator | None, say: Callable[[str], None]
+    plan: RunPlan, data: RunData, parent: Emulator | None, say: Callable[[str], None]
 ) -> Emulator:
     config, sources = plan.config, [reader.source for reader in data.readers]
-    blueprint = Blueprint.model_validate(
+    model_config = ModelConfig.model_validate(
         {
             "model": config.model,
             "history": config.history,
@@ -36,8 +36,8 @@ def initial_emulator(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
         if parent is None:
-            return Emulator(blueprint)
-        return adapt(parent, blueprint, config.as_source, say)
+            return Emulator(model_config)
+        return adapt(parent, model_config, config.as_source, say)
 
 
 def _known(reader: SourceReader, keep_promises: bool) -> KnownSource:
@@ -56,21 +56,23 @@ def _known(reader: SourceReader, keep_promises: bool) -> KnownSource:
     return known.replace(constraints=PhysicalConstraints.of(description, source.statistics))
 
 
-def prepare(plan: Plan, data: RunData, emulator: Emulator) -> None:
+def prepare(plan: RunPlan, data: RunData, emulator: Emulator) -> None:
     """Write all that workers expect to find: coarsened levels, and a checkpoint to go on from."""
     for stage in plan.config.staged():
         data.feeds(stage, emulator.model.resolutions)
     checkpoints = Checkpoints(Location.of(plan.folder))
     checkpoints.save(
-        Checkpoint(Position(), emulator.blueprint, emulator.model.state_dict(), {}, {})
+        Checkpoint(Position(), emulator.model_config, emulator.model.state_dict(), {}, {})
     )
     checkpoints.wait()
 
 
-def prepared_plan(config: TrainConfig, datasets: Sequence[Dataset], folder: Location) -> Plan:
+def prepared_plan(config: TrainConfig, datasets: Sequence[Dataset], folder: Location) -> RunPlan:
     """A run from scratch in `folder`, ready to train, that MLflow knows nothing of."""
-    outlines = [Outline.of(reader) for dataset in datasets for reader in dataset.sources.values()]
-    plan = Plan.of(fit(config, outlines), datasets, folder)
+    outlines = [
+        SourceSummary.of(reader) for dataset in datasets for reader in dataset.sources.values()
+    ]
+    plan = RunPlan.of(resolve_config(config, outlines), datasets, folder)
     data = RunData(plan)
     prepare(plan, data, initial_emulator(plan, data, None, print))
     return plan

@@ -8,11 +8,11 @@ from dataclasses import replace
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from pdeloom.base.errors import DivergedError, StoppedError, lacks_memory
+from pdeloom.base.errors import DivergedError, StoppedError, is_out_of_memory
 from pdeloom.base.storage import Location
 from pdeloom.data.stream import Stream
 from pdeloom.emulator.emulator import Emulator
-from pdeloom.evaluation.measures import over_sources
+from pdeloom.evaluation.metrics import mean_over_sources
 from pdeloom.models.custom import check_allowed
 from pdeloom.objectives.objective import Objective
 from pdeloom.training.budget import Budget
@@ -20,13 +20,13 @@ from pdeloom.training.checkpoints import Checkpoint, Checkpoints
 from pdeloom.training.config import Stage
 from pdeloom.training.engines.plain import Engine
 from pdeloom.training.events import Event, Meter, Metrics, Reporter
-from pdeloom.training.fitting import trainable_parts
 from pdeloom.training.group import Group
 from pdeloom.training.hardware import describe_hardware, uses_bfloat16, uses_tf32
 from pdeloom.training.loss_buffer import LossBuffer
 from pdeloom.training.metrics import custom_metrics
-from pdeloom.training.plan import Plan, RunData
-from pdeloom.training.validation import Validated, any_blows_up, as_metrics, overall, validate
+from pdeloom.training.plan import RunData, RunPlan
+from pdeloom.training.resolving import trainable_parts
+from pdeloom.training.validation import SourceErrors, any_blows_up, as_metrics, overall, validate
 
 # A stable checkpoint may have this many times the error of one that blows up, and still be chosen.
 STABILITY_PRICE = 1.5
@@ -48,7 +48,9 @@ def stage_objective(emulator: Emulator, stage: Stage, bfloat16: bool) -> Objecti
 
 
 class Trainer:
-    def __init__(self, plan: Plan, engine: type[Engine], group: Group, reporter: Reporter) -> None:
+    def __init__(
+        self, plan: RunPlan, engine: type[Engine], group: Group, reporter: Reporter
+    ) -> None:
         self.config = plan.config
         self.engine_type, self.group, self.reporter = engine, group, reporter
         self.data = RunData(plan)
@@ -56,7 +58,7 @@ class Trainer:
         wanted = uses_bfloat16(plan.config, group.device, self.data.descriptions)
         self.bfloat16 = all(group.gather(wanted))
         self.state: Checkpoint = group.from_leader(lambda: self.checkpoints.latest(self._say))
-        check_allowed(self.state.blueprint.model, self.config.model.imports, "The checkpoint")
+        check_allowed(self.state.model_config.model, self.config.model.imports, "The checkpoint")
 
     def run(self) -> None:
         single = "tf32" if uses_tf32(self.config, self.group.device) else "fp32"
@@ -74,7 +76,7 @@ class Trainer:
                     self._train_stage(index, steps)
                     self._save()
         except (MemoryError, RuntimeError) as error:
-            if lacks_memory(error):
+            if is_out_of_memory(error):
                 raise self.config.out_of_memory() from None
             raise
         finally:
@@ -86,7 +88,7 @@ class Trainer:
         if config.init_from and not self.state.position.step:
             # The parent's weights compete too, so that fine-tuning never ends worse than it began.
             self._validate(self.state.weights, stage)
-        emulator = Emulator.with_weights(self.state.blueprint, self.state.weights).to(device)
+        emulator = Emulator.with_weights(self.state.model_config, self.state.weights).to(device)
         feeds = self.data.feeds(stage, emulator.model.resolutions)
         stream = Stream(
             feeds,
@@ -184,7 +186,7 @@ class Trainer:
         if self.state.best and self.state.position.best_score is None:
             self._update_position(best_score=overall(self._errors(self.state.best, stage)))
         position, score = self.state.position, overall(found)
-        persistence = over_sources(one.persistence_nrmse for one in found.values())
+        persistence = mean_over_sources(one.persistence_nrmse for one in found.values())
         # A stage's shorter horizon chooses its checkpoints, but the curve keeps to the run's.
         if self.config.validated_steps(stage) < self.config.horizon:
             found = self._errors(weights, stage.replace(horizon=None))
@@ -239,15 +241,15 @@ class Trainer:
         )
 
     def _emulator_with(self, weights: dict[str, torch.Tensor]) -> Emulator:
-        return Emulator.with_weights(self.state.blueprint, weights).to(self.group.device)
+        return Emulator.with_weights(self.state.model_config, weights).to(self.group.device)
 
-    def _errors(self, weights: dict[str, torch.Tensor], stage: Stage) -> dict[str, Validated]:
+    def _errors(self, weights: dict[str, torch.Tensor], stage: Stage) -> dict[str, SourceErrors]:
         return validate(
             self._emulator_with(weights), self.data.readers, self.config, stage, self.group
         )
 
     def _metrics(
-        self, found: dict[str, Validated], weights: dict[str, torch.Tensor], stage: Stage
+        self, found: dict[str, SourceErrors], weights: dict[str, torch.Tensor], stage: Stage
     ) -> Metrics:
         config, emulator, metrics = self.config, self._emulator_with(weights), as_metrics(found)
         if config.metrics:

@@ -12,7 +12,7 @@ from pdeloom.emulator.stepper import Stepper
 from pdeloom.evaluation.rollouts import inputs_of, rollouts
 from pdeloom.fields.resampling import resample
 from pdeloom.objectives.losses import Loss, LossContext, loss_function
-from pdeloom.training.config import FittedConfig, Stage
+from pdeloom.training.config import ResolvedConfig, Stage
 from pdeloom.training.events import Metrics
 from pdeloom.training.group import Group
 from pdeloom.training.validation import validation_windows
@@ -21,7 +21,7 @@ from pdeloom.training.validation import validation_windows
 def custom_metrics(
     emulator: Emulator,
     readers: Sequence[SourceReader],
-    config: FittedConfig,
+    config: ResolvedConfig,
     stage: Stage,
     group: Group,
 ) -> Metrics:

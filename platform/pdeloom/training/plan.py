@@ -19,9 +19,9 @@ from pdeloom.data.disk_cache import DiskCache
 from pdeloom.data.levels import level
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
-from pdeloom.data.stream import Feed
+from pdeloom.data.stream import SourceFeed
 from pdeloom.models.interface import Resolutions
-from pdeloom.training.config import FittedConfig, Stage
+from pdeloom.training.config import ResolvedConfig, Stage
 
 
 class DataReference(Settings):
@@ -29,7 +29,7 @@ class DataReference(Settings):
     digest: str
 
 
-class Typed(Settings):
+class UserOverrides(Settings):
     """What the user put on top of the config: KEY=VALUE overrides, then flags such as --data."""
 
     overrides: tuple[str, ...] = ()
@@ -46,39 +46,43 @@ class Typed(Settings):
         return {key.partition(".")[0] for key, _ in self.assignments} | self.flags.keys()
 
 
-class Plan(Settings):
+class RunPlan(Settings):
     version: int = 2
-    config: FittedConfig
+    config: ResolvedConfig
     datasets: tuple[DataReference, ...]
     # The run's own folder, and the root under which coarsened levels are kept.
     folder: str
     storage: str
-    typed: Typed = Typed()
+    typed: UserOverrides = UserOverrides()
 
     @classmethod
-    def read(cls, file: Location) -> "Plan":
+    def read(cls, file: Location) -> "RunPlan":
         """A stored plan of any version."""
         return cls.parse(version_1.plan(json.loads(file.read())), str(file))
 
     @classmethod
     def of(
         cls,
-        config: FittedConfig,
+        config: ResolvedConfig,
         datasets: Sequence[Dataset],
         storage: Location,
-        typed: Typed | None = None,
-    ) -> "Plan":
+        typed: UserOverrides | None = None,
+    ) -> "RunPlan":
         references = tuple(DataReference(uri=d.root.uri, digest=d.digest) for d in datasets)
         root = storage.uri
         return cls(
-            config=config, datasets=references, folder=root, storage=root, typed=typed or Typed()
+            config=config,
+            datasets=references,
+            folder=root,
+            storage=root,
+            typed=typed or UserOverrides(),
         )
 
 
 class RunData:
     """The sources that a run trains on, opened with one shared cache."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: RunPlan) -> None:
         self._plan, self._cache = plan, Cache(plan.config.cache_mb, DiskCache.of_this_node())
         self._datasets: dict[str, Dataset] = {}
         for reference in plan.datasets:
@@ -99,7 +103,7 @@ class RunData:
         chosen = np.random.default_rng(config.seed).permutation(len(clips))[:count]
         return [clips[index] for index in sorted(chosen)]
 
-    def feeds(self, stage: Stage, resolutions: Resolutions) -> list[Feed]:
+    def feeds(self, stage: Stage, resolutions: Resolutions) -> list[SourceFeed]:
         """Derives the levels that the stage reads, if they are missing."""
         factors = (resolutions.reads, stage.fed_factor(resolutions))
         storage, feeds = Location.of(self._plan.storage), []
@@ -117,6 +121,6 @@ class RunData:
             moves = Symmetries(reader.description, self._plan.config.augment, math.lcm(*factors))
             clips = self.training_clips(reader)
             feeds.append(
-                Feed(reader, at[factors[0]], at[factors[1]], clips, weight, moves, cropping)
+                SourceFeed(reader, at[factors[0]], at[factors[1]], clips, weight, moves, cropping)
             )
         return feeds

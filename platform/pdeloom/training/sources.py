@@ -8,13 +8,13 @@ from pdeloom.base.presets import presets
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset, open_dataset
 from pdeloom.data.recipe import Recipe, read_recipe
-from pdeloom.training.fitting import Outline
+from pdeloom.training.resolving import SourceSummary
 
 
 @dataclass(frozen=True)
 class DataEntry:
     location: Location
-    outlines: list[Outline]
+    outlines: list[SourceSummary]
     recipe: Recipe | None
     # How a config names it, from any folder.
     reference: str
@@ -25,7 +25,7 @@ class DataEntry:
         if is_file or (reference in presets("recipe") and not Path(reference).exists()):
             recipe = read_recipe(reference)
             outlines = [
-                Outline(
+                SourceSummary(
                     source.description().replace(symmetries=source.symmetries()),
                     source.frames if source.train else 0,
                     source.frames,
@@ -37,7 +37,7 @@ class DataEntry:
                 location, outlines, recipe, str(Location.of(reference)) if is_file else reference
             )
         dataset = open_dataset(reference)
-        outlines = [Outline.of(reader) for reader in dataset.sources.values()]
+        outlines = [SourceSummary.of(reader) for reader in dataset.sources.values()]
         return cls(dataset.root, outlines, None, dataset.root.uri)
 
     def open(self, generate: Callable[[Recipe, Location], Dataset]) -> Dataset:

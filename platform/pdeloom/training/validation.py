@@ -15,19 +15,19 @@ from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.card import FreeRunRecord
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.evaluation.evaluate import cases
-from pdeloom.evaluation.free_frames import count_blow_ups, starts_of
+from pdeloom.evaluation.free_rollouts import count_blow_ups, starts_of
 from pdeloom.evaluation.free_run import free_run
-from pdeloom.evaluation.measures import Yardstick, over_sources, relative_l2, rmse_by_field
+from pdeloom.evaluation.metrics import NrmseScale, mean_over_sources, relative_l2, rmse_by_field
 from pdeloom.evaluation.rollouts import evenly, firsts, rollouts, windows
-from pdeloom.training.config import FittedConfig, Stage
+from pdeloom.training.config import ResolvedConfig, Stage
 from pdeloom.training.events import Metrics
-from pdeloom.training.fitting import FREE_WORK
 from pdeloom.training.group import Group
+from pdeloom.training.resolving import FREE_WORK
 
 _FREE_ROLLOUTS = 16
 
 
-class Validated(NamedTuple):
+class SourceErrors(NamedTuple):
     """Of one source."""
 
     # The RMSE of each field that counts, and what nRMSE divides it by.
@@ -40,7 +40,7 @@ class Validated(NamedTuple):
         return fmean(rmse / scale for rmse, scale in self.fields)
 
 
-def validation_windows(config: FittedConfig, stage: Stage, reader: SourceReader) -> list[Clip]:
+def validation_windows(config: ResolvedConfig, stage: Stage, reader: SourceReader) -> list[Clip]:
     """Each trajectory's first window, and evenly chosen later ones up to the config's limit."""
     limit, steps = config.validation_trajectories, config.validated_steps(stage)
     clips = reader.source.clips("validation")[:limit]
@@ -54,10 +54,10 @@ def validation_windows(config: FittedConfig, stage: Stage, reader: SourceReader)
 def validate(
     emulator: Emulator,
     readers: Sequence[SourceReader],
-    config: FittedConfig,
+    config: ResolvedConfig,
     stage: Stage,
     group: Group,
-) -> dict[str, Validated]:
+) -> dict[str, SourceErrors]:
     """For each source that has a validation split."""
     factor = config.validated_factor(stage, emulator.model.resolutions)
     steps, found = config.validated_steps(stage), {}
@@ -65,17 +65,19 @@ def validate(
         if not (clips := validation_windows(config, stage, reader)):
             continue
         share, stepper, mine = clips[group.rank :: group.size], emulator.stepper(reader.name), []
-        yardstick = Yardstick(reader.source)
+        nrmse_scale = NrmseScale(reader.source)
         for start, truth, prediction, _, weights in rollouts(stepper, reader, share, steps, factor):
             pooled = relative_l2(prediction, truth, reader.description, weights).cpu()
-            still = yardstick.nrmse(rmse_by_field(start[:, -1:], truth, weights))
+            still = nrmse_scale.nrmse(rmse_by_field(start[:, -1:], truth, weights))
             errors = rmse_by_field(prediction, truth, weights).cpu()
             mine += torch.column_stack([errors, pooled, still]).tolist()
         shares = group.gather(mine)
         rows = [shares[place % group.size][place // group.size] for place in range(len(clips))]
         *by_field, pooled_errors, persistence = zip(*rows, strict=True)
-        fields = zip(by_field, yardstick.scales.tolist(), yardstick.counted.tolist(), strict=True)
-        found[reader.name] = Validated(
+        fields = zip(
+            by_field, nrmse_scale.scales.tolist(), nrmse_scale.counted.tolist(), strict=True
+        )
+        found[reader.name] = SourceErrors(
             [(fmean(errors), scale) for errors, scale, counts in fields if counts],
             fmean(pooled_errors[place] for place in firsts(clips)),
             fmean(persistence),
@@ -84,7 +86,7 @@ def validate(
 
 
 def validation_key(
-    config: FittedConfig, stage: Stage, readers: Sequence[SourceReader], factor: int
+    config: ResolvedConfig, stage: Stage, readers: Sequence[SourceReader], factor: int
 ) -> str:
     """It covers every scored window's numbers and weights, and nothing of the other splits."""
     steps = config.validated_steps(stage)
@@ -105,7 +107,7 @@ def validation_key(
 def any_blows_up(
     emulator: Emulator,
     readers: Sequence[SourceReader],
-    config: FittedConfig,
+    config: ResolvedConfig,
     stage: Stage,
     group: Group,
 ) -> bool:
@@ -121,7 +123,7 @@ def any_blows_up(
 
 
 def free_runs(
-    emulator: Emulator, readers: Sequence[SourceReader], config: FittedConfig, stage: Stage
+    emulator: Emulator, readers: Sequence[SourceReader], config: ResolvedConfig, stage: Stage
 ) -> dict[str, FreeRunRecord]:
     """The rollouts of `any_blows_up`, with their statistics judged against the validation split."""
     factor, found = config.validated_factor(stage, emulator.model.resolutions), {}
@@ -133,17 +135,17 @@ def free_runs(
     return found
 
 
-def _free_rollouts(config: FittedConfig, reader: SourceReader) -> int:
+def _free_rollouts(config: ResolvedConfig, reader: SourceReader) -> int:
     work = config.free_steps * reader.description.grid.points
     return min(max(FREE_WORK // work, 1), _FREE_ROLLOUTS)
 
 
-def overall(found: dict[str, Validated]) -> float:
+def overall(found: dict[str, SourceErrors]) -> float:
     """The figure that chooses among checkpoints."""
-    return over_sources(one.nrmse for one in found.values()) if found else math.inf
+    return mean_over_sources(one.nrmse for one in found.values()) if found else math.inf
 
 
-def as_metrics(found: dict[str, Validated]) -> Metrics:
+def as_metrics(found: dict[str, SourceErrors]) -> Metrics:
     metrics: Metrics = {
         ("nrmse", None): overall(found),
         ("rel_l2", None): fmean(one.rel_l2 for one in found.values()),

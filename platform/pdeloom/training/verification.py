@@ -6,7 +6,7 @@ from pdeloom.data.audit.backfill import with_evidence
 from pdeloom.data.manifest import Clip, Source
 from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.constraints import can_be_projected
-from pdeloom.fields.operators import without_divergence
+from pdeloom.fields.operators import project_divergence_free
 
 # A total that moves by more than this share of the field's spread is not conserved.
 _DRIFT = 1e-3
@@ -36,6 +36,8 @@ def _is_solenoidal(reader: SourceReader, vector: str) -> bool:
     for number, _, stop in {clips[end] for clips in splits if clips for end in (0, -1)}:
         frame = reader.read([Clip(number, stop - 1, stop)])[0, 0]
         values = torch.tensor(frame[source.components(vector)])
-        if (without_divergence(values, source.grid.spacing) - values).norm() > 1e-5 * values.norm():
+        if (
+            project_divergence_free(values, source.grid.spacing) - values
+        ).norm() > 1e-5 * values.norm():
             return False
     return True

@@ -57,7 +57,7 @@ def infer_constraints(
         field = fields[index]
         if field.name not in stated_bounds and bounds != (None, None):
             fields[index] = field.replace(bounds=bounds, inferred=(*field.inferred, "bounds"))
-            found += field.spelled_bounds(*bounds)
+            found += field.format_bounds(*bounds)
     if found:
         notes.append(
             f"Every split keeps {', '.join(found)}, and so will its models. To train without "

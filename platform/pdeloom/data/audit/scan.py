@@ -5,7 +5,7 @@ import numpy as np
 from pdeloom.data.audit.constraints import Constraints
 from pdeloom.data.audit.repeats import frame_hashes
 from pdeloom.data.audit.values import StillCells
-from pdeloom.data.masks import MaskWatch
+from pdeloom.data.masks import MaskDetector
 from pdeloom.data.statistics import CHANGE, MAXIMUM, MEAN, MINIMUM, summarise
 from pdeloom.fields.description import Description
 
@@ -22,7 +22,7 @@ class Scan:
         self.description, self.horizon = description, horizon
         self.constraints, self.still = Constraints(description), StillCells(description)
         self._areas = description.areas
-        self.masks = MaskWatch(len(description.fields))
+        self.masks = MaskDetector(len(description.fields))
         points, random = description.grid.points, np.random.RandomState(0)
 
         def signs(*shape: int) -> np.ndarray:

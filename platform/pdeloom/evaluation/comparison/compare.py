@@ -12,11 +12,11 @@ from pdeloom.data.reader import SourceReader
 from pdeloom.emulator.card import Card
 from pdeloom.emulator.emulator import Emulator
 from pdeloom.emulator.stepper import Stepper
-from pdeloom.evaluation.comparison import contenders, ranking
-from pdeloom.evaluation.comparison.standing import Course, Standing
+from pdeloom.evaluation.comparison import candidates, ranking
+from pdeloom.evaluation.comparison.standing import ScoringProtocol, Standing
 from pdeloom.evaluation.overlap import find_overlap
 from pdeloom.evaluation.rollouts import (
-    Borrowing,
+    AllowedMismatch,
     clips_of,
     emulator_for,
     stepper_for,
@@ -74,8 +74,8 @@ def compare(
     clips = {reader.name: clips_of(reader, split) for reader in readers}
     shortest = min(clip.stop - clip.start for found in clips.values() for clip in found)
     steps = steps or steps_within(clips.values(), history, min(e.horizon for e in emulators))
-    first = max(history, min(shortest - steps, max(e.blueprint.scored_from for e in emulators)))
-    entries: dict[str, list[contenders.Candidate]] = {}
+    first = max(history, min(shortest - steps, max(e.model_config.scored_from for e in emulators)))
+    entries: dict[str, list[candidates.Candidate]] = {}
     scored, source_warnings = (
         {},
         [f"'{r.name}': {found}" for r in readers for found in r.source.findings],
@@ -84,8 +84,8 @@ def compare(
         check_factor(reader.description, factor)
         scored[reader.name] = windows(reader.name, clips[reader.name], history, first, steps)
         for name, (at, one) in zip(names, models.items(), strict=True):
-            stepper, differences = _stepper(name, one, reader, Borrowing(as_source, allow))
-            entry = contenders.trained(name, redact(at), one, stepper, reader, factor)
+            stepper, differences = _stepper(name, one, reader, AllowedMismatch(as_source, allow))
+            entry = candidates.trained(name, redact(at), one, stepper, reader, factor)
             entries.setdefault(reader.name, []).append(entry)
             source_warnings += [f"{name}: {difference}" for difference in differences]
 
@@ -93,7 +93,9 @@ def compare(
     parents = _parents(dict(zip(names, emulators, strict=True)))
     other_data, boards, device = _with_other_data(cards, parents), {}, emulators[0].device
     for reader in readers:
-        protocol = Course(reader, clips[reader.name], scored[reader.name], steps, factor, device)
+        protocol = ScoringProtocol(
+            reader, clips[reader.name], scored[reader.name], steps, factor, device
+        )
         boards[reader.name] = _leaderboard(protocol, entries[reader.name], other_data, parents)
     warnings = [*_warnings(cards, other_data, boards), *source_warnings]
     where = str(dataset.root), dataset.digest, split
@@ -101,18 +103,18 @@ def compare(
 
 
 def _leaderboard(
-    protocol: Course,
-    models: list[contenders.Candidate],
+    protocol: ScoringProtocol,
+    models: list[candidates.Candidate],
     other_data: set[str],
     parents: Mapping[str, str],
 ) -> Leaderboard:
     source, standings = protocol.reader.source, []
     baselines = [
-        *contenders.coarse_solvers(protocol.reader, protocol.factor),
-        contenders.persistence(source.description, protocol.factor),
+        *candidates.coarse_solvers(protocol.reader, protocol.factor),
+        candidates.persistence(source.description, protocol.factor),
     ]
     if protocol.windows[0].stop - protocol.windows[0].start - protocol.steps > 1:
-        baselines.append(contenders.extrapolation(source.description, protocol.factor))
+        baselines.append(candidates.extrapolation(source.description, protocol.factor))
     for candidate in [*models, *baselines]:
         overlaps = find_overlap(candidate.card, protocol.reader, protocol.clips)
         seen = len({number for overlap in overlaps for number in overlap.trajectories})
@@ -129,7 +131,7 @@ def _leaderboard(
         cost = math.inf if standing.ms_per_step is None else standing.ms_per_step
         ranked.append(replace(standing, on_frontier=cost < cheapest and standing.nrmse < math.inf))
         cheapest = min(cheapest, cost)
-    notes = [f"No solver takes part: {why}." for why in [contenders.why_no_solver(source)] if why]
+    notes = [f"No solver takes part: {why}." for why in [candidates.why_no_solver(source)] if why]
     grid = coarsen_description(source.description, protocol.factor).grid
     winners, verdict = [s.name for s in ranking.winners(ranked)], ranking.verdict(ranked)
     return Leaderboard(list(grid.shape), len(protocol.clips), ranked, notes, winners, verdict)
@@ -137,7 +139,7 @@ def _leaderboard(
 
 def _names(models: Mapping[str, Emulator]) -> list[str]:
     """The names that they were trained under, numbered in the given order where they repeat."""
-    own = [e.card.name or e.blueprint.model.type for e in models.values()]
+    own = [e.card.name or e.model_config.model.type for e in models.values()]
     counts = Counter([*own, "persistence", "extrapolation"])
     return [
         f"{name} ({own[:place].count(name) + 1})" if counts[name] > 1 else name
@@ -147,13 +149,13 @@ def _names(models: Mapping[str, Emulator]) -> list[str]:
 
 def _shared(models: Mapping[str, Emulator], dataset: Dataset) -> list[str]:
     """The sources that every model knows, or else all, to be refused or borrowed for."""
-    with_fixed_sources = [emulator for emulator in models.values() if not emulator.takes_any_source]
+    with_fixed_sources = [emulator for emulator in models.values() if not emulator.is_zero_shot]
     known = [name for name in dataset.sources if all(name in e.sources for e in with_fixed_sources)]
     return known or list(dataset.sources)
 
 
 def _stepper(
-    name: str, emulator: Emulator, reader: SourceReader, asked: Borrowing
+    name: str, emulator: Emulator, reader: SourceReader, asked: AllowedMismatch
 ) -> tuple[Stepper, list[str]]:
     emulator = emulator_for(emulator, reader)
     borrows = asked.as_source in emulator.sources or reader.name not in emulator.sources
@@ -168,7 +170,7 @@ def _stepper(
 def _parents(models: Mapping[str, Emulator]) -> dict[str, str]:
     """For those that have one, the nearest ancestor that takes part too."""
     # A child may have kept its parent's weights, so it takes the run as well to identify a model.
-    names = {(e.card.run_id, e.blueprint.weights_sha256): name for name, e in models.items()}
+    names = {(e.card.run_id, e.model_config.weights_sha256): name for name, e in models.items()}
     found = {}
     for name, emulator in models.items():
         known = [names.get((p.card.run_id, p.weights_sha256)) for p in emulator.card.ancestors()]

@@ -12,9 +12,9 @@ from scipy.stats import bootstrap
 from pdeloom.base.errors import RunError
 from pdeloom.data.manifest import Clip
 from pdeloom.data.reader import SourceReader
-from pdeloom.evaluation.comparison.contenders import Candidate
+from pdeloom.evaluation.comparison.candidates import Candidate
 from pdeloom.evaluation.cost import Cost, time_steps
-from pdeloom.evaluation.measures import Yardstick, relative_l2, rmse_by_field
+from pdeloom.evaluation.metrics import NrmseScale, relative_l2, rmse_by_field
 from pdeloom.evaluation.rollouts import batches, evenly, firsts, weights_of
 from pdeloom.fields.resampling import resample
 
@@ -52,7 +52,7 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Course:
+class ScoringProtocol:
     """The frames that every candidate is given, and those that it must predict."""
 
     reader: SourceReader
@@ -65,7 +65,7 @@ class Course:
     def run(self, candidate: Candidate) -> Standing:
         errors: list[float] = []
         by_window: list[float] = []
-        source, yardstick = self.reader.description, Yardstick(self.reader.source)
+        source, nrmse_scale = self.reader.description, NrmseScale(self.reader.source)
         timing = None if candidate.timed else Cost(0.0, 0.0)
         for some in batches(self.reader, self.windows):
             stored = torch.from_numpy(self.reader.read(some)).to(self.device)
@@ -77,7 +77,7 @@ class Course:
                 prediction = torch.full_like(truth, math.inf)
             weights = weights_of(self.reader, some, self.factor, self.device)
             errors += relative_l2(prediction, truth, source, weights).tolist()
-            by_window += yardstick.nrmse(rmse_by_field(prediction, truth, weights)).tolist()
+            by_window += nrmse_scale.nrmse(rmse_by_field(prediction, truth, weights)).tolist()
         if candidate.timed:
             some = evenly(self.windows, len(next(batches(self.reader, self.windows))))
             starts = [clip._replace(stop=clip.stop - self.steps) for clip in some]

@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pdeloom.evaluation.free_run import FreeRun
-from pdeloom.evaluation.measured import Band
 from pdeloom.evaluation.picture import Row
 from pdeloom.evaluation.report.panels import Panels
 from pdeloom.evaluation.report.plots import COLOURS, MAX_FIELDS, spectrum_axes, tidy
+from pdeloom.evaluation.window_metrics import Band
 
 
 def band_plot(rows: list[Row], band: Band, coverage: list[float]) -> Panels:

@@ -12,13 +12,13 @@ from pdeloom.evaluation import picture
 from pdeloom.evaluation.cost import step_cost
 from pdeloom.evaluation.evaluate import Case
 from pdeloom.evaluation.free_run import FreeRun
-from pdeloom.evaluation.measured import VARIANCE_FLOOR, Measured
 from pdeloom.evaluation.report import long_plots, plots
 from pdeloom.evaluation.report.html import render
 from pdeloom.evaluation.report.tables import TABLES, as_json, csv_files, window_rows
 from pdeloom.evaluation.score import CORRELATED, Score
 from pdeloom.evaluation.verdict import grade
-from pdeloom.fields.clock import spell_span
+from pdeloom.evaluation.window_metrics import VARIANCE_FLOOR, WindowMetrics
+from pdeloom.fields.clock import format_span
 
 PAGE, FIGURES = "report.html", "report.json"
 FILE_NAMES = (PAGE, FIGURES, *TABLES)
@@ -47,9 +47,9 @@ def make_report(
     emulator = cases[0].emulator
     facts = {
         "model": redact(model),
-        "weights_sha256": emulator.blueprint.weights_sha256,
+        "weights_sha256": emulator.model_config.weights_sha256,
         "run_id": emulator.card.run_id,
-        "architecture": emulator.blueprint.model.type,
+        "architecture": emulator.model_config.model.type,
         "parameters": sum(parameter.numel() for parameter in emulator.parameters()),
         "data": str(dataset.root),
         "digest": dataset.digest,
@@ -67,7 +67,7 @@ def make_report(
             figures[source.name]["free_run"] = asdict(free)
             quantities = {field.name: field.vector or field.name for field in source.fields}
             section["free_picture"] = long_plots.free_plot(free, quantities)
-            section["cautions"] = [*free.warnings(), *section["cautions"]]
+            section["data_warnings"] = [*free.warnings(), *section["data_warnings"]]
     contents = csv_files(found) | {
         FIGURES: as_json(facts | {"sources": figures}),
         PAGE: _render(facts, sections).encode(),
@@ -75,7 +75,9 @@ def make_report(
     return Report({name: score for name, (_, score) in found.items()}, contents, free_runs or {})
 
 
-def _section(case: Case, measured: Measured, score: Score, cost: dict[str, Any]) -> dict[str, Any]:
+def _section(
+    case: Case, measured: WindowMetrics, score: Score, cost: dict[str, Any]
+) -> dict[str, Any]:
     ranked = sorted(
         window_rows(measured, score),
         key=lambda row: (row["blow_up_step"] is None, -row["nrmse"], row["blow_up_step"]),
@@ -96,13 +98,13 @@ def _section(case: Case, measured: Measured, score: Score, cost: dict[str, Any])
         bands = long_plots.band_plot(usual, measured.band, score.interval["coverage_by_step"])
     return {
         "source": measured.source,
-        "kept": case.emulator.blueprint.kept(case.stepper.known),
+        "kept": case.emulator.model_config.kept(case.stepper.known),
         "bands": bands,
         "score": score,
         "grade": grade(score.verdict),
         "first_blown_up": int((~measured.first.stable).sum()),
-        "cautions": case.cautions,
-        "dt": spell_span(measured.source.dt, measured.source.clock),
+        "data_warnings": case.data_warnings,
+        "dt": format_span(measured.source.dt, measured.source.clock),
         "cost": cost,
         "worst": ranked[:_WORST],
         "errors": plots.error_plot(measured),

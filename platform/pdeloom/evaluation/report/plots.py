@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator
 from torch import Tensor
 
-from pdeloom.evaluation.measured import ERRORS, Measured
 from pdeloom.evaluation.physics import wavenumber_step
 from pdeloom.evaluation.report.panels import Panels
 from pdeloom.evaluation.score import CORRELATED
+from pdeloom.evaluation.window_metrics import ERRORS, WindowMetrics
 
 TITLES = {
     "nrmse": "nRMSE",
@@ -34,10 +34,10 @@ def spread(values: Tensor) -> np.ndarray:
     return np.quantile(values.numpy(), [0.1, 0.5, 0.9], axis=0, method="inverted_cdf")
 
 
-def error_plot(whole: Measured) -> Panels:
+def error_plot(whole: WindowMetrics) -> Panels:
     names, panels = whole.source.field_names[:MAX_FIELDS], Panels(len(ERRORS))
     for (field, name), measure in product(enumerate(names), ERRORS):
-        axis, measured = panels.add(), whole.counted_by(measure)
+        axis, measured = panels.add(), whole.windows_for(measure)
         baseline, model = (
             measured.error(measure, who, ("step", "field"))[..., field]
             for who in ("persistence", "model")
@@ -66,7 +66,7 @@ def error_plot(whole: Measured) -> Panels:
     return panels
 
 
-def physics_plot(measured: Measured) -> Panels | None:
+def physics_plot(measured: WindowMetrics) -> Panels | None:
     """None if every rollout blew up."""
     measures = [name for name in _PHYSICS if measured.physics(name, "model") is not None]
     spectra = {who: measured.spectra(who) for who in ("truth", "model")}

@@ -9,16 +9,16 @@ from typing import Any
 
 from torch import Tensor
 
-from pdeloom.evaluation.measured import ERRORS, Measured
 from pdeloom.evaluation.report.plots import spread
 from pdeloom.evaluation.score import Score
+from pdeloom.evaluation.window_metrics import ERRORS, WindowMetrics
 
 TABLES = ("summary.csv", "by_step.csv", "trajectories.csv", "windows.csv", "spectra.csv")
 
 Rows = Iterator[dict[str, Any]]
 
 
-def csv_files(sources: Mapping[str, tuple[Measured, Score]]) -> dict[str, bytes]:
+def csv_files(sources: Mapping[str, tuple[WindowMetrics, Score]]) -> dict[str, bytes]:
     tables = dict(
         zip(TABLES, (_summary, _by_step, _trajectories, window_rows, _spectra), strict=True)
     )
@@ -30,7 +30,7 @@ def csv_files(sources: Mapping[str, tuple[Measured, Score]]) -> dict[str, bytes]
     }
 
 
-def window_rows(measured: Measured, score: Score) -> Rows:
+def window_rows(measured: WindowMetrics, score: Score) -> Rows:
     seen = {number for found in score.overlap for number in found.trajectories}
     columns = {measure: measured.error(measure, "model").tolist() for measure in ERRORS}
     columns["persistence_rel_l2"] = measured.error("rel_l2", "persistence").tolist()
@@ -47,20 +47,20 @@ def window_rows(measured: Measured, score: Score) -> Rows:
         yield place | figures | {"seen_in_training": clip.trajectory in seen}
 
 
-def _trajectories(measured: Measured, score: Score) -> Rows:
+def _trajectories(measured: WindowMetrics, score: Score) -> Rows:
     return window_rows(measured.first, score)
 
 
-def _summary(measured: Measured, score: Score) -> Rows:
+def _summary(measured: WindowMetrics, score: Score) -> Rows:
     yield {"field": None} | score.headline()
     for name, figures in score.fields.items():
         yield {"field": name} | figures
 
 
-def _by_step(measured: Measured, score: Score) -> Rows:
+def _by_step(measured: WindowMetrics, score: Score) -> Rows:
     curves: list[tuple[str | None, str, str, Tensor]] = []
     for measure, who in product(ERRORS, ("model", *measured.baselines)):
-        counted = measured.counted_by(measure)
+        counted = measured.windows_for(measure)
         curves.append((None, measure, who, counted.error(measure, who, ("step",))))
         by_field = counted.error(measure, who, ("step", "field")).unbind(2)
         names = measured.source.field_names
@@ -76,7 +76,7 @@ def _by_step(measured: Measured, score: Score) -> Rows:
             )
 
 
-def _spectra(measured: Measured, score: Score) -> Rows:
+def _spectra(measured: WindowMetrics, score: Score) -> Rows:
     if spectrum := score.energy_spectrum:
         for name, model in spectrum["model"].items():
             for k, ours, truth in zip(

@@ -12,7 +12,7 @@ import numpy as np
 
 from pdeloom.base.errors import UsageError
 from pdeloom.importers.arrays import Array, Container
-from pdeloom.importers.reading import refuse_steady
+from pdeloom.importers.formats.contents import refuse_steady
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # What follows an expression: "@ t=0.2", or in a parameter sweep "@ t=0.2; nu=0.1".

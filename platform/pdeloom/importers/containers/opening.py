@@ -11,7 +11,7 @@ from pdeloom.base.errors import UsageError
 from pdeloom.base.storage import Location
 from pdeloom.importers.arrays import Container, check_claim, reading
 from pdeloom.importers.containers.groups import members_of
-from pdeloom.importers.containers.vtk import FRAMES, SERIES, TABLES, Converter
+from pdeloom.importers.containers.snapshot_arrays import FRAMES, SERIES, TABLES, Converter
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 # HDF5 may follow a block of the writer's own, whose size is a power of two.

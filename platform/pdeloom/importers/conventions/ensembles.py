@@ -6,13 +6,13 @@ from pdeloom.fields.clock import converted
 from pdeloom.importers.arrays import Array, Container
 from pdeloom.importers.conventions.editing import at, renamed, stacked, with_arrays
 from pdeloom.importers.conventions.roles import coordinate_role, data_in, line_of, roles_in
-from pdeloom.importers.dates import clock_of, on_clock, units_of
-from pdeloom.importers.options import ImportOptions, StartOptions
+from pdeloom.importers.options import ImportOptions, PredictionOptions
+from pdeloom.importers.times.dates import clock_of, on_clock, units_of
 
 
 def as_trajectories(file: Container, options: ImportOptions) -> Container:
     main = max(data_in(file, options), key=lambda a: (len(a.dims), a.size), default=None)
-    if main is None or options.axes or (isinstance(options, StartOptions) and options.roles):
+    if main is None or options.axes or (isinstance(options, PredictionOptions) and options.roles):
         return file
     roles, lengths = roles_in(file, options), dict(zip(main.dims, main.shape, strict=True))
     lines = [line for dim in main.dims if (line := line_of(file, dim))]

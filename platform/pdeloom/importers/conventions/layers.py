@@ -10,8 +10,8 @@ from pdeloom.fields.description import FileLevels
 from pdeloom.importers.arrays import Container
 from pdeloom.importers.conventions.editing import selected, with_arrays
 from pdeloom.importers.conventions.roles import fields_in, is_level, lengths_in, line_of, roles_in
+from pdeloom.importers.formats.contents import MAX_FIELDS, FileContents
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.reading import MAX_FIELDS, Reading
 
 # A volume of more levels than this is worth more than the surface fields beside it.
 _FEW_LEVELS = 16
@@ -48,7 +48,7 @@ def with_layers(file: Container, options: ImportOptions) -> Container:
     return with_arrays(replace(file, layers=layers), [], f"Each level of {listed} is a field.")
 
 
-def name_levels(file: Container, reading: Reading, options: ImportOptions) -> None:
+def name_levels(file: Container, reading: FileContents, options: ImportOptions) -> None:
     """A field on a level is named by that level's value, so that files agree in any order."""
     known = options.model.field_names if options.model else ()
     for dim in file.layers:

@@ -4,7 +4,7 @@ import re
 
 from pdeloom.fields.description import AXES
 from pdeloom.importers.arrays import Array, Container
-from pdeloom.importers.options import ImportOptions, StartOptions, role_of
+from pdeloom.importers.options import ImportOptions, PredictionOptions, role_of
 
 # As WRF, ROMS, MITgcm, MOM, COSMO and ECMWF name their dimensions.
 _MODEL_NAMES = {
@@ -89,7 +89,7 @@ def roles_in(file: Container, options: ImportOptions) -> dict[str, str | None]:
     main = max(data_in(file, options), key=lambda a: (len(a.dims), a.size), default=None)
     if main and len(main.dims) == len(options.axes):
         return roles | dict(zip(main.dims, options.axes, strict=True))
-    told = options.roles if isinstance(options, StartOptions) else {}
+    told = options.roles if isinstance(options, PredictionOptions) else {}
     return roles | {dim: role for dim, role in told.items() if dim in roles}
 
 

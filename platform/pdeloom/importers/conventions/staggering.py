@@ -10,8 +10,8 @@ from pdeloom.fields.description import AXES
 from pdeloom.importers.arrays import Container
 from pdeloom.importers.conventions.editing import consumed, renamed, selected, with_arrays
 from pdeloom.importers.conventions.roles import fields_in, lengths_in, line_of, roles_in
+from pdeloom.importers.formats.contents import FileContents
 from pdeloom.importers.options import ImportOptions, role_of
-from pdeloom.importers.reading import Reading
 
 # The attribute that says where in its cell an array lies, by dimension, if not at the centre.
 PLACES = "places_in_cell"
@@ -85,7 +85,7 @@ def _moved(file: Container, dim: str, centre: str, kept: int, shift: float) -> C
     return with_arrays(file, arrays)
 
 
-def place_in_cells(reading: Reading) -> None:
+def place_in_cells(reading: FileContents) -> None:
     """Where staggered dimensions were brought onto one grid."""
     dims = {role: dim for dim, role in reading.roles.items()}
     for variable in reading.variables:

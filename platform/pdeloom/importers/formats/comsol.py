@@ -1,15 +1,15 @@
 """COMSOL text exports."""
 
 from pdeloom.importers.arrays import Container
+from pdeloom.importers.formats.contents import FileContents, Variable
+from pdeloom.importers.formats.points import PointLayout
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.points import Layout
-from pdeloom.importers.reading import Reading, Variable
 
 
-def read(file: Container, options: ImportOptions) -> list[Reading]:
+def read(file: Container, options: ImportOptions) -> list[FileContents]:
     if file.kind != "comsol":
         return []
-    layout = Layout(file["points"].whole())
+    layout = PointLayout(file["points"].whole())
     variables = [
         Variable(layout.arranged(array, 2), ("sample", "time", *layout.axes))
         if len(array.shape) > 1
@@ -17,4 +17,4 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
         for name, array in file.arrays.items()
         if name not in ("points", "t")
     ]
-    return [layout.placed(Reading("COMSOL", variables, file["t"].whole()))]
+    return [layout.placed(FileContents("COMSOL", variables, file["t"].whole()))]

@@ -6,11 +6,11 @@ import numpy as np
 
 from pdeloom.fields.description import Boundary
 from pdeloom.importers.arrays import Container, preceded
+from pdeloom.importers.formats.contents import FileContents, Variable, refuse_steady
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.reading import Reading, Variable, refuse_steady
 
 
-def read(file: Container, options: ImportOptions) -> list[Reading]:
+def read(file: Container, options: ImportOptions) -> list[FileContents]:
     if file.kind != "mat":
         return []
     shapes = {name: array.shape for name, array in file.arrays.items()}
@@ -27,7 +27,7 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     return []
 
 
-def _navier_stokes(file: Container, with_start: bool) -> Reading:
+def _navier_stokes(file: Container, with_start: bool) -> FileContents:
     array, notes = file["u"], []
     times = file["t"].whole().ravel() if "t" in file else None
     if with_start:
@@ -39,7 +39,7 @@ def _navier_stokes(file: Container, with_start: bool) -> Reading:
     return reading
 
 
-def _pair(file: Container) -> Reading:
+def _pair(file: Container) -> FileContents:
     end = file["u"]
     later = replace(
         end, shape=(*end.shape, 1), fetch=lambda box: end.read(*box[:2])[..., None], chunks=None
@@ -48,6 +48,6 @@ def _pair(file: Container) -> Reading:
     return _periodic(variable, ["Each trajectory has two frames: the input 'a', then 'u'."])
 
 
-def _periodic(variable: Variable, notes: list[str]) -> Reading:
+def _periodic(variable: Variable, notes: list[str]) -> FileContents:
     boundary: dict[str, Boundary] = {"x": "periodic", "y": "periodic"}
-    return Reading("FNO", [variable], place=0, domain=(0, 1), boundary=boundary, notes=notes)
+    return FileContents("FNO", [variable], place=0, domain=(0, 1), boundary=boundary, notes=notes)

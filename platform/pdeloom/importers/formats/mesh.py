@@ -8,12 +8,12 @@ from pdeloom.base.errors import UsageError
 from pdeloom.fields.mesh import Mesh
 from pdeloom.importers.arrays import Array, Container
 from pdeloom.importers.formats import named, point_arrays
+from pdeloom.importers.formats.contents import FileContents
+from pdeloom.importers.formats.points import CELL_NAMES, POINT_NAMES
 from pdeloom.importers.options import ImportOptions, role_of
-from pdeloom.importers.points import CELL_NAMES, POINT_NAMES
-from pdeloom.importers.reading import Reading
 
 
-def read(file: Container, options: ImportOptions) -> list[Reading]:
+def read(file: Container, options: ImportOptions) -> list[FileContents]:
     if (topologies := _topologies(file)) and not options.points:
         highest = max(topologies, key=lambda array: array.text("topology_dimension"))
         return [_of_ugrid(file, highest, options)]
@@ -44,7 +44,7 @@ def _described_by(file: Container, topologies: list[Array]) -> set[str]:
     return named | {array.name for array in file.arrays.values() if array.text("cf_role")}
 
 
-def _of_ugrid(file: Container, topology: Array, options: ImportOptions) -> Reading:
+def _of_ugrid(file: Container, topology: Array, options: ImportOptions) -> FileContents:
     lines = [file[name] for name in topology.text("node_coordinates").split()]
     kind = "edge" if topology.text("topology_dimension") == "1" else "face"
     if not lines or not (name := topology.text(f"{kind}_node_connectivity")):

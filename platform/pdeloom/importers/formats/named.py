@@ -17,16 +17,16 @@ from pdeloom.importers.conventions.roles import (
     is_coordinate,
 )
 from pdeloom.importers.conventions.staggering import PLACES, place_in_cells
-from pdeloom.importers.dates import clock_of
-from pdeloom.importers.options import ImportOptions, StartOptions, role_of
-from pdeloom.importers.reading import Reading, Variable, refuse_steady
+from pdeloom.importers.formats.contents import FileContents, Variable, refuse_steady
+from pdeloom.importers.options import ImportOptions, PredictionOptions, role_of
+from pdeloom.importers.times.dates import clock_of
 
 MESH_DIMS = {"node", "nodes", "point", "points", "cell", "cells", "ncells", "vertex", "element"}
 _VELOCITY = ("u", "v", "w")
 _BOOKKEEPING = {"ndim", "save_grid_size", "domain_size", "domain_size_multiple", "stable_time_step"}
 
 
-def read(file: Container, options: ImportOptions, along: str | None = None) -> list[Reading]:
+def read(file: Container, options: ImportOptions, along: str | None = None) -> list[FileContents]:
     """`along` is the dimension that counts a mesh's points."""
     data = [array for array in file.arrays.values() if array.dims and not is_coordinate(array)]
     arrays = [file[key] for key in options.key] or data
@@ -50,7 +50,7 @@ def read(file: Container, options: ImportOptions, along: str | None = None) -> l
         # One frame, as in a file for each step.
         roles[time := stamps.name] = "time"
         kept = [a.with_leading_axis(time) if space <= set(a.dims) else a for a in kept]
-    reading = Reading("xarray", [_variable(file, array, roles) for array in kept], roles=roles)
+    reading = FileContents("xarray", [_variable(file, array, roles) for array in kept], roles=roles)
     if not options.key:
         reading.variables = u_before_v(reading.variables)
     reading.notes += file.notes
@@ -134,7 +134,7 @@ def _times(file: Container, dim: str | None) -> Array | None:
 
 
 def _add_axes(
-    file: Container, reading: Reading, dims: tuple[str, ...], stamps: Array | None
+    file: Container, reading: FileContents, dims: tuple[str, ...], stamps: Array | None
 ) -> None:
     axes = []
     for dim in dims:
@@ -153,7 +153,7 @@ def _add_axes(
     reading.coordinates = {k: v for k, v in reading.coordinates.items() if k in reading.space}
 
 
-def _line(file: Container, dim: str, role: str, reading: Reading) -> Array | None:
+def _line(file: Container, dim: str, role: str, reading: FileContents) -> Array | None:
     """A dimension's coordinates: its own, or an array of one or two axes that varies along it."""
     if dim in file and file[dim].dims == (dim,):
         return file[dim]
@@ -199,7 +199,7 @@ def _roles(
     roles = {}
     for dim, length in zip(main.dims, main.shape, strict=True):
         roles[dim] = dimension_role(file, dim) or ("_" if length == 1 else "")
-        if isinstance(options, StartOptions):
+        if isinstance(options, PredictionOptions):
             roles[dim] = options.roles.get(dim, roles[dim])
         if dim in file.layers:
             roles[dim] = "field"
@@ -261,7 +261,7 @@ def _variable(file: Container, array: Array, roles: dict[str, str]) -> Variable:
     return variable
 
 
-def _as_jax_cfd(reading: Reading, numbers: dict[str, float], staggered: bool) -> None:
+def _as_jax_cfd(reading: FileContents, numbers: dict[str, float], staggered: bool) -> None:
     reading.format, reading.place = "jax-cfd", 0.5
     reading.boundary = dict.fromkeys(reading.space, "periodic")
     reading.notes.append("jax-cfd does not store its boundaries; they are taken as periodic.")

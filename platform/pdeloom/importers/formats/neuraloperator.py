@@ -3,11 +3,11 @@
 import numpy as np
 
 from pdeloom.importers.arrays import Container, numbers_in
+from pdeloom.importers.formats.contents import FileContents, Variable, refuse_steady
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.reading import Reading, Variable, refuse_steady
 
 
-def read(file: Container, options: ImportOptions) -> list[Reading]:
+def read(file: Container, options: ImportOptions) -> list[FileContents]:
     if file.kind != "torch" or "x" not in file or "y" not in file:
         return []
     start, target = file["x"], file["y"]
@@ -24,7 +24,7 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
         return []
     axes = (*before, "time", *"xyz"[: len(start.shape) - axis])
     scalars = {name: array.whole() for name, array in file.arrays.items() if array.size == 1}
-    reading = Reading("neuraloperator", [Variable(target, axes, ("u",))])
+    reading = FileContents("neuraloperator", [Variable(target, axes, ("u",))])
     reading.coefficients = numbers_in(scalars)
     file.taken |= scalars.keys()
     if "visc" in file and reading.space == ("x",):

@@ -5,15 +5,15 @@ import numpy as np
 from pdeloom.base.errors import UsageError
 from pdeloom.data.manifest import Split
 from pdeloom.importers.arrays import Container
-from pdeloom.importers.leftovers import padded
+from pdeloom.importers.formats.contents import FileContents, Variable
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.reading import Reading, Variable
+from pdeloom.importers.schema.unused_variables import padded
 
 _GROUPS: dict[str, Split] = {"train": "train", "valid": "validation", "test": "test"}
 _AXES = ("sample", "time", "x", "y")
 
 
-def read(file: Container, options: ImportOptions) -> list[Reading]:
+def read(file: Container, options: ImportOptions) -> list[FileContents]:
     return [
         _group(file, group)
         for group in _GROUPS
@@ -21,7 +21,7 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     ]
 
 
-def _group(file: Container, group: str) -> Reading:
+def _group(file: Container, group: str) -> FileContents:
     # The last face was dropped, so each component sits on its cell's lower face.
     variables = [
         Variable(file[f"{group}/u"], _AXES, ("smoke",)),
@@ -31,7 +31,7 @@ def _group(file: Container, group: str) -> Reading:
     steps = file[f"{group}/dt"].whole().ravel()
     if not np.allclose(steps, steps[0], rtol=1e-6, atol=0):
         raise UsageError(f"'{group}/dt' differs between trajectories, and a source has one dt.")
-    reading = Reading(
+    reading = FileContents(
         "PDEArena",
         variables,
         times=file[f"{group}/t"].whole(),

@@ -10,14 +10,14 @@ from pdeloom.base.documents import parse_yaml
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Boundary
 from pdeloom.importers.arrays import Array, Box, Container, numbers_in, text_of
-from pdeloom.importers.leftovers import padded
+from pdeloom.importers.formats.contents import FileContents, Variable, refuse_steady
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.reading import Reading, Variable, refuse_steady
+from pdeloom.importers.schema.unused_variables import padded
 
 _FLAT_FIELDS = ("tensor", "density", "pressure", "Vx", "Vy", "Vz")
 
 
-def read(file: Container, options: ImportOptions) -> list[Reading]:
+def read(file: Container, options: ImportOptions) -> list[FileContents]:
     fields = [file[name] for name in _FLAT_FIELDS if name in file and "x-coordinate" in file]
     # Darcy flow has no times, and one state for each sample. Any other such file is not theirs.
     if fields and (
@@ -34,7 +34,7 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     return [_per_seed(file, sorted(seeds, key=int))] if seeds else []
 
 
-def _flat(file: Container) -> Reading:
+def _flat(file: Container) -> FileContents:
     if "t-coordinate" not in file:
         refuse_steady("this PDEBench file has no 't-coordinate', as for Darcy flow")
     lines = {axis: file[f"{axis}-coordinate"] for axis in "xyz" if f"{axis}-coordinate" in file}
@@ -44,7 +44,9 @@ def _flat(file: Container) -> Reading:
         for name in _FLAT_FIELDS
         if name in file
     ]
-    reading = Reading("PDEBench", variables, place=0.5, coefficients=numbers_in(file.attrs[""]))
+    reading = FileContents(
+        "PDEBench", variables, place=0.5, coefficients=numbers_in(file.attrs[""])
+    )
     reading.vectors = {"velocity": tuple(f"V{axis}" for axis in space)}
     # The writer stores one time more than it has frames.
     reading.times = file["t-coordinate"].whole().ravel()[: reading.length("time")]
@@ -69,7 +71,7 @@ def _flat_axes(array: Array, space: list[str]) -> tuple[str, ...]:
     return padded(array, axes if array.rank >= len(axes) else axes[1:])
 
 
-def _incompressible(file: Container) -> Reading:
+def _incompressible(file: Container) -> FileContents:
     axes = ("sample", "time", "x", "y", "field")
     variables = [
         Variable(file["velocity"], axes, ("Vx", "Vy"), vector="velocity"),
@@ -80,7 +82,7 @@ def _incompressible(file: Container) -> Reading:
         variables.append(force)
     config = parse_yaml(text_of(file.attrs[""].get("config", "{}")), "its config")
     config = config if isinstance(config, dict) else {}
-    reading = Reading("PDEBench", variables, place=0.5)
+    reading = FileContents("PDEBench", variables, place=0.5)
     reading.times = file["t"].whole() if "t" in file else None
     reading.coefficients = numbers_in({"viscosity": config.get("NU")})
     sides = config.get("domain_size", [1, 1])
@@ -94,7 +96,7 @@ def _incompressible(file: Container) -> Reading:
     return reading
 
 
-def _per_seed(file: Container, seeds: list[str]) -> Reading:
+def _per_seed(file: Container, seeds: list[str]) -> FileContents:
     first = seeds[0]
     space = [axis for axis in "xyz" if f"{first}/grid/{axis}" in file]
     coordinates = {axis: file[f"{first}/grid/{axis}"].whole().ravel() for axis in space}
@@ -115,7 +117,7 @@ def _per_seed(file: Container, seeds: list[str]) -> Reading:
     # The config is the first seed's, and these are drawn anew or describe the run, not the physics.
     for key in ("seed", "dam_radius", "n", "t", "tdim", "xdim", "ydim", "n_time_steps", "T_end"):
         coefficients.pop(key, None)
-    return Reading(
+    return FileContents(
         "PDEBench",
         [Variable(data, ("sample", "time", *space, "field"), names)],
         times=file[f"{first}/grid/t"].whole().ravel(),

@@ -8,13 +8,13 @@ from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import AXES
 from pdeloom.fields.mesh import Mesh
 from pdeloom.importers.arrays import Array, Container
-from pdeloom.importers.formats import matching, named
+from pdeloom.importers.formats import named, plain_arrays
+from pdeloom.importers.formats.contents import FileContents
+from pdeloom.importers.formats.points import CELL_NAMES, POINT_NAMES, cells_in
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.points import CELL_NAMES, POINT_NAMES, cells_in
-from pdeloom.importers.reading import Reading
 
 
-def read(file: Container, options: ImportOptions) -> Reading:
+def read(file: Container, options: ImportOptions) -> FileContents:
     found = [name for name in file.arrays if name.rpartition("/")[2].lower() in POINT_NAMES]
     keys = options.points or found[:1] or [axis for axis in AXES if axis in file]
     if not keys:
@@ -83,7 +83,7 @@ def _for_each_run(tables: np.ndarray, name: str, options: ImportOptions) -> np.n
     return tables[:1, 0] if (tables == tables[:1]).all() else tables[:, 0]
 
 
-def _values(file: Container, counts: list[int], options: ImportOptions) -> Reading:
+def _values(file: Container, counts: list[int], options: ImportOptions) -> FileContents:
     """`counts` are those of the nodes and then of the cells."""
     holders = [file[key] for key in options.key] or [
         array
@@ -103,4 +103,4 @@ def _values(file: Container, counts: list[int], options: ImportOptions) -> Readi
             "--axes, as in time,point or sample,time,point."
         )
     keys = options.key or [array.name for array in holders if array.shape == main.shape]
-    return matching.read(file, along_x(options).replace(key=keys))[0]
+    return plain_arrays.read(file, along_x(options).replace(key=keys))[0]

@@ -3,8 +3,8 @@
 import re
 
 from pdeloom.importers.arrays import Container
+from pdeloom.importers.formats.contents import FileContents, Variable
 from pdeloom.importers.options import ImportOptions, role_of
-from pdeloom.importers.reading import Reading, Variable
 
 _PUBLISHED = re.compile(r"(NS|CE|GCE|FNS|Wave)-|ACE\b")
 _CHUNK = re.compile(r"(velocity|data|solution)_\d+")
@@ -22,7 +22,7 @@ _CHANNELS = {
 _VALIDATION, _TEST = 120, 240
 
 
-def read(file: Container, options: ImportOptions) -> list[Reading]:
+def read(file: Container, options: ImportOptions) -> list[FileContents]:
     key = next((name for name in ("velocity", "data", "solution") if name in file), None)
     if key is None or not file.file_name.endswith(".nc"):
         return []
@@ -39,7 +39,7 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
             variables.append(Variable(file["c"], ("sample", *space)))
     else:
         return []
-    reading = Reading("Poseidon", variables, inputs=("gravity",))
+    reading = FileContents("Poseidon", variables, inputs=("gravity",))
     if "v" in variables[0].names:
         reading.vectors = {"velocity": ("u", "v")}
     if space[0] == "y":

@@ -5,39 +5,39 @@ from pdeloom.importers.arrays import Container
 from pdeloom.importers.formats import (
     comsol,
     fno,
-    matching,
     mesh,
     named,
     neuraloperator,
     pdearena,
     pdebench,
+    plain_arrays,
     poseidon,
     scales,
     snapshots,
     well,
 )
-from pdeloom.importers.leftovers import settle_leftovers
+from pdeloom.importers.formats.contents import FileContents
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.reading import Reading
+from pdeloom.importers.schema.unused_variables import handle_unused_variables
 
 # Each returns nothing for a file that is not its own. The particular come before the general.
 _READERS = (comsol, well, pdebench, pdearena, fno, neuraloperator, poseidon, scales, named)
 
 
-def recognise(file: Container, options: ImportOptions) -> list[Reading]:
+def recognise(file: Container, options: ImportOptions) -> list[FileContents]:
     """The file as its format has it, unless --key or --axes say something else."""
     file.taken.clear()
     readings = (
         snapshots.read(file, options) or mesh.read(file, options) or _on_a_grid(file, options)
     )
-    settle_leftovers(file, readings, options)
+    handle_unused_variables(file, readings, options)
     for reading in readings:
         reading.check()
     return readings
 
 
-def _on_a_grid(file: Container, options: ImportOptions) -> list[Reading]:
-    readings: list[Reading] = []
+def _on_a_grid(file: Container, options: ImportOptions) -> list[FileContents]:
+    readings: list[FileContents] = []
     for reader in _READERS:
         file.taken.clear()
         try:
@@ -48,10 +48,10 @@ def _on_a_grid(file: Container, options: ImportOptions) -> list[Reading]:
         if readings and all(_narrow(file, reading, options) for reading in readings):
             return readings
     file.taken.clear()
-    return matching.read(file, options)
+    return plain_arrays.read(file, options)
 
 
-def _narrow(file: Container, reading: Reading, options: ImportOptions) -> bool:
+def _narrow(file: Container, reading: FileContents, options: ImportOptions) -> bool:
     """Keep the variables that --key names. False if the flags contradict the format."""
     if options.key:
         known = {v.array.name.rpartition("/")[2]: v for v in reading.variables}

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from pdeloom.importers.arrays import Array, Container
 from pdeloom.importers.formats import named
+from pdeloom.importers.formats.contents import FileContents
 from pdeloom.importers.options import ImportOptions, role_of
-from pdeloom.importers.reading import Reading
 
 
-def read(file: Container, options: ImportOptions) -> list[Reading]:
+def read(file: Container, options: ImportOptions) -> list[FileContents]:
     """As a file with named dimensions, whose coordinates are the scales."""
     arrays: dict[str, Array] = {}
     for path, array in file.arrays.items():

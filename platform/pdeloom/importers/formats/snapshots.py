@@ -7,13 +7,13 @@ import numpy as np
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import AXES
 from pdeloom.importers.arrays import Array, Box, Container
-from pdeloom.importers.leftovers import LEFT_OUT
+from pdeloom.importers.formats.contents import FileContents, Variable
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.reading import Reading, Variable
+from pdeloom.importers.schema.unused_variables import LEFT_OUT
 from pdeloom.importers.snapshots.scratch import PATCH, Series
 
 
-def read(file: Container, options: ImportOptions) -> list[Reading]:
+def read(file: Container, options: ImportOptions) -> list[FileContents]:
     """Its arrays are [time, point, component] or [time, x(, y(, z)), component]."""
     if file.kind != "snapshots":
         return []
@@ -27,7 +27,7 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     arrays = _chosen(file, series, options, notes)
     on = _on(arrays[0])
     lines = series.coordinates.get(on, {})
-    reading = Reading(
+    reading = FileContents(
         series.format,
         [_variable(array, list(lines)) for array in arrays],
         np.array(series.times, float) if series.times else None,

@@ -10,13 +10,13 @@ import numpy as np
 from pdeloom.base.errors import UsageError
 from pdeloom.fields.description import Boundary
 from pdeloom.importers.arrays import Array, Container, numbers_in, text_of, texts_of
+from pdeloom.importers.formats.contents import FileContents, Variable
 from pdeloom.importers.options import ImportOptions
-from pdeloom.importers.reading import Reading, Variable
 
 _BOUNDARIES: dict[str, Boundary] = {"periodic": "periodic", "wall": "wall", "open": "open"}
 
 
-def read(file: Container, options: ImportOptions) -> list[Reading]:
+def read(file: Container, options: ImportOptions) -> list[FileContents]:
     if "spatial_dims" not in file.attrs.get("dimensions", {}) or "dimensions/time" not in file:
         return []
     root, dims = file.attrs[""], texts_of(file.attrs["dimensions"]["spatial_dims"])
@@ -31,7 +31,7 @@ def read(file: Container, options: ImportOptions) -> list[Reading]:
     ]
     if not variables:
         raise UsageError("this Well file lists no fields. Check the file.")
-    reading = Reading("The Well", variables, file["dimensions/time"].whole())
+    reading = FileContents("The Well", variables, file["dimensions/time"].whole())
     reading.name = text_of(root.get("dataset_name", "")) or None
     for axis, dim in zip(space, dims, strict=True):
         rows = np.atleast_2d(file[f"dimensions/{dim}"].whole())

@@ -38,9 +38,9 @@ class FnoSettings(BackboneModelSettings):
     def domains(self) -> tuple[Domain, ...]:
         return ("1D", "2D", "3D")
 
-    def fitted(self, sources: Sequence[Description]) -> Self:
+    def resolved(self, sources: Sequence[Description]) -> Self:
         """Without the modes that no source's grid has."""
-        settings = super().fitted(sources)
+        settings = super().resolved(sources)
         shapes = [(max(shape[:-1], default=1), shape[-1]) for shape in settings.shapes(sources)]
         width, height = map(max, zip(*shapes, strict=True))
         modes = min(self.modes[0], width // 2), min(self.modes[1], height // 2 + 1)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pdeloom.fields.description import Description
 from pdeloom.models.backbones.interface import Backbone
-from pdeloom.models.factors import fitted_factor
+from pdeloom.models.factors import resolved_factor
 from pdeloom.models.interface import Architecture, Context, Model, Resolutions
 from pdeloom.models.layers.coordinates import unit_coordinates
 from pdeloom.models.layers.derivatives import changes_and_newest
@@ -25,8 +25,8 @@ class OnGridSettings(Architecture):
     factor: PositiveInt | Literal["auto"] = 1
     """The model steps the stored grid coarsened by this."""
 
-    def fitted(self, sources: Sequence[Description]) -> Self:
-        factor = fitted_factor(sources, self.factor)
+    def resolved(self, sources: Sequence[Description]) -> Self:
+        factor = resolved_factor(sources, self.factor)
         return self.replace(factor=factor)
 
     @property
@@ -81,7 +81,7 @@ class BackboneModelSettings(ResidualSettings):
         raise NotImplementedError
 
     def build(self, sources: Sequence[Description], history: int) -> Model:
-        return BackboneModel(self.fitted(sources), sources, history)
+        return BackboneModel(self.resolved(sources), sources, history)
 
 
 class BackboneModel(AutoregressiveModel):

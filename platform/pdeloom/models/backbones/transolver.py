@@ -47,8 +47,8 @@ class TransolverSettings(BackboneModelSettings):
     def domains(self) -> tuple[Domain, ...]:
         return ("1D", "2D", "mesh")
 
-    def fitted(self, sources: Sequence[Description]) -> Self:
-        settings = super().fitted(sources)
+    def resolved(self, sources: Sequence[Description]) -> Self:
+        settings = super().resolved(sources)
         return settings.replace(kernel=1) if sources[0].grid.mesh else settings
 
     def backbone(self, ndim: int) -> Backbone:

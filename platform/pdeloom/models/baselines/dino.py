@@ -43,7 +43,7 @@ class DinoSettings(OnGridSettings):
         return 1
 
     def build(self, sources: Sequence[Description], history: int) -> Model:
-        return Dino(self.fitted(sources), sources)
+        return Dino(self.resolved(sources), sources)
 
 
 @dataclass(frozen=True)

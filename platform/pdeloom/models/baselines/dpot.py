@@ -43,7 +43,7 @@ class DpotSettings(ResidualSettings):
         return self
 
     def build(self, sources: Sequence[Description], history: int) -> Model:
-        return Dpot(self.fitted(sources), sources, history)
+        return Dpot(self.resolved(sources), sources, history)
 
 
 class Dpot(AutoregressiveModel):

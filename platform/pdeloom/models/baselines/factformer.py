@@ -37,7 +37,7 @@ class FactformerSettings(ResidualSettings):
     """The steps taken in latent space for each pass through the encoder."""
 
     def build(self, sources: Sequence[Description], history: int) -> Model:
-        return Factformer(self.fitted(sources), sources, history)
+        return Factformer(self.resolved(sources), sources, history)
 
 
 class Factformer(AutoregressiveModel):

@@ -15,7 +15,7 @@ from pdeloom.fields.description import Description
 from pdeloom.fields.operators import curl
 from pdeloom.models.backbones.registry import AnyProcessor
 from pdeloom.models.backbones.unet import UnetSettings
-from pdeloom.models.factors import fitted_factor
+from pdeloom.models.factors import resolved_factor
 from pdeloom.models.interface import Architecture, Context, Model
 from pdeloom.models.layers.autoencoder import CoderSettings, Decoder, Encoder
 from pdeloom.models.layers.inputs import InputEmbedding
@@ -35,8 +35,8 @@ class LatrollSettings(Architecture):
     coder: CoderSettings = CoderSettings()
     """The encoder's layers, which the decoder mirrors."""
 
-    def fitted(self, sources: Sequence[Description]) -> Self:
-        factor = fitted_factor(sources, self.factor)
+    def resolved(self, sources: Sequence[Description]) -> Self:
+        factor = resolved_factor(sources, self.factor)
         if factor == 1:
             grids = ", ".join(f"'{source.name}' on {list(source.grid.shape)}" for source in sources)
             raise UsageError(
@@ -49,7 +49,7 @@ class LatrollSettings(Architecture):
         return self.processor.channels >= 64
 
     def build(self, sources: Sequence[Description], history: int) -> Model:
-        return Latroll(self.fitted(sources), sources, history)
+        return Latroll(self.resolved(sources), sources, history)
 
 
 @dataclass(frozen=True)

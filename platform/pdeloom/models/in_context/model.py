@@ -53,13 +53,13 @@ class InContextSettings(Architecture):
         return FRAMES
 
     @property
-    def takes_any_source(self) -> bool:
+    def is_zero_shot(self) -> bool:
         return not self.source_weights
 
     def for_fine_tuning(self) -> Self:
         return self.replace(source_weights=True)
 
-    def fitted(self, sources: Sequence[Description]) -> Self:
+    def resolved(self, sources: Sequence[Description]) -> Self:
         for source in sources:
             if len(source.fields) > MAX_FIELDS:
                 raise UsageError(

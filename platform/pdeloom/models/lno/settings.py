@@ -60,7 +60,7 @@ class LnoSettings(Architecture):
     def domains(self) -> tuple[Domain, ...]:
         return ("1D", "2D", "3D", "mesh")
 
-    def fitted(self, sources: Sequence[Description]) -> Self:
+    def resolved(self, sources: Sequence[Description]) -> Self:
         if _are_clouds(sources) and self.latent_rollout:
             raise UsageError("latent_rollout is for 1D and 2D grids. Set it to false.")
         if _are_clouds(sources) and len({source.grid.dimensions for source in sources}) > 1:
@@ -82,7 +82,7 @@ class LnoSettings(Architecture):
         from pdeloom.models.lno.model import LatentLno, Lno
 
         kind = CloudLno if _are_clouds(sources) else LatentLno if self.latent_rollout else Lno
-        return kind(self.fitted(sources), sources, history)
+        return kind(self.resolved(sources), sources, history)
 
 
 def _are_clouds(sources: Sequence[Description]) -> bool:

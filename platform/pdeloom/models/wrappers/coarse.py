@@ -11,11 +11,11 @@ from torch import Tensor
 from pdeloom.base.settings import by_type
 from pdeloom.fields.constraints import constraint_for, supported_constraint
 from pdeloom.fields.description import Description, Domain
-from pdeloom.fields.symmetry import is_same_everywhere
+from pdeloom.fields.symmetry import is_translation_invariant
 from pdeloom.models.backbones.interface import BackboneSettings
 from pdeloom.models.backbones.registry import PROCESSORS
 from pdeloom.models.backbones.unet import UnetSettings
-from pdeloom.models.factors import fitted_factor
+from pdeloom.models.factors import resolved_factor
 from pdeloom.models.interface import Architecture, Context, Resolutions
 from pdeloom.models.registry import architecture
 from pdeloom.models.step import AutoregressiveModel, Output, State
@@ -65,19 +65,19 @@ class MunetSettings(Architecture):
         )
         return None if reaches else self
 
-    def fitted(self, sources: Sequence[Description]) -> Self:
-        factor = fitted_factor(sources, self.factor)
+    def resolved(self, sources: Sequence[Description]) -> Self:
+        factor = resolved_factor(sources, self.factor)
         kinds = {source.name: self.constraint_of(source) for source in sources}
         for source in sources:
             constraint_for(source, kinds[source.name])
         decided: dict[str, Any] = {"factor": factor}
         if self.positions == "auto":
-            decided["positions"] = not all(map(is_same_everywhere, sources))
+            decided["positions"] = not all(map(is_translation_invariant, sources))
         if self.constraint == "auto" or isinstance(self.constraint, dict):
             decided["constraint"] = ({} if self.constraint == "auto" else self.constraint) | kinds
         if isinstance(self.processor, Architecture):
             inner = [as_seen_inside(source, factor, self.latent_count) for source in sources]
-            decided["processor"] = self.processor.fitted_to(inner)
+            decided["processor"] = self.processor.resolved_for(inner)
         return self.replace(**decided)
 
     def constraint_of(self, source: Description) -> str:
@@ -95,7 +95,7 @@ class MunetSettings(Architecture):
         return self.processor.channels >= 64
 
     def build(self, sources: Sequence[Description], history: int) -> "Munet":
-        return Munet(self.fitted(sources), sources, history)
+        return Munet(self.resolved(sources), sources, history)
 
 
 class Munet(AutoregressiveModel):

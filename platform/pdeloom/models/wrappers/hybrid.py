@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from pdeloom.fields.description import Description, Domain
-from pdeloom.models.factors import fitted_factor
+from pdeloom.models.factors import resolved_factor
 from pdeloom.models.interface import Architecture, Context, Model, Resolutions
 from pdeloom.models.layers.tables import FieldTable
 from pdeloom.models.registry import AnyArchitecture
@@ -40,16 +40,16 @@ class HybridSettings(Architecture):
     def domains(self) -> tuple[Domain, ...]:
         return self.correction.domains
 
-    def fitted(self, sources: Sequence[Description]) -> Self:
-        factor = fitted_factor(sources, self.factor)
+    def resolved(self, sources: Sequence[Description]) -> Self:
+        factor = resolved_factor(sources, self.factor)
         coarse = [as_seen_inside(source, factor, 0) for source in sources]
-        return self.replace(factor=factor, correction=self.correction.fitted_to(coarse))
+        return self.replace(factor=factor, correction=self.correction.resolved_for(coarse))
 
     def gains_from_bfloat16(self) -> bool:
         return self.correction.gains_from_bfloat16()
 
     def build(self, sources: Sequence[Description], history: int) -> Model:
-        return Hybrid(self.fitted(sources), sources, history)
+        return Hybrid(self.resolved(sources), sources, history)
 
 
 class _Share(FieldTable):

@@ -20,7 +20,7 @@ from pdeloom.fields.description import Description, Grid
 from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Context
 from pdeloom.models.wrappers.nesting import own_fields
-from pdeloom.solvers.equation import Equation, Frames, Scheme, advance, stepped
+from pdeloom.solvers.equation import Equation, Frames, Scheme, advance, advance_fixed_steps
 from pdeloom.solvers.registry import find_system, grid_for
 
 # For one frame. A state that needs more has blown up.
@@ -122,7 +122,7 @@ class _Equation:
             scheme = copy(_scheme(equation, self._grid, u.device, u.dtype))
         state = scheme.to_state(u)
         if settings.substeps:
-            state = stepped(scheme, state, source.dt, settings.substeps)
+            state = advance_fixed_steps(scheme, state, source.dt, settings.substeps)
         else:
             state = advance(scheme, state, source.dt, _MOST_STEPS)
         u = scheme.to_fields(state)

@@ -49,8 +49,8 @@ class HreSettings(MunetSettings):
     def made_local(self) -> Self | None:
         return None if self.coder.attention else super().made_local()
 
-    def fitted(self, sources: Sequence[Description]) -> Self:
-        settings = super().fitted(sources)
+    def resolved(self, sources: Sequence[Description]) -> Self:
+        settings = super().resolved(sources)
         factor, reads = int(settings.factor), self.encoder_factor
         if factor == 1:
             raise UsageError(_no_coarser_grid(sources))
@@ -67,7 +67,7 @@ class HreSettings(MunetSettings):
         return settings.replace(encoder_factor=reads)
 
     def build(self, sources: Sequence[Description], history: int) -> "Hre":
-        return Hre(self.fitted(sources), sources, history)
+        return Hre(self.resolved(sources), sources, history)
 
 
 class Hre(Munet):

@@ -62,7 +62,7 @@ class Nested(nn.Module):
             change=torch.cat([outer.change, outer.change.mean().expand(extra)]),
             valid=valid,
             valid_written=valid,
-            corrector=None,
+            projection=None,
         )
 
     def driven(self, inner: Context, outer: Context | None) -> Context:

@@ -80,10 +80,10 @@ class ModelProcessor(nn.Module):
 
     def started(self, state: State) -> State:
         """Such a model gives no fluxes or potential, so its frames are projected instead."""
-        corrector = state.corrector
+        projection = state.projection
         if state.constraint is not None:
-            corrector = state.constraint.as_projection(state.frames[:, -1], corrector)
-        return replace(state, cache=self.nested.inside(state.context), corrector=corrector)
+            projection = state.constraint.as_projection(state.frames[:, -1], projection)
+        return replace(state, cache=self.nested.inside(state.context), projection=projection)
 
     def forward(self, frames: Tensor, latents: Tensor | None, state: State) -> tuple[Tensor, ...]:
         inner, fields = self.nested.driven(state.cache, state.context), frames.shape[2]

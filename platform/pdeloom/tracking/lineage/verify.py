@@ -13,7 +13,7 @@ from pdeloom.data.manifest import FILE_NAME
 from pdeloom.data.recipe import read_recipe
 from pdeloom.emulator import builtin
 from pdeloom.emulator.saving import HEADER, WEIGHTS
-from pdeloom.importers.files import fingerprint
+from pdeloom.importers.discovery.files import fingerprint
 from pdeloom.tracking.code import code_version
 from pdeloom.tracking.lineage.tree import Node, Status
 

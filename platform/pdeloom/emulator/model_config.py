@@ -1,0 +1,116 @@
+"""Everything about an emulator but its weights: the content of model.json."""
+
+import math
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from typing import Any, Self
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+
+from pdeloom.base.settings import Settings
+from pdeloom.data import version_1, version_2
+from pdeloom.data.manifest import InputStatistics, Statistics
+from pdeloom.emulator.bands import Bands
+from pdeloom.emulator.card import Card
+from pdeloom.emulator.constraints import PhysicalConstraints
+from pdeloom.fields.description import POSITIONS, Description
+from pdeloom.models.registry import AnyArchitecture
+
+FORMAT = "pdeloom-model"
+VERSION = 3
+
+
+class Scaling(Settings):
+    """An input, or its logarithm, is normalised as (value - centre) / scale."""
+
+    centre: float
+    scale: PositiveFloat
+    logarithmic: bool = False
+
+    def restored(self, normalised: torch.Tensor) -> torch.Tensor:
+        values = normalised.double() * self.scale + self.centre
+        return values.exp() if self.logarithmic else values
+
+    @classmethod
+    def of(cls, seen: InputStatistics) -> Self:
+        """By the logarithm, for values that span a decade and are at least as even in it."""
+        low, high = seen.minimum, seen.maximum
+        if seen.logarithm and high >= 10 * low * (1 - 1e-6):
+            centre, scale = seen.logarithm
+            lopsided = abs((centre - math.log(low)) / math.log(high / low) - 0.5)
+            if lopsided <= abs((seen.mean - low) / (high - low) - 0.5) + 1e-6:
+                return cls(centre=centre, scale=scale, logarithmic=True)
+        return cls(centre=seen.mean, scale=seen.std if high > low else abs(seen.mean) or 1.0)
+
+
+class KnownSource(Settings):
+    """A source that the emulator has weights and statistics for."""
+
+    description: Description
+    statistics: Statistics
+    # What each field is divided by, once its mean is taken off.
+    scales: tuple[PositiveFloat, ...]
+    scalings: dict[str, Scaling] = {}  # noqa: RUF012
+    # The mask that all its trajectories had, which a history without NaN is given.
+    mask: str | None = None
+    constraints: PhysicalConstraints = PhysicalConstraints()
+    # The mesh that all its trajectories had, which a history without one is given.
+    geometry: str | None = None
+    # How its files were read, if it was imported, so that a prediction reads a new file alike.
+    import_options: dict[str, Any] = {}  # noqa: RUF012
+
+    @classmethod
+    def of(cls, description: Description, statistics: Statistics, mask: str | None = None) -> Self:
+        return cls(
+            description=description,
+            statistics=statistics,
+            scales=tuple(statistics.scales(description)),
+            scalings={
+                # Positions are not read by their logarithm, wherever the points crowd.
+                name: Scaling.of(seen.replace(logarithm=None) if name in POSITIONS else seen)
+                for name, seen in statistics.inputs.items()
+            },
+            mask=mask,
+        )
+
+
+class ModelConfig(Settings):
+    format: str = FORMAT
+    version: int = VERSION
+    model: AnyArchitecture
+    history: PositiveInt
+    horizon: PositiveInt
+    # The first frame of a trajectory that evaluation predicts.
+    scored_from: PositiveInt
+    # In the order of the rows of the field tables. A fine-tuned model keeps its parent's.
+    sources: tuple[KnownSource, ...]
+    # The sources of the run that made this model.
+    trained_on: tuple[str, ...]
+    weights_sha256: str = ""
+    # By source. They belong to these weights.
+    bands: dict[str, Bands] = {}  # noqa: RUF012
+    # Where it came from and how it scored. Prediction does not depend on it.
+    card: Card = Card()
+
+    @classmethod
+    def read(cls, content: dict[str, Any], file: object) -> Self:
+        """From a model.json of any version."""
+        return cls.parse(
+            version_2.model_config(version_1.model_config(content, file), file), str(file)
+        )
+
+    def kept(self, known: KnownSource) -> list[str]:
+        """What holds for every prediction of a source, by the architecture or by the stepper."""
+        own = self.model.guarantee(known.description)
+        return [*([own] if own else []), *known.constraints.in_words(known.description)]
+
+    def rows(self) -> dict[str, slice]:
+        return self._by_source(len(known.description.fields) for known in self.sources)
+
+    def input_rows(self) -> dict[str, slice]:
+        return self._by_source(len(known.description.channels) for known in self.sources)
+
+    def _by_source(self, counts: Iterable[int]) -> dict[str, slice]:
+        ranges = zip(self.sources, pairwise(accumulate(counts, initial=0)), strict=True)
+        return {known.description.name: slice(*ends) for known, ends in ranges}

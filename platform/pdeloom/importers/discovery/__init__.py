@@ -1,0 +1,1 @@
+"""Finding the files, and checking that they are one source."""

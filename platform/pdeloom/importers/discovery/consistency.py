@@ -1,0 +1,83 @@
+"""Checking that several files are one source."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pdeloom.base.errors import UsageError
+from pdeloom.emulator.matching import by_name, match
+from pdeloom.fields.description import Description, Grid, PointSet
+from pdeloom.importers.discovery.parts import Part
+from pdeloom.importers.schema.plan import ReadPlan
+
+
+def align(parts: Sequence[Part]) -> None:
+    """Put each part's fields in the order of the first's, and refuse one that differs from it."""
+    first = parts[0].plan.description
+    for part in parts[1:]:
+        plan, order = part.plan, by_name(first.field_names, part.plan.description.field_names)
+        if None not in order and len(order) == len(plan.fields):
+            places = [place or 0 for place in order]
+            plan.fields = [plan.fields[place] for place in places]
+            fields = [plan.description.fields[place] for place in places]
+            plan.description = plan.description.replace(fields=fields)
+        difference = _difference(first, plan.description) or _other_inputs(parts[0], part)
+        if difference := difference or _misplaced(parts[0].plan, plan):
+            raise UsageError(
+                f"{part.label} has {difference[1]}, but {parts[0].label} has {difference[0]}. One "
+                "source has one grid, dt and set of fields: import them separately, and train on "
+                "both with --data twice."
+            )
+
+
+def common_grid(parts: Sequence[Part]) -> Grid:
+    """Meshes may differ, and the source has room for the largest."""
+    grids = [part.plan.description.grid for part in parts]
+    if not (extents := [grid.mesh.extent for grid in grids if grid.mesh]):
+        return grids[0]
+    box = np.stack([np.min(extents, (0, 2)), np.max(extents, (0, 2))], 1).tolist()
+    counts = {grid.points for grid in grids}
+    return Grid.of_points(max(counts), PointSet(extent=box, ragged=len(counts) > 1))
+
+
+def _difference(a: Description, b: Description) -> tuple[str, str] | None:
+    if by_name(a.field_names, b.field_names) != list(range(len(b.fields))):
+        return str(list(a.field_names)), f"the fields {list(b.field_names)}"
+    if a.grid.mesh or b.grid.mesh:
+        if a.grid.formatted_kind != b.grid.formatted_kind:
+            return a.grid.formatted_kind, b.grid.formatted_kind
+        b = b.replace(grid=a.grid)
+    if a.grid.shape != b.grid.shape:
+        return str(a.grid.shape), f"a grid of {b.grid.shape}"
+    if a.grid.boundary != b.grid.boundary:
+        return str(a.grid.boundary), f"the boundaries {b.grid.boundary}"
+    for ours, theirs in zip(a.fields, b.fields, strict=True):
+        for axis, (h, at, other) in enumerate(
+            zip(a.grid.spacing, ours.offset, theirs.offset, strict=True)
+        ):
+            if not np.allclose(
+                a.grid.positions(axis, at), b.grid.positions(axis, other), 0, 1e-2 * h
+            ):
+                return str(a.grid.domain), f"'{ours.name}' at other points, in {b.grid.domain}"
+    units = [text for kind, text in match(b, a).differences if kind == "units"]
+    return ("the latter", units[0]) if units else None
+
+
+def _misplaced(a: ReadPlan, b: ReadPlan) -> tuple[str, str] | None:
+    """What the descriptions do not show: a curved grid that moved, or --fields in another order."""
+    if len(a.corner) == len(b.corner) and not np.allclose(a.corner, b.corner, 1e-6, 1e-4):
+        return f"it at {a.corner}", f"a domain that has moved, with its corner at {b.corner}"
+    ours, theirs = ([column.file_name for column in plan.fields] for plan in (a, b))
+    if ours != theirs and sorted(ours) == sorted(theirs):
+        return str(ours), f"{theirs} under the names of --fields"
+    return None
+
+
+def _other_inputs(a: Part, b: Part) -> tuple[str, str] | None:
+    """A parameter of one file may be a coefficient of another."""
+    ours, theirs = (set(part.plan.inputs) for part in (a, b))
+    if ours - theirs <= set(b.plan.description.coefficients) and theirs - ours <= set(
+        a.plan.description.coefficients
+    ):
+        return None
+    return str(sorted(ours)), f"the inputs {sorted(theirs)}"

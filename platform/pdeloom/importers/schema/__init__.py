@@ -1,0 +1,1 @@
+"""A file's grid, fields and inputs, from its contents and the flags."""

@@ -1,0 +1,1 @@
+"""Reading trajectories in blocks of bounded size."""

@@ -1,0 +1,1 @@
+"""From the files' times to evenly spaced trajectories."""

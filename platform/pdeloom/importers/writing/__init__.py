@@ -1,0 +1,1 @@
+"""Storing, auditing and splitting an import."""

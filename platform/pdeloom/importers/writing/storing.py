@@ -1,0 +1,150 @@
+"""Streaming a user's trajectories into shards, while the audit scans them."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+
+import numpy as np
+import pyarrow as pa
+
+from pdeloom.base.errors import UsageError
+from pdeloom.base.progress import Progress
+from pdeloom.base.storage import Location
+from pdeloom.data.audit.scan import Scan
+from pdeloom.data.audit.values import absurdities
+from pdeloom.data.manifest import Block, Shard, StoredInput
+from pdeloom.data.shards import BATCH_BYTES, SHARD_BYTES, ShardWriter
+from pdeloom.data.writer import Draft
+from pdeloom.importers.schema.inputs import check_finite
+from pdeloom.importers.streaming.source_files import SourceFiles
+from pdeloom.importers.writing.direct_io import uncached
+
+_WAY_OUT = "Pass --drop-non-finite to leave out such trajectories, or crop with --frames."
+_COMES_AND_GOES = " at points that have values in other frames, and so are no mask"
+
+
+def non_finite_trajectories(intake: SourceFiles) -> dict[int, str]:
+    """Where each trajectory is first not finite, or absurd.
+
+    It takes a pass of its own, because a flaw may come after much has been written.
+    """
+    scan, found = Scan(intake.description, 1), dict[int, str]()
+    for first, frame, block in intake.blocks():
+        scan.add(block, frame)
+        found = _non_finite_places(intake, scan, first, frame, block) | found
+    return dict(sorted((_absurd(intake, scan) | found).items()))
+
+
+def store(
+    intake: SourceFiles, draft: Draft, scan: Scan, dropped: Collection[int]
+) -> tuple[Shard, ...]:
+    starts = np.cumsum([0, *intake.lengths])
+    writers: list[ShardWriter] = []
+    frames, room = 0, 0
+    with (
+        ExitStack() as shard,
+        Progress("importing frames", int(starts[-1])) as progress,
+    ):
+        for first, frame, block in _without(intake.blocks(), dropped):
+            if not np.isfinite(scan.add(block, frame)).all():
+                flaw, *_ = _non_finite_places(intake, scan, first, frame, block).values()
+                raise UsageError(f"Non-finite value in {flaw}. {_way_out(intake, flaw)}")
+            if frame == 0 and (room <= 0 or intake.lengths[first] != frames):
+                shard.close()
+                frames, room = intake.lengths[first], SHARD_BYTES
+                path = draft.shard_path(0, len(writers))
+                writer = shard.enter_context(_shard(draft.root, path, intake, frames))
+                writers.append(writer)
+            writer.write(block)
+            room -= block.nbytes
+            progress.update(int(starts[first]) + frame + math.prod(block.shape[:2]))
+    if not dropped and (absurd := _absurd(intake, scan)):
+        raise UsageError(
+            f"Absurd value in {next(iter(absurd.values()))}. Suspect a run that blew up, or a fill "
+            f"value. {_WAY_OUT} If the value is real, pass --keep-absurd. If it is above 9e36 and "
+            "marks missing cells, give them a value, as with --fill-value 0."
+        )
+    return tuple(writer.shard for writer in writers)
+
+
+def store_inputs(
+    intake: SourceFiles, draft: Draft, dropped: Collection[int]
+) -> dict[str, StoredInput]:
+    stored, source = {}, intake.description
+    for given in source.inputs:
+        blocks = _without(intake.input_blocks(given), dropped)
+        blocks = check_finite(
+            given, blocks if given.per_trajectory else _first(blocks), intake.where
+        )
+        stored[given.name] = draft.write_input(0, source, given, blocks, intake.lengths)
+    return stored
+
+
+@contextmanager
+def _shard(root: Location, path: str, intake: SourceFiles, frames: int) -> Iterator[ShardWriter]:
+    direct = root.is_local and intake.nbytes > SHARD_BYTES
+    with (root / path).create() as file, uncached(file) if direct else nullcontext(file) as sink:
+        shape = intake.description.frame_shape
+        # Arrow writes a batch in four pieces, and each call into Python costs more than a copy.
+        stream = pa.BufferedOutputStream(pa.PythonFile(sink, mode="w"), 512 << 10)
+        try:
+            yield (writer := ShardWriter(stream, path, shape, frames, BATCH_BYTES))
+            writer.close()
+        finally:
+            stream.detach()
+
+
+def _without(blocks: Iterable[Block], dropped: Collection[int]) -> Iterator[Block]:
+    for first, frame, block in blocks:
+        if not dropped:
+            yield first, frame, block
+        elif kept := [i for i in range(len(block)) if first + i not in dropped]:
+            yield first + kept[0], frame, block if len(kept) == len(block) else block[kept]
+
+
+def _first(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Of the first trajectory alone."""
+    for number, (first, frame, block) in enumerate(blocks):
+        if number and not frame:
+            return
+        yield first, frame, block[:1]
+
+
+def _non_finite_places(
+    intake: SourceFiles, scan: Scan, first: int, frame: int, block: np.ndarray
+) -> dict[int, str]:
+    flawed, flaws = scan.masks.flaws(block), {}
+    bad = np.asarray(flawed.reshape(*block.shape[:3], -1).any(-1))
+    for index in np.flatnonzero(bad.any((1, 2))).tolist():
+        time, field = np.argwhere(bad[index])[0].tolist()
+        values = block[index, time, field][flawed[index, time, field]]
+        what = "infinite in float32" if np.isinf(values).all() else "NaN"
+        # A value where the first frame has none shows that the flaw is in the first.
+        at = 0 if np.isfinite(values).all() else frame + time
+        if what == "NaN" and len(values) < block[0, 0, 0].size:
+            what += _COMES_AND_GOES
+        name = intake.description.field_names[field]
+        flaws[first + index] = f"{intake.where(first + index, at)}, where '{name}' is {what}"
+    return flaws
+
+
+def _way_out(intake: SourceFiles, flaw: str) -> str:
+    cropping = _WAY_OUT if len(intake) > 1 else "If the run blew up there, crop it with --frames."
+    if not flaw.endswith(_COMES_AND_GOES):
+        return cropping
+    return (
+        "If cells come and go, as dry land and clouds do, give them a value, as with "
+        f"--fill-value 0. {cropping}"
+    )
+
+
+def _absurd(intake: SourceFiles, scan: Scan) -> dict[int, str]:
+    names = intake.description.field_names
+    return {
+        n: f"{intake.where(n, frame)}, where '{names[field]}' is {peak:.3g} and "
+        f"usually peaks near {usual:.3g}"
+        for field, usual, places in (
+            () if intake.options.keep_absurd else absurdities(scan.summaries)
+        )
+        for n, frame, peak in places
+    }
