@@ -132,6 +132,7 @@ def test_it_goes_on_from_storage_once_the_home_is_lost(
     assert cli.json(*words) == result
 
 
+@pytest.mark.slow
 def test_a_failed_trial_is_tried_again_from_its_checkpoint(cli, words, trained_steps, monkeypatch):
     words += [*GOOD_THEN_BAD, "pruner=null"]
     report = Monitor.report
@@ -171,6 +172,7 @@ def test_tune_prunes_a_config_of_one_stage_in_a_study_that_optuna_opens(cli, wor
     assert study.best_value == found.best["score"]
 
 
+@pytest.mark.slow
 def test_under_a_budget_of_seconds_all_trials_report_at_the_same_steps(cli, words):
     words.remove("steps=12")
     result = cli.json(*words, *GOOD_THEN_BAD, "seconds=0.3", "pruner=null")
@@ -199,6 +201,7 @@ def test_the_sweeps_run_shows_its_winner_even_when_more_trials_find_another(cli,
     assert cli.json(*words, "trials=2") == second
 
 
+@pytest.mark.slow
 def test_seeds_repeat_the_leaders_of_a_finished_sweep(cli, words, trained_steps):
     words += ["engine=plain", "pruner=null", "space={model.latents: [0, 2], model.factor: [2, 4]}"]
     alone, repeated = cli.json(*words, "trials=3"), cli.json(*words, "trials=3", "seeds=2")

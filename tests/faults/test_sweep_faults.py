@@ -1,7 +1,8 @@
-"""A sweep under Ray Tune that is killed, and whose head's disk is then lost."""
+"""Sweeps under Ray Tune that lose a worker, are interrupted, or lose their head's disk."""
 
 import json
 import shutil
+import signal
 import socket
 import sys
 from contextlib import suppress
@@ -11,6 +12,7 @@ import psutil
 import pytest
 
 from pdeloom.base.storage import Location
+from pdeloom.training.checkpoints import Checkpoints
 from tests.faults.driver import until
 from tests.models.hre_support import TINY_HRE, conserving, dataset_of
 
@@ -80,3 +82,39 @@ def test_it_goes_on_from_s3_and_repeats_no_finished_trial(
     stored = [runs.fs.cat_file(path) for path in runs.fs.find(f"{s3_bucket}/storage/sweeps")]
     assert stored
     assert not any(stack.settings["secret"].encode() in content for content in stored)
+
+
+def test_a_trial_outlives_its_worker_and_goes_on_after_ctrl_c(cli, home, tmp_path):
+    dataset_of(tmp_path / "data", [conserving((32,))], frames=10)
+    words = ["sweep", "sweep-hre-quick", "--data", str(tmp_path / "data"), "space={seed: [0]}"]
+    words += [f"model={json.dumps(TINY_HRE)}", "steps=1200", "batch_size=2", "horizon=4"]
+    words += ["checkpoint_every=10", "stages=[{rollout: 4}]"]
+    with (log := tmp_path / "log").open("w") as out:
+        first = psutil.Popen([sys.executable, "-m", "pdeloom", *words], stdout=out, stderr=out)
+
+    def saved():
+        assert first.poll() is None, log.read_text()
+        folders = map(Location.of, home.glob("runs/*"))
+        return max((step for run in folders for step in Checkpoints(run).steps()), default=0)
+
+    def is_worker(process):
+        with suppress(psutil.Error):
+            return "work_alone" in " ".join(process.cmdline())
+
+    try:
+        until(saved)
+        (worker,) = filter(is_worker, first.children(recursive=True))
+        worker.kill()
+        lost_at = saved()
+        until(lambda: saved() > lost_at + 20)
+        first.send_signal(signal.SIGINT)
+        assert first.wait(120) == 1
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            kill_with_children(first)
+    assert "Run the same command again" in log.read_text()
+    done = cli.run(*words, "engine=plain", "--json")
+    assert "Resuming from step" in done.stderr
+    (trial,) = json.loads(done.stdout)["trials"]
+    assert (trial["number"], trial["state"], trial["steps"]) == (0, "finished", 1200)
+    assert len(list(home.glob("runs/*"))) == 1
