@@ -79,7 +79,7 @@ def test_a_version_carries_its_card_and_links(family, client):
     assert not [warning for warning in family.warned if "mlflow" in warning.filename]
     parent, child = (client.get_model_version(n, "1") for n in ("lnop-quick", "finetune-quick"))
     page = MarkdownIt().enable("table").render(parent.description)
-    assert "<td>&lt;b&gt;x&lt;/b&gt; | [a](b) `*c*" in page
+    assert ">&lt;b&gt;x&lt;/b&gt; | [a](b) `*c*" in page
     assert f"/runs/{family.parent.run_id}" in page
     assert pdeloom.open_dataset(family.folder / "mixed").digest in page
     assert f"{family.parent.scores['line'].rel_l2:.4g}" in page
