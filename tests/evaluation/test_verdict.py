@@ -27,9 +27,9 @@ def verdict_of(folder, rule, decay=1.0, free_steps=200):
 @pytest.mark.parametrize(
     ("rule", "opening", "reason"),
     [
-        (lambda u: u.roll(1, -1), "Accurate", "their energy and mean are right"),
+        (lambda u: u.roll(1, -1), "Accurate", "energy and mean are right"),
         (lambda u: u.roll(-1, -1), "No better than a baseline", "times that of"),
-        (lambda u: 1.04 * u.roll(1, -1), "For short rollouts only", "6 of 6 free rollout(s) blew"),
+        (lambda u: 1.04 * u.roll(1, -1), "For short rollouts only", "6 of 6 free rollouts blew"),
         (lambda u: 0.99 * u.roll(1, -1), "For short rollouts only", "energy of u is 0.057 times"),
         (lambda u: u.roll(1, -1) + 0.02, "For short rollouts only", "the mean of u is"),
         (lambda u: 100 * u, "Not reliable", "12 of 12 windows of 3 step(s) blew up"),
@@ -89,7 +89,7 @@ def test_the_verdict_opens_the_terminal_the_report_and_the_mlflow_run(cli, tmp_p
     ]
     found = cli.json(*words)
     verdict = found["sources"]["line"]["verdict"]
-    assert "4 of 4 free rollout(s) blew up" in verdict
+    assert "4 of 4 free rollouts blew up" in verdict
     assert " ".join(cli.run(*words).stdout.split()).startswith(f"Verdict on 'line'. {verdict}")
     page = (tmp_path / "report/report.html").read_text()
     assert page.index(verdict) < page.index("<dl>")
@@ -104,7 +104,7 @@ def test_a_training_run_and_its_card_open_with_the_verdict(cli, tmp_path):
         "train", "lnop-quick", "engine=plain", "steps=2", "free_steps=4", "--data", data
     )
     verdict = found["sources"]["line"]["verdict"]
-    assert "free rollout(s) blew up within 4 steps" in verdict
+    assert "free rollouts blew up within 4 steps" in verdict
     client, opening = MlflowClient(tracking_uri()), f"**{verdict.partition(':')[0]}** on `line`"
     assert client.get_run(found["run_id"]).data.tags["mlflow.note.content"].startswith(opening)
     assert client.get_model_version("lnop-quick", "1").description.startswith(opening)

@@ -37,18 +37,18 @@ class FreeRunRecord(_Record):
 
     def in_words(self) -> str:
         """A clause."""
-        clause = (
-            f"{self.blown_up or 'none'} of {self.rollouts} free rollout(s) blew up within "
-            f"{self.steps:,} steps"
-        )
+        which = f"{self.blown_up or 'none'} of {self.rollouts} free rollouts blew up"
+        if self.rollouts == 1:
+            which = f"one free rollout {'blew up' if self.blown_up else 'stayed bounded'}"
+        clause = f"{which} {'within' if 'blew' in which else 'for'} {self.steps:,} steps"
         if self.wrong_statistics:
-            joint = "and in the others" if self.blown_up else "but in them"
+            joint = "and in the others" if self.blown_up else "but in the long run"
             return f"{clause}, {joint} {' and '.join(self.wrong_statistics[:3])}"
         if self.blown_up or self.wrong_statistics is None:
             return clause
         if self.conclusive:
-            return f"{clause}, and their energy and mean are right"
-        return f"{clause}, and the data are too far from steady to judge their statistics by"
+            return f"{clause}, and the long-run energy and mean are right"
+        return f"{clause}, and the data are too far from steady to judge long-run statistics by"
 
 
 class Parent(_Record):
