@@ -19,7 +19,7 @@ from pdeloom.fields.coarsening import check_factor, coarsen_description
 from pdeloom.fields.description import Description, Grid
 from pdeloom.fields.resampling import resample
 from pdeloom.models.interface import Context
-from pdeloom.models.wrappers.nesting import own_fields
+from pdeloom.models.wrappers.nesting import physical_fields
 from pdeloom.solvers.equation import Equation, Frames, Scheme, advance, advance_fixed_steps
 from pdeloom.solvers.registry import find_system, grid_for
 
@@ -56,7 +56,7 @@ class Solver:
     """For one source. Latents, and fields that the equation lacks, stay as they are."""
 
     def __init__(self, settings: SolverSettings, source: Description) -> None:
-        self._settings, self._source = settings, own_fields(source)
+        self._settings, self._source = settings, physical_fields(source)
         check_factor(self._source, settings.factor)
         self._advance = (_Function if settings.function else _Equation)(settings, self._source)
 

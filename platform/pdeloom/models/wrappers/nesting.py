@@ -12,17 +12,19 @@ from pdeloom.fields.coarsening import coarsen_description
 from pdeloom.fields.description import Description, Field
 from pdeloom.models.interface import Architecture, Context, Resolutions
 
-_LATENT = "(latent "
+
+class LatentField(Field):
+    """A latent of an outer model, which the inner model steps as it does a field."""
 
 
-def own_fields(source: Description) -> Description:
+def physical_fields(source: Description) -> Description:
     """Without the latents of an outer model."""
-    return source.replace(fields=[f for f in source.fields if not f.name.startswith(_LATENT)])
+    return source.replace(fields=[f for f in source.fields if not isinstance(f, LatentField)])
 
 
 def as_seen_inside(source: Description, factor: int, latents: int) -> Description:
     coarse, offset = coarsen_description(source, factor), (0.5,) * source.grid.ndim
-    added = (Field(name=f"{_LATENT}{number})", offset=offset) for number in range(latents))
+    added = (LatentField(name=f"(latent {number})", offset=offset) for number in range(latents))
     return coarse.replace(fields=(*coarse.fields, *added))
 
 
