@@ -131,7 +131,7 @@ def resolved(preset, tmp_path, *overrides):
     ],
 )
 def test_paper_presets_have_the_published_sizes(preset, published, tmp_path):
-    emulator = dummy_emulator(*fitted(preset, tmp_path))
+    emulator = dummy_emulator(*resolved(preset, tmp_path))
     assert sum(p.numel() for p in emulator.parameters()) == pytest.approx(published, rel=0.05)
 
 
@@ -158,7 +158,7 @@ def test_quick_presets_train_on_short_data_of_either_dimension(preset, shape, tm
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", [name for name in BASELINES if name.endswith("-paper")])
 def test_paper_presets_take_a_step_of_each_kind_at_full_size(preset, tmp_path):
-    config, sources = fitted(preset, tmp_path)
+    config, sources = resolved(preset, tmp_path)
     emulator = dummy_emulator(config, sources)
     for stage in {stage.objective: stage for stage in reversed(config.stages)}.values():
         loss = stage_objective(emulator, stage, False)(random_batch(emulator, *sources, stage, 1))
