@@ -1,3 +1,4 @@
+from operator import attrgetter
 from unittest.mock import patch
 
 import pytest
@@ -25,7 +26,7 @@ def resolved(preset, *overrides):
 
 
 def wish(*overrides, preset="lnop-quick"):
-    return WorkerRequest.of(*fitted(preset, *overrides))
+    return WorkerRequest.of(*resolved(preset, *overrides))
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,7 @@ def awaited(asked, nodes, kind=None):
         return key
 
     with (
-        patch.object(cluster, "survey", survey),
+        patch.object(cluster, "list_nodes", survey),
         patch("time.sleep"),
         patch("ray.util.placement_group", demand),
         patch("ray.util.remove_placement_group", demands.pop),
@@ -123,7 +124,7 @@ def test_a_sweep_runs_as_many_trials_as_fit_or_as_a_growing_cluster_may_hold():
     ],
 )
 def test_a_gpu_takes_bfloat16_only_where_arithmetic_bounds_it(preset, overrides, expected):
-    (config, sources), gpu = fitted(preset, *overrides), torch.device("cuda")
+    (config, sources), gpu = resolved(preset, *overrides), torch.device("cuda")
     with patch("torch.cuda.is_bf16_supported", return_value=True):
         found = hardware.uses_bfloat16(config, gpu, sources), hardware.uses_tf32(config, gpu)
     assert found == expected
@@ -138,3 +139,15 @@ def test_tf32_is_set_for_both_libraries_and_put_back(allowed):
     with tf32(torch.device("cuda"), allowed):
         assert switches() == (allowed, allowed)
     assert switches() == before
+
+
+@pytest.mark.parametrize("name", ["cuda.matmul", "cudnn.conv"])
+@pytest.mark.parametrize("precision", ["tf32", "ieee"])
+def test_tf32_keeps_a_precision_that_the_user_has_set(name, precision):
+    setting, gpu = attrgetter(name)(torch.backends), torch.device("cuda")
+    with tf32(gpu, precision != "tf32"):
+        setting.fp32_precision = precision
+        with tf32(gpu, allowed=False):
+            assert not torch.backends.cuda.matmul.allow_tf32
+            assert not torch.backends.cudnn.allow_tf32
+        assert setting.fp32_precision == precision

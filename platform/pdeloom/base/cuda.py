@@ -29,13 +29,23 @@ def cuda_problem() -> str | None:
 @contextmanager
 def tf32(device: torch.device, allowed: bool) -> Iterator[None]:
     """Set TF32 for convolutions and matrix products alike; torch's defaults differ between them."""
-    both: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
-    switches = both if device.type == "cuda" else []
-    before = [switch.allow_tf32 for switch in switches]
-    for switch in switches:
-        switch.allow_tf32 = allowed
+    if device.type != "cuda":
+        yield
+        return
+    # Torch has an old and a new setting, and reading the old one raises while the two disagree.
+    # So only the new one is read, and the old one, which sets both, is written first.
+    matmul: Any = torch.backends.cuda.matmul
+    cudnn: Any = torch.backends.cudnn
+    settings = (matmul, cudnn.conv, cudnn.rnn)
+    before = [setting.fp32_precision for setting in settings]
+
+    def switch(precisions: list[str]) -> None:
+        matmul.allow_tf32, cudnn.allow_tf32 = (one == "tf32" for one in precisions[:2])
+        for setting, precision in zip(settings, precisions, strict=True):
+            setting.fp32_precision = precision
+
+    switch(["tf32" if allowed else "ieee"] * len(settings))
     try:
         yield
     finally:
-        for switch, value in zip(switches, before, strict=True):
-            switch.allow_tf32 = value
+        switch(before)
