@@ -77,7 +77,8 @@ def train(
     Args:
         config: A preset's name, or a config's file.
         data: Datasets or recipes, in place of the config's.
-        resume: The id of a stopped run of this config, to go on with.
+        resume: The id of a stopped run of this config, to go on with. `"auto"` takes the newest
+            unfinished run of this config and data, or else starts one.
         allow_import: The modules, classes or functions that a stored run or a parent model may
             use, beside those that this call names.
         **overrides: The config's settings. A dictionary changes only the keys that it holds:
@@ -89,12 +90,16 @@ def train(
 
         reference, allowed = os.fspath(config), allowed_names(allow_import)
         typed = _typed(data, overrides)
-        request = None if resume else make_request(reference, typed, allowed)
+        run_id = None if resume == "auto" else resume
+        request = None if run_id else make_request(reference, typed, allowed)
 
-        from pdeloom.launch.resume import resume_run
+        from pdeloom.launch.resume import resume_or_start, resume_run
         from pdeloom.launch.run import start_run
 
-        done = start_run(request) if request else resume_run(str(resume), reference, typed, allowed)
+        if request:
+            done = resume_or_start(request) if resume else start_run(request)
+        else:
+            done = resume_run(str(run_id), reference, typed, allowed)
         return TrainResult(**as_json_data(done.summary()))
 
 

@@ -46,7 +46,12 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
             typer.Option(metavar="NAME", help="Start from this source's weights and statistics."),
         ] = None,
         resume: Annotated[
-            str | None, typer.Option(metavar="RUN_ID", help="Go on with a run that has stopped.")
+            str | None,
+            typer.Option(
+                metavar="RUN_ID|auto",
+                help="Go on with a run that has stopped. `auto` takes the newest unfinished run of "
+                "this config and data, or else starts one.",
+            ),
         ] = None,
         allow_import: AllowImport = None,
         as_json: JsonFlag = False,
@@ -54,7 +59,8 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
         """Train an emulator, record the run in MLflow and register its best model."""
         with command(as_json) as output:
             config, overrides = split_words(words)
-            if not (config or default_config or resume):
+            run_id = None if resume == "auto" else resume
+            if not (config or default_config or run_id):
                 raise UsageError("Name a config, as in: pdeloom train lnop-quick")
             from pdeloom.launch.request import make_request
             from pdeloom.training.hardware import keep_freed_memory
@@ -70,16 +76,16 @@ def train_command(default_config: str | None = None) -> Callable[..., None]:
             flags = {key: value for key, value in given.items() if value is not None}
             typed = UserOverrides(overrides=overrides, flags=flags)
             reference, allowed = config or str(default_config), allow_import or ()
-            request = None if resume else make_request(reference, typed, allowed)
+            request = None if run_id else make_request(reference, typed, allowed)
 
-            from pdeloom.launch.resume import resume_run
+            from pdeloom.launch.resume import resume_or_start, resume_run
             from pdeloom.launch.run import start_run
             from pdeloom.tracking.server import ui_hint
 
             if request:
-                result = start_run(request)
+                result = resume_or_start(request) if resume else start_run(request)
             else:
-                result = resume_run(str(resume), config, typed, allowed)
+                result = resume_run(str(run_id), config, typed, allowed)
             output.show(verdicts(result.scores))
             output.show(score_table(result.scores, result.split))
             for warning in result.warnings:

@@ -4,21 +4,24 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mlflow import MlflowClient
+from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
 from pdeloom.base.documents import apply_overrides
 from pdeloom.base.errors import UsageError
+from pdeloom.base.progress import console
 from pdeloom.base.source_code import REFERENCE, check_imports, users_object
 from pdeloom.base.storage import redact
 from pdeloom.data.dataset import open_dataset
-from pdeloom.launch.request import make_request
+from pdeloom.launch.request import Request, make_request
 from pdeloom.launch.result import Result
-from pdeloom.launch.run import PLAN_FILE, continue_run, run_folder
+from pdeloom.launch.run import PLAN_FILE, continue_run, experiment_of, run_folder, start_run
 from pdeloom.tracking.server import connect, tracking_uri
 from pdeloom.tracking.sync import alive_elsewhere, sync
+from pdeloom.training.checkpoints import Checkpoints
 from pdeloom.training.config import OPERATIONAL, ResolvedConfig, TrainConfig
 from pdeloom.training.config_files import read_config, read_settings
-from pdeloom.training.plan import RunPlan, UserOverrides
+from pdeloom.training.plan import DataReference, RunPlan, UserOverrides
 
 
 def resume_run(
@@ -27,6 +30,33 @@ def resume_run(
     client = connect()
     plan = resumed_plan(client, run_id, reference, typed, allow_import)
     return continue_run(client, run_id, plan)
+
+
+def resume_or_start(request: Request) -> Result:
+    """Go on with the newest unfinished run of this config and data, or else start one."""
+    client, stored = connect(), [entry.stored() for entry in request.data]
+    datasets = [DataReference(uri=data.root.uri, digest=data.digest) for data in stored if data]
+    wanted = request.config.decisive_settings(), [data.digest for data in datasets]
+    for run_id, plan in _unfinished(client, request) if all(stored) else ():
+        if (plan.config.decisive_settings(), [data.digest for data in plan.datasets]) == wanted:
+            _check_stopped(client.get_run(run_id))
+            console.print(f"Going on with run {run_id}.")
+            return continue_run(
+                client, run_id, plan.replace(config=request.config, datasets=datasets)
+            )
+    return start_run(request)
+
+
+def _unfinished(client: MlflowClient, request: Request) -> Iterator[tuple[str, RunPlan]]:
+    """The runs in the request's experiment and storage that have a checkpoint, newest first."""
+    sync(client)
+    experiment = experiment_of(client, request)
+    for run in client.search_runs([experiment], "attributes.status != 'FINISHED'"):
+        run_id = run.info.run_id
+        folder = request.storage / f"runs/{run_id}"
+        # A trial belongs to its sweep or comparison, which resumes it.
+        if "mlflow.parentRunId" not in run.data.tags and Checkpoints(folder).steps():
+            yield run_id, RunPlan.read(folder / PLAN_FILE)
 
 
 def resumed_plan(
@@ -90,16 +120,20 @@ def _stored_plan(client: MlflowClient, run_id: str) -> RunPlan:
         raise UsageError(
             f"There is no run '{run_id}' in {redact(tracking_uri())}. `pdeloom ui` lists the runs."
         ) from None
-    if alive_elsewhere(run):
-        raise UsageError(
-            f"Run {run_id} gave a sign of life from another machine in the last minute. Stop it "
-            "there, or if that machine is gone, try again in a minute."
-        )
+    _check_stopped(run)
     folder = run_folder(run)
     folder.check_reachable()
     if not (folder / PLAN_FILE).exists():
         raise UsageError(f"Run {run_id} has nothing to resume in {folder}. Start a new run.")
     return RunPlan.read(folder / PLAN_FILE)
+
+
+def _check_stopped(run: Run) -> None:
+    if alive_elsewhere(run):
+        raise UsageError(
+            f"Run {run.info.run_id} gave a sign of life from another machine in the last minute. "
+            "Stop it there, or if that machine is gone, try again in a minute."
+        )
 
 
 def _moved(plan: RunPlan, wanted: TrainConfig) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from pdeloom.base.presets import presets
 from pdeloom.base.storage import Location
 from pdeloom.data.dataset import Dataset, open_dataset
+from pdeloom.data.generation import finished
 from pdeloom.data.recipe import Recipe, read_recipe
 from pdeloom.training.resolving import SourceSummary
 
@@ -39,6 +40,10 @@ class DataEntry:
         dataset = open_dataset(reference)
         outlines = [SourceSummary.of(reader) for reader in dataset.sources.values()]
         return cls(dataset.root, outlines, None, dataset.root.uri)
+
+    def stored(self) -> Dataset | None:
+        """None for a recipe that has yet to be generated."""
+        return finished(self.recipe, self.location) if self.recipe else open_dataset(self.location)
 
     def open(self, generate: Callable[[Recipe, Location], Dataset]) -> Dataset:
         return generate(self.recipe, self.location) if self.recipe else open_dataset(self.location)
