@@ -6,9 +6,10 @@
 FROM python:3.11-slim-bookworm
 ARG TORCH_BUILD=cpu
 
-# KubeRay's probes call wget; Ray's cluster launcher needs ssh and rsync.
+# KubeRay's probes call wget; Ray's cluster launcher needs ssh and rsync. Torch calls a compiler
+# for `compile=true`, and through Triton for some eager CUDA operations.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openssh-client procps rsync wget \
+    && apt-get install --yes --no-install-recommends g++ openssh-client procps rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /opt/pdeloom
@@ -27,7 +28,9 @@ RUN useradd --create-home --uid 1000 pdeloom \
     && printf 'provider:\n  type: local\n' >/home/pdeloom/ray_bootstrap_config.yaml \
     && chown pdeloom /home/pdeloom/ray_bootstrap_config.yaml
 USER pdeloom
-ENV RAY_AUTH_MODE=token \
+# GKE mounts NVIDIA's driver in /usr/local/nvidia, and tells no loader of it.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/ \
     RAY_JOB_STOP_WAIT_TIME_S=60 \

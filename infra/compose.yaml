@@ -9,13 +9,10 @@ x-s3-client: &s3-client
   AWS_ENDPOINT_URL: http://s3:8333
   AWS_EC2_METADATA_DISABLED: "true"
 
+# The service `bucket` builds it for all: several builds of one tag can collide.
 x-image: &image
   image: pdeloom:${TORCH_BUILD:-cpu}
-  build:
-    context: ..
-    dockerfile: infra/Dockerfile
-    args:
-      TORCH_BUILD: ${TORCH_BUILD:-cpu}
+  pull_policy: never
 
 x-ray: &ray
   <<: *image
@@ -42,6 +39,12 @@ services:
 
   bucket:
     <<: *image
+    pull_policy: build
+    build:
+      context: ..
+      dockerfile: infra/Dockerfile
+      args:
+        TORCH_BUILD: ${TORCH_BUILD:-cpu}
     command:
       - python
       - -c

@@ -55,7 +55,8 @@ class Stack:
             file.write_text(json.dumps(keys | {"ports": _choose_ports()}))
         self.settings = json.loads(file.read_text())
         self.ports: dict[str, int] = self.settings["ports"]
-        self.ray_options: list[str] = []
+        # Ray counts Apple's GPUs, and a job stops at a GPU that CUDA cannot use.
+        self.ray_options = ["--num-gpus=0"] if sys.platform == "darwin" else []
 
     def exports(self) -> dict[str, str]:
         """What a shell needs to use the stack. Jobs inherit the same from the Ray head."""

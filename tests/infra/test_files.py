@@ -38,6 +38,13 @@ def test_compose_is_valid_and_publishes_on_loopback_only():
     assert {p["host_ip"] for s in services.values() for p in s.get("ports", ())} == {"127.0.0.1"}
 
 
+def test_compose_builds_its_image_once_and_never_pulls_it():
+    services = json.loads(compose_config(SECRETS).stdout)["services"].values()
+    ours = [service for service in services if service["image"].startswith("pdeloom:")]
+    assert sum("build" in service for service in ours) == 1
+    assert {service["pull_policy"] for service in ours} == {"build", "never"}
+
+
 def test_the_gpu_file_gives_the_worker_the_gpus():
     done = compose_config([*SECRETS, "TORCH_BUILD"], "compose.gpu.yaml")
     assert done.returncode == 0, done.stderr

@@ -38,6 +38,20 @@ def test_a_false_gpu_is_left_alone_by_default(cli, words):
     assert "1 cpu worker(s)" in done.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not cuda_problem(), reason="this machine's GPU works")
+def test_a_false_gpu_stops_a_job_on_a_cluster(cli, words, tmp_path, monkeypatch):
+    cluster = Stack(tmp_path / "stack")
+    cluster.start("ray")
+    try:
+        for name, value in cluster.exports().items():
+            if name.startswith("RAY_"):
+                monkeypatch.setenv(name, value)
+        assert cuda_problem() in cli.refusal(*words, fresh=True)
+    finally:
+        cluster.stop("ray")
+
+
 @pytest.fixture
 def empty_head(stack, tmp_path, monkeypatch):
     """Under Ray's own autoscaler, whose fake provider starts each node as local processes."""

@@ -18,7 +18,7 @@ from pdeloom.data.generation import generate, run_here
 from pdeloom.fields.description import Description
 from pdeloom.launch.callbacks import Callbacks
 from pdeloom.launch.capacity import WorkerRequest, unusable_gpus
-from pdeloom.launch.cluster import ray_session
+from pdeloom.launch.cluster import is_embedded, ray_session
 from pdeloom.launch.forgetting import seen_by_ancestors
 from pdeloom.launch.generate import generate_on_ray
 from pdeloom.launch.launchers import check_single_process
@@ -33,7 +33,7 @@ from pdeloom.training.config import TrainConfig
 from pdeloom.training.engines.plain import Engine
 from pdeloom.training.events import Reporter
 from pdeloom.training.group import Group
-from pdeloom.training.hardware import local_device
+from pdeloom.training.hardware import local_device, no_cuda
 from pdeloom.training.initial import initial_emulator, prepare
 from pdeloom.training.loop import Trainer
 from pdeloom.training.plan import RunData, RunPlan
@@ -130,6 +130,9 @@ def workers_for(
         await_workers(WorkerRequest.of(config, sources))
         check_shared(places, nodes := list_nodes())
         if config.device == "auto" and (problems := unusable_gpus(nodes)):
+            # A laptop may have such a GPU by chance. A cluster's was asked for, and is paid for.
+            if not is_embedded():
+                raise no_cuda(problems[0])
             console.print(f"Training on CPUs. Ray reports a GPU, but {problems[0]}.")
         yield
 
