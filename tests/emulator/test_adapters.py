@@ -12,7 +12,7 @@ A, B, NEW = (describe(name, (8, 8)) for name in ("a", "b", "new"))
 
 @pytest.mark.parametrize("name", ["lattice", "in_context"])
 @pytest.mark.parametrize("sources", [[B], [A, B]], ids=["one", "mix"])
-def test_a_new_source_starts_with_its_lenders_ends(name, sources):
+def test_a_new_source_starts_with_its_parents_input_and_output_layers(name, sources):
     torch.manual_seed(0)
     parent, wanted = (untrained(some, model=TINY[name], history=3) for some in (sources, [NEW]))
     for parameter in parent.parameters():

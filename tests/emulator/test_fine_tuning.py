@@ -221,7 +221,7 @@ def test_new_inputs_start_unread_and_known_ones_keep_their_weights(tmp_path):
     assert "the inputs kappa, depth, wind, from 0" in said
 
 
-def test_a_source_that_plainly_fits_is_borrowed_and_a_doubtful_one_named(tmp_path):
+def test_a_source_that_plainly_fits_is_borrowed_and_an_uncertain_one_named(tmp_path):
     ours = describe("w", (8, 6), "w")
     parent = parent_of([ours, describe("h", (8, 6), "h", "wall")], tmp_path)
     child, _ = fine_tuned(parent, describe("mine", (8, 6), ["vorticity"]), tmp_path / "a")

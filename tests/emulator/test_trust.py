@@ -52,12 +52,12 @@ def test_one_lost_point_is_a_blow_up_and_a_mask_is_none(lost, masked):
         following(lambda u: u.where(u.cumsum(-1) != 4, lost), [source]).rollout(history, 2)
 
 
-def test_a_large_start_is_doubted_and_is_no_blow_up():
+def test_a_large_start_is_warned_of_and_is_no_blow_up():
     with pytest.warns(pdeloom.TrustWarning, match="'u' at 100, outside the training range"):
         assert following(lambda u: u, [LINE]).rollout(100 * ONES, 3).min() == 100
 
 
-def test_a_parameter_is_doubted_outside_its_range_alone():
+def test_a_parameter_is_warned_of_outside_its_range_alone():
     source = driven(LINE)
     model, history = untrained([source]), waves(source, 1, 2)[0]
     inputs = {name: values[0] for name, values in given_inputs(source, 1, 5).items()}

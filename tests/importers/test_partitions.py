@@ -92,8 +92,10 @@ def test_pieces_ghosts_and_renumbering_change_nothing(
 
     def table(name, frames):
         """A row for each point: its geometry and its values, in order of position."""
-        with read_input(write_series(folder / name, frames)) as intake:
-            rows = np.column_stack([*intake.mesh(0).geometry.values(), *intake[0][:, 0]])
+        with read_input(write_series(folder / name, frames)) as source_files:
+            rows = np.column_stack(
+                [*source_files.mesh(0).geometry.values(), *source_files[0][:, 0]]
+            )
         return rows[np.lexsort(rows[:, :dimensions].round(9).T)]
 
     pieces, whole = table("pieces", [*map(partitioned, frames)]), table("whole", frames)

@@ -136,8 +136,8 @@ def test_calendar_months_are_even_and_come_back_as_dates(load, tmp_path, calenda
     )
     source = load(netcdf(tmp_path / "a.nc", {"u": (STX, advected(6))}, time=dates[:12])).description
     assert (source.dt, source.clock.unit) == (3 if frequency == "QS" else 1, "months")
-    spelled = [format_time(source.start_time + n * source.dt, source.clock) for n in range(14)]
-    assert spelled == list(dates.strftime("%Y-%m-%d"))
+    formatted = [format_time(source.start_time + n * source.dt, source.clock) for n in range(14)]
+    assert formatted == list(dates.strftime("%Y-%m-%d"))
 
 
 def test_time_from_an_auxiliary_coordinate_or_from_bounds(load, tmp_path):

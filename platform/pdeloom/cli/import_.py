@@ -41,15 +41,15 @@ def import_(
         flags |= {"drop_non_finite": drop_non_finite, "keep_absurd": keep_absurd}
         options = ImportOptions.parse(flags, "import")
         draft = Draft(out, overwrite)
-        with SourceFiles(files, options, test or ()) as intake:
-            imported = convert(intake, draft)
+        with SourceFiles(files, options, test or ()) as source_files:
+            imported = convert(source_files, draft)
         dataset = imported.dataset
         output.result |= {
             "digest": dataset.digest,
             "uri": str(dataset.root),
-            "format": intake.format,
+            "format": source_files.format,
         }
-        output.show(f"Read as {intake.format}.")
+        output.show(f"Read as {source_files.format}.")
         show_stored(output, dataset.manifest.sources[0])
         show_findings(output, imported.findings)
         output.show(f"\nWrote dataset {dataset.digest}. Train on it with:")

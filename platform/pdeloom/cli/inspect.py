@@ -96,19 +96,21 @@ def _files(
     from pdeloom.importers.streaming.source_files import SourceFiles
     from pdeloom.importers.writing.preview import preview
 
-    with SourceFiles(files, ImportOptions.parse(flags, "inspect"), test) as intake:
-        output.result["format"] = intake.format
-        output.result["files"] = [{"location": p.label, "arrays": p.layout} for p in intake.parts]
-        for part in intake.parts[:_FILES_SHOWN]:
+    with SourceFiles(files, ImportOptions.parse(flags, "inspect"), test) as source_files:
+        output.result["format"] = source_files.format
+        output.result["files"] = [
+            {"location": p.label, "arrays": p.layout} for p in source_files.parts
+        ]
+        for part in source_files.parts[:_FILES_SHOWN]:
             output.show(f"{part.label} would be read as {part.format}:")
             for array in part.layout:
                 layout = f"{array['type']} {array['shape']} as {','.join(array['axes'])}"
                 output.show(f"  '{array['key']}': {layout}")
-        if len(intake.parts) > _FILES_SHOWN:
-            output.show(f"and {len(intake.parts) - _FILES_SHOWN} more files.")
-        seen = preview(intake, audit)
+        if len(source_files.parts) > _FILES_SHOWN:
+            output.show(f"and {len(source_files.parts) - _FILES_SHOWN} more files.")
+        seen = preview(source_files, audit)
         show_source(
-            output, seen.description, intake.lengths, seen.splits, seen.statistics, seen.notes
+            output, seen.description, source_files.lengths, seen.splits, seen.statistics, seen.notes
         )
         if audit:
             show_findings(output, seen.findings)
@@ -117,7 +119,14 @@ def _files(
 
             _draw(
                 output,
-                [Subject(intake.description, intake.lengths, intake.pieces, intake.mesh)],
+                [
+                    Subject(
+                        source_files.description,
+                        source_files.lengths,
+                        source_files.pieces,
+                        source_files.mesh,
+                    )
+                ],
                 picture,
                 outputs,
             )

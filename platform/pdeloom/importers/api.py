@@ -45,8 +45,8 @@ def import_data(
         full = [key for key, values in data.items() if np.ndim(values) == rank]
         settings = settings.replace(key=[k for k in full if k not in settings.wanted_inputs])
     draft = Draft(out, overwrite)
-    with SourceFiles(_sources(data), settings, _sources(test)) as intake:
-        imported = convert(intake, draft)
+    with SourceFiles(_sources(data), settings, _sources(test)) as source_files:
+        imported = convert(source_files, draft)
     for finding in imported.findings:
         warnings.warn(f"{finding.kind}: {finding.message}", AuditWarning, stacklevel=2)
     for note in (note for note in imported.notes if note.startswith(LEFT_OUT)):

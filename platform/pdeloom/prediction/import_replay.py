@@ -45,7 +45,7 @@ class ImportReplay:
         knows = bool(known.mask) or not known.description.masked
         return cls(known.description, history, ImportOptions.model_validate(flags), layout, knows)
 
-    def intake(
+    def source_files(
         self, files: Location | Container, typed: ImportOptions, say: Callable[[str], None]
     ) -> SourceFiles:
         """Reads the files whole first, to see which cuts they still need."""
@@ -59,7 +59,7 @@ class ImportReplay:
         for replayed in self._namings(files):
             replayed |= self._recorded(*_OF_VALUES)
             try:
-                intake = opened(replayed)
+                source_files = opened(replayed)
                 break
             except UsageError as error:
                 failures.append((replayed, error))
@@ -70,19 +70,19 @@ class ImportReplay:
                 f"{last}{also * (str(first) != str(last))}".replace("the arrays: ", "")
             )
         try:
-            self._check_round_off(intake)
-            cuts = self._in_space(intake, typed)
-            cuts |= self._in_time(intake, typed, is_cut=self._is_cut(intake))
+            self._check_round_off(source_files)
+            cuts = self._in_space(source_files, typed)
+            cuts |= self._in_time(source_files, typed, is_cut=self._is_cut(source_files))
         except UsageError:
-            intake.close()
+            source_files.close()
             raise
         if shown := _formatted(
             {k: v for k, v in (replayed | cuts).items() if k not in typed.model_fields_set}
         ):
             say(f"Reading it as the training files were read: {shown}")
         if not cuts:
-            return intake
-        intake.close()
+            return source_files
+        source_files.close()
         return opened(replayed | cuts)
 
     def is_like_the_files(self, array: Array) -> bool:
@@ -166,9 +166,11 @@ class ImportReplay:
         if by_name or self._recorded("fields", "only", "input_axes", *_OF_ARRAYS):
             yield {}
 
-    def _check_round_off(self, intake: SourceFiles) -> None:
+    def _check_round_off(self, source_files: SourceFiles) -> None:
         dropped = {*(self.layout.round_off if self.layout else ())} - {*self.model.field_names}
-        for name in sorted(dropped & intake.components_with_signal - {*intake.options.ignore}):
+        for name in sorted(
+            dropped & source_files.components_with_signal - {*source_files.options.ignore}
+        ):
             raise UsageError(
                 f"'{name}' was round-off in the training files, and is not here, so this flow "
                 f"leaves the model's plane. Train on such data, or pass --ignore {name}."
@@ -178,12 +180,14 @@ class ImportReplay:
         cut = self.flags.cut(axis)
         return cut.stop is not None or not 0 <= (cut.start or 0) < (cut.step or 1)
 
-    def _is_cut(self, intake: SourceFiles) -> bool:
+    def _is_cut(self, source_files: SourceFiles) -> bool:
         """Whether it has the model's grid, and the training files had another."""
-        return bool(self._recorded("x", "y", "z")) and intake.layout.shape == self._model_shape
+        return (
+            bool(self._recorded("x", "y", "z")) and source_files.layout.shape == self._model_shape
+        )
 
-    def _in_space(self, intake: SourceFiles, typed: ImportOptions) -> dict[str, Any]:
-        ours, theirs, cuts = intake.layout, self.layout or FileLayout(), dict[str, Any]()
+    def _in_space(self, source_files: SourceFiles, typed: ImportOptions) -> dict[str, Any]:
+        ours, theirs, cuts = source_files.layout, self.layout or FileLayout(), dict[str, Any]()
         if ours.shape.keys() != self._model_shape.keys() or not ours.shape:
             return cuts
         sides = dict(zip(ours.shape, np.ptp(self.model.grid.domain, axis=1), strict=True))
@@ -219,12 +223,14 @@ class ImportReplay:
             cuts |= {"closed": tuple(closed)} if cuts or closed != {*ours.closed} else {}
         return cuts
 
-    def _in_time(self, intake: SourceFiles, typed: ImportOptions, is_cut: bool) -> dict[str, Any]:
+    def _in_time(
+        self, source_files: SourceFiles, typed: ImportOptions, is_cut: bool
+    ) -> dict[str, Any]:
         cut, model, cuts = self.flags.cut("time"), self.model, dict[str, Any]()
         files_dt = self.layout.dt if self.layout else None
-        step = typed.dt or intake.layout.dt
-        if intake.options.resample:
-            longest = converted(step or 0, intake.description.clock, model.clock)
+        step = typed.dt or source_files.layout.dt
+        if source_files.options.resample:
+            longest = converted(step or 0, source_files.description.clock, model.clock)
             if not typed.resample and longest > 1.5 * max(files_dt or 0, model.dt):
                 raise UsageError(
                     f"its frames are up to {longest:g} apart, further than any that the model's "
@@ -232,7 +238,7 @@ class ImportReplay:
                     f"{model.dt:g}."
                 )
             return cuts
-        own = step and converted(step, intake.description.clock, model.clock)
+        own = step and converted(step, source_files.description.clock, model.clock)
         may_thin = self._step > 1 and "frames" not in typed.model_fields_set
         thinned = {"frames": (max(cut.start or 0, 0) % self._step or None, None, self._step)}
         # Its times count something else, such as a solver's steps, as the training files' did.
@@ -245,7 +251,7 @@ class ImportReplay:
             if may_thin and _close(own, model.dt):
                 self._refuse_untimed(f"--dt {self.flags.dt:g} ", f"--dt {model.dt:g}")
             cuts["dt"] = own = self.flags.dt
-        if not may_thin or max(intake.lengths) == 1 or _close(own, model.dt):
+        if not may_thin or max(source_files.lengths) == 1 or _close(own, model.dt):
             return cuts
         if _close(own, model.dt / self._step) or not (own or files_dt or is_cut):
             return cuts | thinned

@@ -80,19 +80,23 @@ def from_series(
     known = None if emulator.is_zero_shot else emulator.known(choice.as_source or choice.source)
     own = known.description if known else None
     replay = ImportReplay.of(known, emulator.history) if known else None
-    with replay.intake(files, options, say) if replay else SourceFiles([files], options) as intake:
+    with (
+        replay.source_files(files, options, say)
+        if replay
+        else SourceFiles([files], options) as source_files
+    ):
         for flag in ("inputs", "input_axes", "ignore"):
-            check_known(flag.replace("_", "-"), getattr(options, flag), intake.names)
-        check_trajectory(choice, len(intake), "it")
-        for note in (note for note in intake.notes if note.startswith("Resampling")):
+            check_known(flag.replace("_", "-"), getattr(options, flag), source_files.names)
+        check_trajectory(choice, len(source_files), "it")
+        for note in (note for note in source_files.notes if note.startswith("Resampling")):
             say(note)
-        if len(intake) > 1:
-            say(f"Taking trajectory {choice.trajectory} of {len(intake)}. See --trajectory.")
+        if len(source_files) > 1:
+            say(f"Taking trajectory {choice.trajectory} of {len(source_files)}. See --trajectory.")
         start = build_start(
-            emulator, known, _of_intake(intake, own, choice), choice, by_position=True
+            emulator, known, _of_files(source_files, own, choice), choice, by_position=True
         )
         if isinstance(files, Container):
-            extras = _extras(with_conventions(files, intake.options), start.description)
+            extras = _extras(with_conventions(files, source_files.options), start.description)
             return replace(start, extras=extras)
         return start
 
@@ -215,15 +219,17 @@ def _of_array(
     )
 
 
-def _of_intake(intake: SourceFiles, own: Description | None, choice: HistoryChoice) -> Trajectory:
-    number, given = choice.trajectory, intake.description
-    frames = intake.lengths[number]
+def _of_files(
+    source_files: SourceFiles, own: Description | None, choice: HistoryChoice
+) -> Trajectory:
+    number, given = choice.trajectory, source_files.description
+    frames = source_files.lengths[number]
 
     def read(start: int, stop: int) -> np.ndarray:
-        return intake.read(Clip(number, start, stop))
+        return source_files.read(Clip(number, start, stop))
 
     # Frames that are still to come hold the inputs alone.
-    timed = any(column.in_time for column in intake.parts[0].plan.fields)
+    timed = any(column.in_time for column in source_files.parts[0].plan.fields)
     known_frames = frames if timed else 1
     if np.isnan(read(known_frames - 1, known_frames)).all():
         known_frames = bisect_left(
@@ -231,30 +237,36 @@ def _of_intake(intake: SourceFiles, own: Description | None, choice: HistoryChoi
         )
     wanted = {name.casefold() for name in (own or given).input_names}
     others = [one for one in given.inputs if one.name.casefold() not in wanted]
-    numbers = intake.inputs(Clip(number, 0, 1))
+    numbers = source_files.inputs(Clip(number, 0, 1))
     given = given.replace(
         inputs=[one for one in given.inputs if one not in others],
         coefficients=given.coefficients
         | {one.name: numbers[one.name].item() for one in others if one.kind == "parameter"},
-        start_time=float(intake.start_times[number]),
+        start_time=float(source_files.start_times[number]),
     )
-    given = _with_model_defaults(given, own, intake) if own else given
+    given = _with_model_defaults(given, own, source_files) if own else given
     return Trajectory(
         given,
         known_frames,
         frames,
         read,
-        lambda a, b: intake.inputs(Clip(number, a, b)),
-        intake.mesh(number),
+        lambda a, b: source_files.inputs(Clip(number, a, b)),
+        source_files.mesh(number),
     )
 
 
-def _with_model_defaults(given: Description, own: Description, intake: SourceFiles) -> Description:
+def _with_model_defaults(
+    given: Description, own: Description, source_files: SourceFiles
+) -> Description:
     """Where the file is silent, the importer's defaults must not contradict the model."""
-    if "dt" in given.unstated and intake.parts[0].times is not None:
+    if "dt" in given.unstated and source_files.parts[0].times is not None:
         given = given.replace(dt=converted(own.dt, own.clock, given.clock))
     elif "dt" in given.unstated:
-        start = own.start_time if intake.options.start_time is None else intake.options.start_time
+        start = (
+            own.start_time
+            if source_files.options.start_time is None
+            else source_files.options.start_time
+        )
         given = given.replace(dt=own.dt, start_time=start, clock=_without_dates(own).clock)
     return completed(given, own)
 

@@ -26,10 +26,10 @@ def solver_points(config: ResolvedConfig, readers: Sequence[SourceReader]) -> li
     """For each grid on which every source has a stable solver."""
     by_name: dict[str, list[Standing]] = defaultdict(list)
     for reader in readers:
-        course = _course(config, reader)
-        for solver in coarse_solvers(reader, course.factor):
+        protocol = _protocol(config, reader)
+        for solver in coarse_solvers(reader, protocol.factor):
             with torch.no_grad():
-                by_name[solver.name].append(course.run(solver))
+                by_name[solver.name].append(protocol.run(solver))
     return [
         SolverScore(
             name,
@@ -42,13 +42,13 @@ def solver_points(config: ResolvedConfig, readers: Sequence[SourceReader]) -> li
 
 
 def persistence_score(config: ResolvedConfig, readers: Sequence[SourceReader]) -> float:
-    courses = (_course(config, reader) for reader in readers)
+    protocols = (_protocol(config, reader) for reader in readers)
     return mean_over_sources(
-        c.run(persistence(c.reader.description, c.factor)).nrmse for c in courses
+        c.run(persistence(c.reader.description, c.factor)).nrmse for c in protocols
     )
 
 
-def _course(config: ResolvedConfig, reader: SourceReader) -> ScoringProtocol:
+def _protocol(config: ResolvedConfig, reader: SourceReader) -> ScoringProtocol:
     clips, factor = reader.source.clips("validation"), config.validation_factor or 1
     scored = windows(reader.name, clips, config.history, config.scored_from, config.horizon)
     return ScoringProtocol(reader, clips, scored, config.horizon, factor, driver_device(config))

@@ -42,16 +42,16 @@ class Imported:
     notes: list[str]
 
 
-def convert(intake: SourceFiles, draft: Draft) -> Imported:
+def convert(source_files: SourceFiles, draft: Draft) -> Imported:
     with draft.exclusive():
-        _check_room(draft.root, intake.nbytes)
-        return _convert(intake, draft)
+        _check_room(draft.root, source_files.nbytes)
+        return _convert(source_files, draft)
 
 
-def _convert(intake: SourceFiles, draft: Draft) -> Imported:
-    given = dict.fromkeys(file for part in intake.parts for file in part.files)
+def _convert(source_files: SourceFiles, draft: Draft) -> Imported:
+    given = dict.fromkeys(file for part in source_files.parts for file in part.files)
     files = list(dict.fromkeys(m for f in given if isinstance(f, Location) for m in members_of(f)))
-    files += [intake.table.file] if intake.table else []
+    files += [source_files.table.file] if source_files.table else []
     stop = Event()
     # Hashing lets go of the GIL, so it runs beside the conversion. BLAS's threads would only
     # spin on its core, for products as small as the audit's.
@@ -59,11 +59,11 @@ def _convert(intake: SourceFiles, draft: Draft) -> Imported:
         try:
             versions = [file.fs.ukey(file.path) for file in files]
             hashes = [hasher.submit(fingerprint, file, stop) for file in files]
-            source, findings, notes = _source(intake, draft)
+            source, findings, notes = _source(source_files, draft)
             origin = source.origin | {
                 "files": [entry.result() for entry in hashes],
-                "format": intake.format,
-                "options": intake.recorded_options,
+                "format": source_files.format,
+                "options": source_files.recorded_options,
                 "notes": notes,
             }
             for file, version in zip(files, versions, strict=True):
@@ -73,41 +73,45 @@ def _convert(intake: SourceFiles, draft: Draft) -> Imported:
             stop.set()
             hasher.shutdown(cancel_futures=True)
             raise
-    if intake.uneven_time:
-        origin["uneven_time"] = intake.uneven_time
+    if source_files.uneven_time:
+        origin["uneven_time"] = source_files.uneven_time
     return Imported(draft.commit([source.replace(origin=origin)]), findings, notes)
 
 
-def _source(intake: SourceFiles, draft: Draft) -> tuple[Source, list[Finding], list[str]]:
-    scan, notes = Scan(intake.description, min(intake.lengths)), list(intake.notes)
-    dropped = non_finite_trajectories(intake) if intake.options.drop_non_finite else {}
-    kept = [number for number in range(len(intake)) if number not in dropped]
+def _source(source_files: SourceFiles, draft: Draft) -> tuple[Source, list[Finding], list[str]]:
+    scan, notes = (
+        Scan(source_files.description, min(source_files.lengths)),
+        list(source_files.notes),
+    )
+    dropped = non_finite_trajectories(source_files) if source_files.options.drop_non_finite else {}
+    kept = [number for number in range(len(source_files)) if number not in dropped]
     if dropped and (
-        not kept or (intake.has_test_files and {intake.splits[n] for n in kept} == {"test"})
+        not kept
+        or (source_files.has_test_files and {source_files.splits[n] for n in kept} == {"test"})
     ):
         raise UsageError(
             f"No trajectory is left to train on, as all have non-finite values: "
             f"{next(iter(dropped.values()))}. Crop those away with --frames, --x or --y."
         )
-    shards, starts = store(intake, draft, scan, dropped), intake.start_times[kept]
+    shards, starts = store(source_files, draft, scan, dropped), source_files.start_times[kept]
     source = Source(
         description=scan.described,
         shards=shards,
         splits={},
-        inputs=store_inputs(intake, draft, dropped),
+        inputs=store_inputs(source_files, draft, dropped),
         statistics=combine(scan.summaries, whole_clips(shards)),
         start_times=tuple(starts.tolist())
-        if (starts != intake.description.start_time).any()
+        if (starts != source_files.description.start_time).any()
         else (),
         mask=scan.masks.shared,
     )
     summaries = scan.summaries
-    if intake.description.grid.mesh:
-        source = source.replace(**draft.write_meshes(filter(None, map(intake.mesh, kept))))
+    if source_files.description.grid.mesh:
+        source = source.replace(**draft.write_meshes(filter(None, map(source_files.mesh, kept))))
         summaries = weighted_summaries(draft.root, source)
     audit = Audit(scan, SourceReader(draft.root, source, Cache(32)).pieces)
-    splitter = Splitter(intake, kept, audit, notes)
-    findings = audit.findings(splitter.splits, intake.uneven_time)
+    splitter = Splitter(source_files, kept, audit, notes)
+    findings = audit.findings(splitter.splits, source_files.uneven_time)
     # What is left in the data is repeated wherever they are used.
     origin = {"findings": [asdict(finding) for finding in findings]}
     if dropped:
@@ -118,21 +122,23 @@ def _source(intake: SourceFiles, draft: Draft) -> tuple[Source, list[Finding], l
         findings.insert(0, Finding("non_finite", notes[-1]))
     spans = {name: Span.covering(members) for name, members in splitter.splits.items()}
     statistics = combine(summaries, splitter.splits["train"], source.description.datums)
-    notes += value_notes(intake, source.description, statistics)
+    notes += value_notes(source_files, source.description, statistics)
     source = source.replace(splits=spans, statistics=statistics, origin=origin)
     source = with_input_statistics(draft.root, source, splitter.splits["train"])
     reader = SourceReader(draft.root, source, Cache(0))
-    source, inferred = infer_constraints(reader, intake.options.bounds)
+    source, inferred = infer_constraints(reader, source_files.options.bounds)
     return source, [*splitter.avoided, *findings], [*notes, *inferred]
 
 
-def value_notes(intake: SourceFiles, source: Description, statistics: Statistics) -> Iterator[str]:
+def value_notes(
+    source_files: SourceFiles, source: Description, statistics: Statistics
+) -> Iterator[str]:
     masked = [field.name for field in source.fields if field.masked]
     if masked and not (source.grid.mesh and source.grid.mesh.ragged):
         yield f"Cells of {', '.join(masked)} that hold no data in any frame are masked."
     ranges = zip(statistics.minimum, statistics.maximum, strict=True)
     for field, column, (low, high) in zip(
-        source.fields, intake.parts[0].plan.fields, ranges, strict=True
+        source.fields, source_files.parts[0].plan.fields, ranges, strict=True
     ):
         own = float(np.finfo(column.dtype).eps) * abs(high) if column.dtype.kind in "fc" else 0
         step = max(own, float(np.finfo(np.float32).eps) * abs(high - field.datum))

@@ -26,20 +26,24 @@ class Preview:
     statistics: Statistics | None = None
 
 
-def preview(intake: SourceFiles, audited: bool) -> Preview:
-    notes, every = list(intake.notes), range(len(intake))
+def preview(source_files: SourceFiles, audited: bool) -> Preview:
+    notes, every = list(source_files.notes), range(len(source_files))
     if not audited:
-        return Preview(intake.description, Splitter(intake, every, None, notes).splits, notes, [])
-    scan, done = Scan(intake.description, min(intake.lengths)), 0
-    with Progress("auditing frames", sum(intake.lengths)) as progress:
-        for _, frame, block in intake.blocks():
+        return Preview(
+            source_files.description, Splitter(source_files, every, None, notes).splits, notes, []
+        )
+    scan, done = Scan(source_files.description, min(source_files.lengths)), 0
+    with Progress("auditing frames", sum(source_files.lengths)) as progress:
+        for _, frame, block in source_files.blocks():
             scan.add(block, frame)
             progress.update(done := done + block.shape[0] * block.shape[1])
-    audit = Audit(scan, intake.pieces)
-    splitter = Splitter(intake, every, audit, notes)
-    findings = [*splitter.avoided, *audit.findings(splitter.splits, intake.uneven_time)]
+    audit = Audit(scan, source_files.pieces)
+    splitter = Splitter(source_files, every, audit, notes)
+    findings = [*splitter.avoided, *audit.findings(splitter.splits, source_files.uneven_time)]
     seen = Preview(scan.described, splitter.splits, notes, findings)
     # Non-finite data has no statistics, and a finding says where it is.
     with suppress(ValidationError), np.errstate(invalid="ignore"):
-        seen.statistics = combine(scan.summaries, seen.splits["train"], intake.description.datums)
+        seen.statistics = combine(
+            scan.summaries, seen.splits["train"], source_files.description.datums
+        )
     return seen

@@ -28,19 +28,22 @@ class Splitter:
     """The splits of the `kept` trajectories, and any leakage that they have avoided."""
 
     def __init__(
-        self, intake: SourceFiles, kept: Sequence[int], audit: Audit | None, notes: list[str]
+        self, source_files: SourceFiles, kept: Sequence[int], audit: Audit | None, notes: list[str]
     ) -> None:
         runs, equal = (audit.repeats.runs(), audit.duplicates) if audit else ([], [])
         together = [*equal, *map(list, runs)]
         number = {trajectory: place for place, trajectory in enumerate(kept)}
-        pieces = [[number[one] for one in run if one in number] for run in intake.relatives]
+        pieces = [[number[one] for one in run if one in number] for run in source_files.relatives]
         # With few runs, the pieces between their gaps must serve as trajectories of their own.
         if len(kept) - sum(len(run) - 1 for run in pieces if run) >= len(SPLITS):
             together += pieces
-        given, lengths = [intake.splits[n] for n in kept], [intake.lengths[n] for n in kept]
+        given, lengths = (
+            [source_files.splits[n] for n in kept],
+            [source_files.lengths[n] for n in kept],
+        )
         starts = {trajectory: start for run in runs for trajectory, start in run.items()}
-        ranked = _ranked(intake, kept, groups_of(range(len(kept)), together), starts)
-        self.splits = split(given, lengths, ranked, intake.options, notes, starts)
+        ranked = _ranked(source_files, kept, groups_of(range(len(kept)), together), starts)
+        self.splits = split(given, lengths, ranked, source_files.options, notes, starts)
         self.avoided: list[Finding] = []
         copies = {one for group in equal for one in group}
         overlapping = sum(len(run) for run in runs if not run.keys() <= copies)
@@ -48,7 +51,7 @@ class Splitter:
             self.avoided.append(
                 Finding(
                     "leakage",
-                    f"{intake.description.name}: {overlapping} trajectories share frames, as "
+                    f"{source_files.description.name}: {overlapping} trajectories share frames, as "
                     "windows or branches of one run do. The splits are made to share none.",
                 )
             )
@@ -64,19 +67,25 @@ def groups_of(trajectories: Iterable[int], together: Sequence[Sequence[int]]) ->
 
 
 def _ranked(
-    intake: SourceFiles, kept: Sequence[int], groups: list[Group], starts: Mapping[int, int]
+    source_files: SourceFiles, kept: Sequence[int], groups: list[Group], starts: Mapping[int, int]
 ) -> list[tuple[float, Group]]:
     """A group has its earliest member's fingerprint, so that a run keeps its split as it grows."""
 
     def order(n: int) -> tuple[float, ...]:
-        return starts.get(n, 0), intake.start_times[kept[n]], intake.fingerprint(kept[n])
+        return (
+            starts.get(n, 0),
+            source_files.start_times[kept[n]],
+            source_files.fingerprint(kept[n]),
+        )
 
     leaders = [kept[min(group, key=order) if len(group) > 1 else group[0]] for group in groups]
-    marks = [intake.fingerprint(leader) for leader in leaders]
+    marks = [source_files.fingerprint(leader) for leader in leaders]
     # Runs that part only after a common spin-up are told apart by their ends.
     counts = Counter(marks)
     marks = [
-        mark if counts[mark] == 1 else fingerprint_of(intake.raw_frame(n, intake.lengths[n] - 1))
+        mark
+        if counts[mark] == 1
+        else fingerprint_of(source_files.raw_frame(n, source_files.lengths[n] - 1))
         for mark, n in zip(marks, leaders, strict=True)
     ]
     return sorted(zip(marks, groups, strict=True))
@@ -143,10 +152,10 @@ def _assigned(
     # The split to fill, the other one, and the end of their lists that is nearest to it.
     ways: list[tuple[Split, list[Group], int]] = [("test", validation, 0), ("validation", test, -1)]
     for name, other, end in (way for way in ways if way[0] in shares and not held[way[0]]):
-        lenders = [groups for groups in (other, train) if len(groups) > 1]
+        donors = [groups for groups in (other, train) if len(groups) > 1]
         # Of two groups, the one that is held out is for testing.
-        if parent_source := lenders[0] if lenders else other if name == "test" else []:
-            held[name].append(parent_source.pop(end))
+        if donor := donors[0] if donors else other if name == "test" else []:
+            held[name].append(donor.pop(end))
             notes.append(
                 f"No trajectory falls to the {name} split by its content, so that borrows "
                 f"trajectory {held[name][0][0]}. With more data it may be given back."

@@ -23,42 +23,42 @@ _WAY_OUT = "Pass --drop-non-finite to leave out such trajectories, or crop with 
 _COMES_AND_GOES = " at points that have values in other frames, and so are no mask"
 
 
-def non_finite_trajectories(intake: SourceFiles) -> dict[int, str]:
+def non_finite_trajectories(source_files: SourceFiles) -> dict[int, str]:
     """Where each trajectory is first not finite, or absurd.
 
     It takes a pass of its own, because a flaw may come after much has been written.
     """
-    scan, found = Scan(intake.description, 1), dict[int, str]()
-    for first, frame, block in intake.blocks():
+    scan, found = Scan(source_files.description, 1), dict[int, str]()
+    for first, frame, block in source_files.blocks():
         scan.add(block, frame)
-        found = _non_finite_places(intake, scan, first, frame, block) | found
-    return dict(sorted((_absurd(intake, scan) | found).items()))
+        found = _non_finite_places(source_files, scan, first, frame, block) | found
+    return dict(sorted((_absurd(source_files, scan) | found).items()))
 
 
 def store(
-    intake: SourceFiles, draft: Draft, scan: Scan, dropped: Collection[int]
+    source_files: SourceFiles, draft: Draft, scan: Scan, dropped: Collection[int]
 ) -> tuple[Shard, ...]:
-    starts = np.cumsum([0, *intake.lengths])
+    starts = np.cumsum([0, *source_files.lengths])
     writers: list[ShardWriter] = []
     frames, room = 0, 0
     with (
         ExitStack() as shard,
         Progress("importing frames", int(starts[-1])) as progress,
     ):
-        for first, frame, block in _without(intake.blocks(), dropped):
+        for first, frame, block in _without(source_files.blocks(), dropped):
             if not np.isfinite(scan.add(block, frame)).all():
-                flaw, *_ = _non_finite_places(intake, scan, first, frame, block).values()
-                raise UsageError(f"Non-finite value in {flaw}. {_way_out(intake, flaw)}")
-            if frame == 0 and (room <= 0 or intake.lengths[first] != frames):
+                flaw, *_ = _non_finite_places(source_files, scan, first, frame, block).values()
+                raise UsageError(f"Non-finite value in {flaw}. {_way_out(source_files, flaw)}")
+            if frame == 0 and (room <= 0 or source_files.lengths[first] != frames):
                 shard.close()
-                frames, room = intake.lengths[first], SHARD_BYTES
+                frames, room = source_files.lengths[first], SHARD_BYTES
                 path = draft.shard_path(0, len(writers))
-                writer = shard.enter_context(_shard(draft.root, path, intake, frames))
+                writer = shard.enter_context(_shard(draft.root, path, source_files, frames))
                 writers.append(writer)
             writer.write(block)
             room -= block.nbytes
             progress.update(int(starts[first]) + frame + math.prod(block.shape[:2]))
-    if not dropped and (absurd := _absurd(intake, scan)):
+    if not dropped and (absurd := _absurd(source_files, scan)):
         raise UsageError(
             f"Absurd value in {next(iter(absurd.values()))}. Suspect a run that blew up, or a fill "
             f"value. {_WAY_OUT} If the value is real, pass --keep-absurd. If it is above 9e36 and "
@@ -68,23 +68,25 @@ def store(
 
 
 def store_inputs(
-    intake: SourceFiles, draft: Draft, dropped: Collection[int]
+    source_files: SourceFiles, draft: Draft, dropped: Collection[int]
 ) -> dict[str, StoredInput]:
-    stored, source = {}, intake.description
+    stored, source = {}, source_files.description
     for given in source.inputs:
-        blocks = _without(intake.input_blocks(given), dropped)
+        blocks = _without(source_files.input_blocks(given), dropped)
         blocks = check_finite(
-            given, blocks if given.per_trajectory else _first(blocks), intake.where
+            given, blocks if given.per_trajectory else _first(blocks), source_files.where
         )
-        stored[given.name] = draft.write_input(0, source, given, blocks, intake.lengths)
+        stored[given.name] = draft.write_input(0, source, given, blocks, source_files.lengths)
     return stored
 
 
 @contextmanager
-def _shard(root: Location, path: str, intake: SourceFiles, frames: int) -> Iterator[ShardWriter]:
-    direct = root.is_local and intake.nbytes > SHARD_BYTES
+def _shard(
+    root: Location, path: str, source_files: SourceFiles, frames: int
+) -> Iterator[ShardWriter]:
+    direct = root.is_local and source_files.nbytes > SHARD_BYTES
     with (root / path).create() as file, uncached(file) if direct else nullcontext(file) as sink:
-        shape = intake.description.frame_shape
+        shape = source_files.description.frame_shape
         # Arrow writes a batch in four pieces, and each call into Python costs more than a copy.
         stream = pa.BufferedOutputStream(pa.PythonFile(sink, mode="w"), 512 << 10)
         try:
@@ -111,7 +113,7 @@ def _first(blocks: Iterable[Block]) -> Iterator[Block]:
 
 
 def _non_finite_places(
-    intake: SourceFiles, scan: Scan, first: int, frame: int, block: np.ndarray
+    source_files: SourceFiles, scan: Scan, first: int, frame: int, block: np.ndarray
 ) -> dict[int, str]:
     flawed, flaws = scan.masks.flaws(block), {}
     bad = np.asarray(flawed.reshape(*block.shape[:3], -1).any(-1))
@@ -123,13 +125,15 @@ def _non_finite_places(
         at = 0 if np.isfinite(values).all() else frame + time
         if what == "NaN" and len(values) < block[0, 0, 0].size:
             what += _COMES_AND_GOES
-        name = intake.description.field_names[field]
-        flaws[first + index] = f"{intake.where(first + index, at)}, where '{name}' is {what}"
+        name = source_files.description.field_names[field]
+        flaws[first + index] = f"{source_files.where(first + index, at)}, where '{name}' is {what}"
     return flaws
 
 
-def _way_out(intake: SourceFiles, flaw: str) -> str:
-    cropping = _WAY_OUT if len(intake) > 1 else "If the run blew up there, crop it with --frames."
+def _way_out(source_files: SourceFiles, flaw: str) -> str:
+    cropping = (
+        _WAY_OUT if len(source_files) > 1 else "If the run blew up there, crop it with --frames."
+    )
     if not flaw.endswith(_COMES_AND_GOES):
         return cropping
     return (
@@ -138,13 +142,13 @@ def _way_out(intake: SourceFiles, flaw: str) -> str:
     )
 
 
-def _absurd(intake: SourceFiles, scan: Scan) -> dict[int, str]:
-    names = intake.description.field_names
+def _absurd(source_files: SourceFiles, scan: Scan) -> dict[int, str]:
+    names = source_files.description.field_names
     return {
-        n: f"{intake.where(n, frame)}, where '{names[field]}' is {peak:.3g} and "
+        n: f"{source_files.where(n, frame)}, where '{names[field]}' is {peak:.3g} and "
         f"usually peaks near {usual:.3g}"
         for field, usual, places in (
-            () if intake.options.keep_absurd else absurdities(scan.summaries)
+            () if source_files.options.keep_absurd else absurdities(scan.summaries)
         )
         for n, frame, peak in places
     }
