@@ -145,6 +145,8 @@ class Stack:
             f"--dashboard-port={self.ports['ray']}",
             "--dashboard-agent-listen-port=0",
             f"--object-store-memory={256 << 20}",
+            # A job connects to the cluster that was last started with its head's folder.
+            f"--temp-dir={os.environ.get('RAY_TMPDIR', '/tmp')}/ray/{self.ports['gcs']}",
             *self.ray_options,
         ]
         # A job without --working-dir runs where the head was started, with the head's `python`.

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import pdeloom
+from infra.stack import Stack
 from pdeloom.base.storage import Location
 from pdeloom.tracking.server import connect
 from tests.support import REPOSITORY, TINY_LNO
@@ -78,6 +79,19 @@ def test_the_doctor_passes_a_sound_stack(exported, cli):
     report = cli.json("doctor", "--workers", 2, fresh=True)
     passed = [check["name"] for check in report["checks"] if check["passed"]]
     assert passed == ["storage", "tracking", "cluster", "nodes", "training"]
+
+
+@pytest.mark.slow
+def test_a_job_stays_on_its_stack_when_another_cluster_has_started_since(exported, tmp_path):
+    command = [Path(sys.executable).with_name("ray"), "job", "submit", "--"]
+    command += ["printenv", "RAY_ADDRESS"]
+    other = Stack(tmp_path / "other")
+    other.start("ray")
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    finally:
+        other.stop("ray")
+    assert exported.exports()["RAY_ADDRESS"] in done.stdout.splitlines()
 
 
 def test_the_doctor_names_a_missing_bucket_and_checks_the_rest(exported, cli, monkeypatch):
