@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from pdeloom.base.errors import RunError
 from pdeloom.base.outage import outage
 from pdeloom.base.progress import Progress, console
 from pdeloom.tracking.run import Run
@@ -26,7 +27,7 @@ class Monitor:
         self._progress = Progress("second" if config.seconds else "step", total)
         self._scale = total / config.steps
         self._figures: dict[str, str] = {}
-        self._stop = False
+        self._stop = self._interrupted = False
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -38,6 +39,11 @@ class Monitor:
                 self._listener(Event(-1, tags={RUN_TAG: self._run.id}))
             with self._progress:
                 yield
+        except (RunError, OSError):
+            # Writes that a second Ctrl-C cuts short fail, and their errors would hide it.
+            if self._interrupted:
+                raise KeyboardInterrupt from None
+            raise
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
@@ -69,6 +75,7 @@ class Monitor:
 
     def _on_signal(self, number: int, frame: Any) -> None:
         if self._stop and number == signal.SIGINT:
+            self._interrupted = True
             outage.abandoned.set()
             raise KeyboardInterrupt
         self._stop = True
