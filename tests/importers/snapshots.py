@@ -77,3 +77,7 @@ def assert_is_the_wave(found, field=0):
         places = np.stack(np.meshgrid(*lines, indexing="ij"), -1)
     expected = [wave(places, time) for time in range(FRAMES)]
     np.testing.assert_allclose(found.values[:, :, field], [expected], atol=1e-5)
+
+
+POINTS, CELLS = triangles()
+SQUARE = unstructured(POINTS, CELLS)

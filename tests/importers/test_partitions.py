@@ -16,10 +16,12 @@ from pdeloom.importers.discovery.files import fingerprint
 from pdeloom.importers.streaming.source_files import read_input
 from tests.domains.support import scattered
 from tests.importers.snapshots import (
+    CELLS,
     FRAMES,
+    POINTS,
+    SQUARE,
     assert_is_the_wave,
     geometry,
-    triangles,
     unstructured,
     vtk_in_this_process,  # noqa: F401
     wave,
@@ -27,8 +29,6 @@ from tests.importers.snapshots import (
     write_series,
 )
 
-POINTS, CELLS = triangles()
-SQUARE = unstructured(POINTS, CELLS)
 KINDS = [pv.CellType.TRIANGLE, pv.CellType.QUAD, pv.CellType.TETRA, pv.CellType.HEXAHEDRON]
 
 

@@ -12,19 +12,18 @@ from tests.domains.support import ON_MESHES
 from tests.evaluation.models import saved, untrained
 from tests.importers.layouts import write_comsol
 from tests.importers.snapshots import (
+    CELLS,
     FRAMES,
+    POINTS,
+    SQUARE,
     assert_is_the_wave,
     geometry,
-    triangles,
-    unstructured,
     vtk_in_this_process,  # noqa: F401
     wave,
     with_wave,
     write_series,
 )
 
-POINTS, CELLS = triangles()
-SQUARE = unstructured(POINTS, CELLS)
 IMAGE = pv.ImageData(dimensions=(16, 12, 1), spacing=(0.125, 0.25, 1), origin=(1, 0, 0))
 GRIDS = {
     "vti": IMAGE,
